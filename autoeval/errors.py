@@ -1,0 +1,13 @@
+"""Errors whose message is meant for the user: each names the cause and the fix."""
+
+
+class AutoEvalError(Exception):
+    """The base of every error that AutoEval raises on purpose."""
+
+
+class InputError(AutoEvalError, ValueError):
+    """A file, name or setting cannot be used as given."""
+
+
+class RunError(AutoEvalError, RuntimeError):
+    """The input was fine, but the work could not be finished or its result cannot be trusted."""

@@ -1,0 +1,1 @@
+"""Judges turn pairs of responses into votes."""

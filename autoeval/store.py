@@ -1,0 +1,106 @@
+"""One SQLite file of everything a model produced: the cache, and the way a run resumes."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Generic, Self, TypeVar
+
+from pydantic import JsonValue
+
+from autoeval.errors import InputError, RunError
+from autoeval.hashing import digest
+
+FORMAT_VERSION = 1
+
+Value = TypeVar("Value", str, float, bytes)
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS producers (id TEXT PRIMARY KEY, description TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS results (
+    producer TEXT NOT NULL, item TEXT NOT NULL, value NOT NULL, PRIMARY KEY (producer, item)
+);
+"""
+
+
+class Store:
+    """Results keyed by the content they are about and by everything that produced them.
+
+    Without a path the store lives in memory.
+    """
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        if path is not None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with self._explaining_faults():
+            self._database = sqlite3.connect(path or ":memory:", timeout=60)
+        with self.transaction() as database:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has store format {version}, and this AutoEval reads up to "
+                    f"{FORMAT_VERSION}. Upgrade AutoEval."
+                )
+            # A write-ahead log survives a kill without paying for a disk sync at every result.
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA synchronous = NORMAL")
+            database.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT_VERSION};")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._database.close()
+
+    def shelf(self, producer: Mapping[str, JsonValue], kind: type[Value]) -> "Shelf[Value]":
+        """The results of one producer, which must list all that can change them."""
+        producer_id = digest(producer)
+        with self.transaction() as database:
+            database.execute(
+                "INSERT OR IGNORE INTO producers VALUES (?, ?)", (producer_id, json.dumps(producer))
+            )
+        return Shelf(self, producer_id)
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._explaining_faults(), self._database:
+            yield self._database
+
+    @contextmanager
+    def _explaining_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise RunError(
+                f"The store {self.path} cannot be used: {error}. Check that its disk is writable "
+                "and has room. If the file is damaged, move it away and the work is done again."
+            ) from error
+
+
+class Shelf(Generic[Value]):
+    """One producer's part of a store."""
+
+    def __init__(self, store: Store, producer_id: str) -> None:
+        self._store = store
+        self._producer_id = producer_id
+
+    def get(self, items: Iterable[str]) -> dict[str, Value]:
+        """The stored values of those items that have one."""
+        with self._store.transaction() as database:
+            return dict(
+                database.execute(
+                    "SELECT item, value FROM results WHERE producer = ? "
+                    "AND item IN (SELECT value FROM json_each(?))",
+                    (self._producer_id, json.dumps(list(items))),
+                )
+            )
+
+    def put(self, values: Mapping[str, Value]) -> None:
+        """Keeps the values; they survive a kill from the moment this returns."""
+        with self._store.transaction() as database:
+            database.executemany(
+                "INSERT OR REPLACE INTO results VALUES (?, ?, ?)",
+                ((self._producer_id, item, value) for item, value in values.items()),
+            )

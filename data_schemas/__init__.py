@@ -1,0 +1,1 @@
+"""What records, settings and stored files look like. No logic lives here."""

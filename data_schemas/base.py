@@ -1,0 +1,21 @@
+"""The bases of every settings model and stored record."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Settings(BaseModel):
+    """What a user chooses. A misspelt key is an error, never ignored."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Record(BaseModel):
+    """What a run produces. NaN and infinity are refused, so every record is valid JSON."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Stored(Record):
+    """A record that is a file of its own."""
+
+    format_version: int = 1

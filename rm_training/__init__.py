@@ -1,0 +1,1 @@
+"""Losses, splits and trainers for reward models."""

@@ -1,0 +1,34 @@
+"""What a trainer is given: a small index in memory, and the text as a stream."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+Split = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Battles for training, without their text in memory.
+
+    Attributes:
+        index: One row a battle, in the order of the stream. Trainers use `battle` (a 64-bit hash of
+            the content, whatever the seats), `outcome`, `p_a`, `offers_tie`, `offers_both_bad`,
+            `weight` and `split` (null for a battle that is left out).
+        stream: Yields battle tables with text, a chunk at a time, anew at each call.
+    """
+
+    index: pl.DataFrame
+    stream: Callable[[], Iterator[pl.DataFrame]]
+
+    def chunks(self, *splits: Split) -> Iterator[pl.DataFrame]:
+        """The battles of those splits: the index's columns, and the text with its keys."""
+        start = 0
+        for chunk in self.stream():
+            text = chunk.select("conversation_a", "conversation_b", "key_a", "key_b")
+            rows = self.index.slice(start, chunk.height).hstack(text)
+            start += chunk.height
+            if (wanted := rows.filter(pl.col("split").is_in(splits))).height:
+                yield wanted
