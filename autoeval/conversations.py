@@ -1,12 +1,14 @@
 """Building conversations, naming them by content, and moving them in and out of tables."""
 
 from collections.abc import Sequence
+from itertools import islice
 
+import numpy as np
 import polars as pl
 
 from autoeval.hashing import digest
 from data_schemas.messages import Conversation, Message, Part, Role
-from data_schemas.tables import CONVERSATION, TEXT
+from data_schemas.tables import PART, TEXT
 
 
 def message(role: Role, text: str) -> Message:
@@ -43,23 +45,46 @@ def prompt_key(conversation: Conversation) -> str:
 
 
 def to_series(conversations: Sequence[Conversation]) -> pl.Series:
-    rows = [
-        [
-            {"role": turn.role, "content": [part._asdict() for part in turn.content]}
-            for turn in conversation
-        ]
-        for conversation in conversations
-    ]
-    return pl.Series(rows, dtype=CONVERSATION)
+    """Built from flat columns, which polars takes many times faster than nested dictionaries."""
+    turns = [turn for conversation in conversations for turn in conversation]
+    parts = [part for turn in turns for part in turn.content]
+    flat_parts = pl.DataFrame(
+        {"kind": [part.kind for part in parts], "value": [part.value for part in parts]},
+        schema=PART.to_schema(),
+    )
+    flat_turns = pl.DataFrame(
+        {
+            "role": pl.Series([turn.role for turn in turns], dtype=pl.String),
+            "content": _nest(flat_parts, [len(turn.content) for turn in turns]),
+        }
+    )
+    return _nest(flat_turns, [len(conversation) for conversation in conversations]).alias("")
 
 
 def from_series(series: pl.Series) -> list[Conversation]:
-    return [
-        tuple(
-            Message(turn["role"], tuple(Part(**part) for part in turn["content"])) for turn in row
-        )
-        for row in series.to_list()
-    ]
+    flat_turns, turn_counts = _flatten(series)
+    flat_parts, part_counts = _flatten(flat_turns["content"])
+    parts = map(Part, flat_parts["kind"].to_list(), flat_parts["value"].to_list())
+    contents = (tuple(islice(parts, count)) for count in part_counts)
+    turns = map(Message, flat_turns["role"].to_list(), contents)
+    return [tuple(islice(turns, count)) for count in turn_counts]
+
+
+def _nest(items: pl.DataFrame, lengths: list[int]) -> pl.Series:
+    """Consecutive rows as lists of structs, of those lengths."""
+    counts = np.array(lengths, dtype=np.int64)
+    owners = pl.Series("owner", np.repeat(np.arange(len(counts)), counts)).set_sorted()
+    filled = items.to_struct("item").to_frame().group_by(owners, maintain_order=True).all()["item"]
+    # No group is made for an empty list, so each of those points at one that is added last.
+    places = np.where(counts > 0, np.cumsum(counts > 0) - 1, len(filled))
+    return filled.append(pl.Series([[]], dtype=filled.dtype)).gather(places)
+
+
+def _flatten(lists: pl.Series) -> tuple[pl.DataFrame, list[int]]:
+    """The inverse of `_nest`."""
+    if lists.has_nulls():
+        raise ValueError("A row has no conversation: leave out rows without text first.")
+    return lists.explode(empty_as_null=False).struct.unnest(), lists.list.len().to_list()
 
 
 def text_columns(side_a: Sequence[Conversation], side_b: Sequence[Conversation]) -> pl.DataFrame:

@@ -1,0 +1,16 @@
+"""Users' files, as the tables of `data_schemas.tables`."""
+
+from autoeval.readers.answers import read_answers
+from autoeval.readers.battles import iter_battles, read_battles
+from autoeval.readers.outcomes import read_verdicts
+from autoeval.readers.releases import read_release_dates
+from autoeval.readers.sources import expand_sources
+
+__all__ = [
+    "expand_sources",
+    "iter_battles",
+    "read_answers",
+    "read_battles",
+    "read_release_dates",
+    "read_verdicts",
+]

@@ -1,0 +1,75 @@
+"""Files of recorded answers, as one table."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from autoeval.conversations import conversation_key, exchange, message, prompt_key, to_series
+from autoeval.readers.cells import read_names
+from autoeval.readers.chunk import Chunk, as_text
+from autoeval.readers.formats import open_table
+from autoeval.readers.messages import parse_conversation, parse_prompt
+from autoeval.readers.sources import expand_sources
+from autoeval.readers.table import Table
+from data_schemas.messages import Conversation, Message
+from data_schemas.tables import ANSWERS
+
+_FAILURE_MARKS = ("", "$ERROR$")
+
+
+def read_answers(source: str | Path) -> pl.DataFrame:
+    """Reads recorded answers into an ANSWERS table, one row for each row of the source.
+
+    A failed answer keeps its context, and its response is the empty text.
+    """
+    tables = [open_table(path) for path in expand_sources([source])]
+    return pl.concat(frame for table in tables for frame in _frames(table))
+
+
+def _frames(table: Table) -> Iterator[pl.DataFrame]:
+    model, prompt_id = table.find("model"), table.find("prompt_id")
+    text = _text_columns(table)
+    for chunk in table.chunks([column for column in (model, prompt_id, *text) if column]):
+        answers = _conversations(chunk, text)
+        failed = [_has_failed(answer[-1]) for answer in answers]
+        answers = [
+            (*answer[:-1], message("assistant", "")) if lost else answer
+            for answer, lost in zip(answers, failed, strict=True)
+        ]
+        absent = [None] * len(chunk)
+        yield pl.DataFrame(
+            {
+                "model": read_names(chunk, model) if model else absent,
+                "prompt_id": chunk.text(prompt_id) if prompt_id else absent,
+                "conversation": to_series(answers),
+                "key": [conversation_key(answer) for answer in answers],
+                "context_key": [conversation_key(answer[:-1]) for answer in answers],
+                "prompt_key": [prompt_key(answer) for answer in answers],
+                "failed": failed,
+            },
+            schema=ANSWERS,
+        )
+
+
+def _text_columns(table: Table) -> list[str]:
+    if conversation := table.find("conversation", "messages"):
+        return [conversation]
+    if table.find("prompt", "response"):
+        return [table.require("prompt"), table.require("response")]
+    raise table.lacks("answers", "It needs prompt and response, or conversation, or messages.")
+
+
+def _conversations(chunk: Chunk, columns: list[str]) -> list[Conversation]:
+    if len(columns) == 1:
+        return chunk.convert(lambda cell: parse_conversation(columns[0], cell), *columns)
+    return chunk.convert(
+        lambda prompt, response: exchange(
+            parse_prompt(columns[0], prompt), as_text(columns[1], response) or ""
+        ),
+        *columns,
+    )
+
+
+def _has_failed(response: Message) -> bool:
+    return all(part.value.strip() in _FAILURE_MARKS for part in response.content)

@@ -1,0 +1,132 @@
+"""Files of votes, as one battle table."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from autoeval.conversations import text_columns
+from autoeval.errors import InputError
+from autoeval.readers.cells import read_names, read_times, read_whole_numbers
+from autoeval.readers.chunk import Chunk
+from autoeval.readers.formats import open_table
+from autoeval.readers.layouts import find_text
+from autoeval.readers.outcomes import FLAG_COLUMNS, has_soft_votes, read_flags, read_winners
+from autoeval.readers.sources import expand_sources
+from autoeval.readers.table import CHUNK_ROWS, Table
+from data_schemas.tables import DETAILS, TEXT, VOTES
+
+_DETAIL_COLUMNS = {
+    "prompt_id": ("prompt_id",),
+    "visit_id": ("visit_id", "evaluation_session_id"),
+    "time": ("tstamp", "timestamp", "date", "time"),  # beside a date, `time` is the time of day
+    "language": ("language",),
+}
+
+
+def read_battles(
+    sources: Sequence[str | Path],
+    *,
+    text: bool = True,
+    names: bool = True,
+    keep: Sequence[str] = (),
+) -> pl.DataFrame:
+    """Reads votes into one table: VOTES, then the DETAILS and TEXT that any source has.
+
+    Args:
+        sources: Files, folders, globs or `hf://datasets/...` addresses.
+        text: Whether to read conversations. They are null for a source that has none.
+        names: Whether every source must name its models.
+        keep: Columns to carry along unchanged, each as `raw.NAME`.
+    """
+    files = [_BattleFile(open_table(path), text, names, keep) for path in expand_sources(sources)]
+    frames = list(_read(files, rows=None))
+    try:
+        return pl.concat(frames, how="vertical_relaxed")
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"The values of {', '.join(keep)} have no type in common. "
+            "Give them the same shape in every row and file."
+        ) from error
+
+
+def iter_battles(
+    sources: Sequence[str | Path], *, names: bool = True, rows: int = CHUNK_ROWS
+) -> Iterator[pl.DataFrame]:
+    """The table of `read_battles`, at most `rows` rows at a time. Every source must have text."""
+    if rows < 1:
+        raise InputError(f"rows is {rows}. It must be 1 or more.")
+    files = [_BattleFile(open_table(path), True, names, ()) for path in expand_sources(sources)]
+    for file in files:
+        if file.text is None:
+            raise file.table.lacks(
+                "text",
+                "It needs prompt, response_a and response_b, or conversation_a and conversation_b.",
+            )
+    return _read(files, rows)
+
+
+class _BattleFile:
+    """Which of a file's columns means what. Making one checks that none is missing."""
+
+    def __init__(self, table: Table, text: bool, names: bool, keep: Sequence[str]) -> None:
+        self.table = table
+        named = names or table.find("model_a", "model_b")
+        self.models = {name: table.require(name) for name in ("model_a", "model_b") if named}
+        if table.find("winner") is None and table.find(*FLAG_COLUMNS):
+            self.winners = [table.require(name) for name in FLAG_COLUMNS]
+        else:
+            self.winners = [table.require("winner")]
+        self.count = table.find("count")
+        details = {name: table.find(*spellings) for name, spellings in _DETAIL_COLUMNS.items()}
+        self.details = {name: column for name, column in details.items() if column}
+        self.text = find_text(table) if text else None
+        self.kept = {f"raw.{name}": table.require(name) for name in keep}
+        self.soft = len(self.winners) == 1 and has_soft_votes(table, self.winners[0])
+
+    def frames(self, rows: int | None) -> Iterator[pl.DataFrame]:
+        columns = [
+            *self.models.values(),
+            *self.winners,
+            *([self.count] if self.count else []),
+            *self.details.values(),
+            *(self.text.columns if self.text else []),
+            *self.kept.values(),
+        ]
+        rows = rows or (CHUNK_ROWS if self.text else self.table.bulk_rows)
+        return map(self._frame, self.table.chunks(columns, rows))
+
+    def _frame(self, chunk: Chunk) -> pl.DataFrame:
+        columns = {name: read_names(chunk, column) for name, column in self.models.items()}
+        if len(self.winners) == 1:
+            columns |= read_winners(chunk, self.winners[0], soft=self.soft)
+        else:
+            columns |= read_flags(chunk, self.winners)
+        if self.count:
+            columns["count"] = read_whole_numbers(chunk, self.count, least=0)
+        else:
+            columns["count"] = pl.repeat(1, len(chunk), dtype=pl.Int64, eager=True)
+        for name, column in self.details.items():
+            columns[name] = read_times(chunk, column) if name == "time" else chunk.text(column)
+        if self.text:
+            columns |= text_columns(*zip(*self.text.sides(chunk), strict=True)).to_dict()
+        columns |= {name: chunk.unchanged(column) for name, column in self.kept.items()}
+        return pl.DataFrame(columns).filter(columns["count"] > 0)
+
+
+def _read(files: Sequence[_BattleFile], rows: int | None) -> Iterator[pl.DataFrame]:
+    """Every file's chunks, each with all the columns that any of the files has."""
+    schema = dict(VOTES)
+    schema |= {name: DETAILS[name] for name in DETAILS if any(name in f.details for f in files)}
+    if any(file.text for file in files):
+        schema |= TEXT
+    empty = True
+    for file in files:
+        for frame in file.frames(rows):
+            if frame.height:
+                empty = False
+                absent = {name: pl.lit(None, schema[name]) for name in schema if name not in frame}
+                yield frame.with_columns(**absent).select(*schema, *file.kept)
+    if empty:
+        paths = ", ".join(str(file.table.path) for file in files)
+        raise InputError(f"Every count in {paths} is 0, so there are no votes. Check that column.")

@@ -1,0 +1,135 @@
+"""The ways in which a file of battles holds its text."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from autoeval.conversations import exchange
+from autoeval.readers.cells import read_whole_numbers
+from autoeval.readers.chunk import CellError, Chunk, as_text
+from autoeval.readers.messages import parse_content, parse_conversation, parse_list, parse_prompt
+from autoeval.readers.table import Table
+from data_schemas.messages import Conversation, Message
+
+Sides = tuple[Conversation, Conversation]
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    columns: tuple[str, ...]
+    read: Callable[[Chunk, tuple[str, ...]], list[Sides]]
+
+    def sides(self, chunk: Chunk) -> list[Sides]:
+        return self.read(chunk, self.columns)
+
+
+def find_text(table: Table) -> TextLayout | None:
+    """None if the file has no responses. One that has only some of a layout is an error."""
+    if table.find("conversation_a", "conversation_b"):
+        sides = (table.require("conversation_a"), table.require("conversation_b"))
+        if session := table.find("full_conversation"):
+            return TextLayout((*sides, session), _with_earlier_votes)
+        # In Arena's releases that have `anony`, `turn` is a length and not the turn voted on.
+        if (turn := table.find("turn")) and not table.find("anony"):
+            return TextLayout((*sides, turn), _up_to_voted_turn)
+        return TextLayout(sides, _conversations)
+    for first, second in (("response_a", "response_b"), ("response_1", "response_2")):
+        if table.find(first, second):
+            columns = (table.require("prompt"), table.require(first), table.require(second))
+            is_55k = table.find("winner_model_a")
+            return TextLayout(columns, _json_arrays if is_55k else _prompt_and_responses)
+    return None
+
+
+def _prompt_and_responses(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    return chunk.convert(lambda *cells: _exchanges(columns, *cells), *columns)
+
+
+def _json_arrays(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    """The 55k release. In other layouts, text that happens to be a JSON array stays text."""
+
+    def read(*cells: Any) -> Sides:
+        if all(isinstance(cell, str) and cell.startswith("[") for cell in cells):
+            return _exchanges(columns, *map(parse_list, columns, cells))
+        return _exchanges(columns, *cells)
+
+    return chunk.convert(read, *columns)
+
+
+def _exchanges(columns: tuple[str, ...], prompt: object, *responses: object) -> Sides:
+    """Three texts, or three lists with one text a turn."""
+
+    def side(column: str, response: object) -> Conversation:
+        if not isinstance(prompt, list):
+            return exchange(parse_prompt(columns[0], prompt), as_text(column, response) or "")
+        if not prompt:
+            raise CellError(columns[0], prompt, "Give the prompt, or remove the row.")
+        if not isinstance(response, list) or len(response) != len(prompt):
+            advice = (
+                f"Expected a list of {len(prompt)}: one response for each item of {columns[0]}."
+            )
+            raise CellError(column, response, advice)
+        return tuple(
+            message
+            for asked, answered in zip(prompt, response, strict=True)
+            for message in exchange(
+                as_text(columns[0], asked) or "", as_text(column, answered) or ""
+            )
+        )
+
+    return side(columns[1], responses[0]), side(columns[2], responses[1])
+
+
+def _conversations(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    first, second = columns[:2]
+    return chunk.convert(
+        lambda a, b: (parse_conversation(first, a), parse_conversation(second, b)), first, second
+    )
+
+
+def _up_to_voted_turn(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    """MT-Bench stores both turns, also with a vote on the first."""
+    turns = read_whole_numbers(chunk, columns[2], least=1)
+    return [
+        (_first_turns(a, turn), _first_turns(b, turn))
+        for (a, b), turn in zip(_conversations(chunk, columns), turns, strict=True)
+    ]
+
+
+def _first_turns(conversation: Conversation, turns: int) -> Conversation:
+    ends = [place for place, message in enumerate(conversation, 1) if message.role == "assistant"]
+    return conversation[: ends[turns - 1]] if turns < len(ends) else conversation
+
+
+def _with_earlier_votes(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    """The 140k release: each side holds this vote's turns, and the session holds those before."""
+    first, second, column = columns
+
+    def read(cell_a: object, cell_b: object, cell: object) -> Sides:
+        a, b = parse_conversation(first, cell_a), parse_conversation(second, cell_b)
+        session = [] if cell is None else parse_list(column, cell)
+        turns = sum(message.role == "user" for message in a)
+        if len(session) <= turns:
+            return a, b
+        history_a = _history(column, session, "model_side_a")
+        history_b = _history(column, session, "model_side_b")
+        # The vote's turns are normally the last. Looking for them keeps later turns out.
+        last = 2 * (len(session) - turns)
+        start = next((at for at in range(last, -1, -2) if history_a[at : at + len(a)] == a), last)
+        return history_a[:start] + a, history_b[:start] + b
+
+    return chunk.convert(read, *columns)
+
+
+def _history(column: str, session: list[Any], side: str) -> Conversation:
+    messages: list[Message] = []
+    for turn in session:
+        if not isinstance(turn, dict) or not all(
+            key in turn and isinstance(turn[key], dict | None) for key in ("user", side)
+        ):
+            advice = "Expected the messages user, model_side_a and model_side_b."
+            raise CellError(f"a turn of {column}", turn, advice)
+        asked, answered = ((turn[key] or {}).get("content") for key in ("user", side))
+        messages.append(Message("user", parse_content(column, asked)))
+        messages.append(Message("assistant", parse_content(column, answered)))
+    return tuple(messages)

@@ -1,0 +1,128 @@
+"""Who won: from words, from probabilities, or from one flag column an outcome."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from autoeval.errors import InputError
+from autoeval.readers.chunk import Chunk
+from autoeval.readers.table import Table
+from data_schemas.tables import OUTCOME
+
+# Compared in lower case, without spaces, underscores, hyphens or brackets.
+_SPELLINGS = {
+    "a": ("modela", "a", "left", "responsea", "abetter"),
+    "b": ("modelb", "b", "right", "responseb", "bbetter"),
+    "tie": ("tie", "draw", "bothgood", "tieinconsistent"),
+    "both_bad": ("bothbad", "tiebothbad"),
+}
+_OUTCOMES = {word: outcome for outcome, words in _SPELLINGS.items() for word in words}
+_P_A = {"a": 1.0, "b": 0.0, "tie": 0.5, "both_bad": 0.5}
+_FLAGS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0}
+
+FLAG_COLUMNS = {"winner_model_a": "a", "winner_model_b": "b", "winner_tie": "tie"}
+
+
+def read_verdicts(values: pl.Series) -> pl.Series:
+    """P(A wins) from a judge's recorded verdicts. A row without a verdict is null.
+
+    Verdicts are spelled like winners, or are numbers from 0 to 1. Unlike a winner column, one that
+    holds only 0 and 1 is accepted.
+    """
+    column = values.name.removeprefix("raw.")
+    chunk = Chunk("The recorded verdicts", {column: values})
+    if _holds_numbers(chunk, column):
+        return _probabilities(chunk, column, optional=True).alias(values.name)
+    return _p_a(_words(chunk, column, optional=True)).alias(values.name)
+
+
+def has_soft_votes(table: Table, column: str) -> bool:
+    """Whether winners are probabilities. This is a fact about the file, not about one chunk."""
+    for chunk in table.chunks([column], table.bulk_rows):
+        if chunk.first_row == 1 and not _holds_numbers(chunk, column):
+            return False
+        if _probabilities(chunk, column).is_between(0, 1, closed="none").any():
+            return True
+    raise InputError(
+        f"{table.path}: {column} holds only 0 and 1, which is ambiguous: 1 may mean that A won or "
+        "that B did. Write model_a and model_b instead."
+    )
+
+
+def read_winners(chunk: Chunk, column: str, *, soft: bool) -> dict[str, pl.Series]:
+    if soft:
+        outcomes = pl.repeat("soft", len(chunk), dtype=OUTCOME, eager=True)
+        return {"outcome": outcomes, "p_a": _probabilities(chunk, column)}
+    outcomes = _words(chunk, column)
+    return {"outcome": outcomes, "p_a": _p_a(outcomes)}
+
+
+def read_flags(chunk: Chunk, columns: Sequence[str]) -> dict[str, pl.Series]:
+    """Outcomes from the file's spellings of FLAG_COLUMNS."""
+    flags = pl.DataFrame([_flag(chunk, column) for column in columns])
+    wrong = (flags.sum_horizontal() != 1).arg_true()
+    if len(wrong):
+        raise InputError(
+            f"{chunk.place(wrong[0])}: {', '.join(columns)} are {flags.row(wrong[0])}. "
+            "Exactly one of them must be 1."
+        )
+    chosen = pl.coalesce(
+        pl.when(pl.nth(place) == 1).then(pl.lit(outcome, OUTCOME))
+        for place, outcome in enumerate(FLAG_COLUMNS.values())
+    )
+    outcomes = flags.select(chosen).to_series()
+    return {"outcome": outcomes, "p_a": _p_a(outcomes)}
+
+
+def _flag(chunk: Chunk, column: str) -> pl.Series:
+    flag = chunk.text(column).str.to_lowercase().replace_strict(_FLAGS, default=None)
+    chunk.refuse(flag.is_null(), column, "Expected 0 or 1.")
+    return flag
+
+
+def _holds_numbers(chunk: Chunk, column: str) -> bool:
+    """The first value settles it, and any value of the other kind is then an error."""
+    if chunk.series(column).dtype.is_numeric():
+        return True
+    return _numbers(chunk.text(column).drop_nulls().head(1)).is_not_null().any()
+
+
+def _numbers(text: pl.Series) -> pl.Series:
+    return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+
+
+def _probabilities(chunk: Chunk, column: str, *, optional: bool = False) -> pl.Series:
+    cells = chunk.series(column)
+    if cells.dtype.is_numeric():
+        numbers = cells.cast(pl.Float64)
+    else:
+        cells = chunk.text(column)
+        numbers = _numbers(cells)
+    bad = ~numbers.is_between(0, 1).fill_null(False)
+    chunk.refuse(
+        bad & cells.is_not_null() if optional else bad,
+        column,
+        "A column of numbers holds P(A wins), from 0 to 1 in every row. For plain outcomes, write "
+        "model_a, model_b, tie or both_bad in every row.",
+    )
+    return numbers
+
+
+def _words(chunk: Chunk, column: str, *, optional: bool = False) -> pl.Series:
+    cells = chunk.text(column)
+    found = cells.unique().drop_nulls()
+    plain = found.str.to_lowercase().str.replace_all(r"[\s_()-]", "")
+    meanings = pl.Series([_OUTCOMES.get(word) for word in plain], dtype=OUTCOME)
+    outcomes = cells.replace_strict(found, meanings, default=None, return_dtype=OUTCOME)
+    bad = outcomes.is_null()
+    chunk.refuse(
+        bad & cells.is_not_null() if optional else bad,
+        column,
+        "Expected model_a, model_b, tie or both_bad. Correct the value, or remove the row.",
+    )
+    return outcomes
+
+
+def _p_a(outcomes: pl.Series) -> pl.Series:
+    by_code = pl.Series([_P_A.get(outcome) for outcome in OUTCOME.categories], dtype=pl.Float64)
+    return by_code.gather(outcomes.to_physical())

@@ -1,0 +1,69 @@
+"""Turning what the user named into a list of files."""
+
+import glob
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from autoeval.errors import InputError
+from autoeval.readers.hub import download, is_hub_address
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+_SUFFIXES = (".parquet", *_TEXT_SUFFIXES, *(suffix + ".gz" for suffix in _TEXT_SUFFIXES))
+_HUB_METADATA = ("dataset_info.json", "dataset_infos.json")
+
+
+def expand_sources(sources: Sequence[str | Path]) -> list[Path]:
+    """The files behind paths, folders, globs and `hf://datasets/...` addresses.
+
+    They come in the order named, and sorted within a folder or glob. Each comes once.
+    """
+    if isinstance(sources, str | Path):
+        sources = [sources]
+    if not sources:
+        raise InputError("No file was named. Give a file, a folder, a glob or hf://datasets/...")
+    files: dict[Path, Path] = {}
+    for source in map(str, sources):
+        found = download(source, _data_files) if is_hub_address(source) else _local_files(source)
+        for path in found:
+            files.setdefault(path.resolve(), path)
+    return list(files.values())
+
+
+def _local_files(source: str) -> list[Path]:
+    if not source.strip():
+        raise InputError("A file's name is empty. Give a file, a folder or a glob.")
+    if "://" in source:
+        raise InputError(f"{source} is not read: only hf://datasets/... is. Download it first.")
+    path = Path(source).expanduser()
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        names = [file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir()]
+        return [path / name for name in _data_files(source, names)]
+    if path.exists():
+        raise InputError(f"{source} is a pipe or a device. Save its contents to a file first.")
+    if not any(character in source for character in "*?["):
+        raise InputError(f"{source} does not exist. Check the path.")
+    matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 (may be absolute)
+    if not matches:
+        raise InputError(f"No file matches {source}. Check the pattern.")
+    return [file for match in matches for file in _local_files(match)]
+
+
+def _data_files(folder: str, names: Iterable[str]) -> list[str]:
+    """Of the relative paths in a folder, those of tables."""
+    by_stem: dict[str, str] = {}
+    for name in sorted(names):
+        suffix = next((suffix for suffix in _SUFFIXES if name.lower().endswith(suffix)), None)
+        hidden = any(part.startswith((".", "_")) for part in name.split("/"))
+        if suffix is None or hidden or name.endswith(_HUB_METADATA):
+            continue
+        twin = by_stem.setdefault(name[: -len(suffix)], name)
+        if twin != name:
+            raise InputError(
+                f"{folder} holds both {twin} and {name}, which may be the same rows twice. "
+                "Name the files to read, or use a glob."
+            )
+    if not by_stem:
+        raise InputError(f"{folder} holds no Parquet, CSV, TSV or JSON file. Check the path.")
+    return list(by_stem.values())
