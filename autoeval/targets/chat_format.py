@@ -1,0 +1,108 @@
+"""Conversations to token ids and token ids to text, the same for every in-process engine."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+from transformers import AutoTokenizer
+
+from autoeval.conversations import message
+from autoeval.errors import InputError
+from autoeval.targets.target import brief, chat_messages
+from autoeval.targets.weights import Weights
+from data_schemas.messages import Conversation
+from data_schemas.targets import TargetSettings
+
+
+class Prompt(NamedTuple):
+    ids: list[int]
+    opens_reasoning: bool  # the template itself wrote the opening tag
+
+
+class ChatFormat:
+    """A model's tokenizer with the chat template that it is run with."""
+
+    def __init__(self, weights: Weights, settings: TargetSettings) -> None:
+        self._settings = settings
+        try:
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(
+                weights.location,
+                revision=weights.commit,
+                trust_remote_code=settings.trust_remote_code,
+            )
+        except (OSError, ValueError, ImportError) as error:
+            raise InputError(
+                f"The tokenizer of {settings.model} cannot be loaded: {brief(error)}."
+            ) from error
+        self.template = self._choose_template()
+        self._check_template()
+        # Reasoning tags are often special tokens, and must outlive decoding to be split on.
+        self._hidden_ids = {
+            token_id
+            for token_id, token in self.tokenizer.added_tokens_decoder.items()
+            if token.special and not any(token.content in tag for tag in settings.reasoning_tags)
+        }
+
+    def encode(self, context: Conversation) -> Prompt:
+        """Raises TemplateError if the template refuses the conversation."""
+        text = self._render(context)
+        # The template has written the start token already.
+        ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return Prompt(ids, text.rstrip().endswith(self._settings.reasoning_tags[0]))
+
+    def decode(self, prompt: Prompt, ids: Sequence[int]) -> str:
+        opening = self._settings.reasoning_tags[0] if prompt.opens_reasoning else ""
+        shown = [token_id for token_id in ids if token_id not in self._hidden_ids]
+        return opening + str(self.tokenizer.decode(shown, clean_up_tokenization_spaces=False))
+
+    def _render(self, context: Conversation) -> str:
+        return str(
+            self.tokenizer.apply_chat_template(
+                chat_messages(context, self._settings.system_prompt),
+                chat_template=self.template,
+                add_generation_prompt=True,
+                tokenize=False,
+                **self._settings.chat_template_args,
+            )
+        )
+
+    def _choose_template(self) -> str:
+        given = self._settings.chat_template
+        if given is None:
+            if self.tokenizer.chat_template is None:
+                raise InputError(
+                    f"{self._settings.model} has no chat template. Use its instruction-tuned "
+                    "version, or set chat_template."
+                )
+            return str(self.tokenizer.get_chat_template())
+        if "{{" in given or "{%" in given:
+            return given
+        try:
+            return Path(given).expanduser().read_text(encoding="utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"chat_template {given!r} is neither Jinja text nor a file that can be read "
+                f"({brief(error)}). Give the template, or its path."
+            ) from error
+
+    def _check_template(self) -> None:
+        settings = self._settings
+        subject = f"The chat template of {settings.model}"
+        for argument in settings.chat_template_args:
+            if not re.search(rf"\b{re.escape(argument)}\b", self.template):
+                raise InputError(
+                    f"{subject} does not use {argument!r}. Remove it from chat_template_args."
+                )
+        question = "Is this heard?"
+        try:
+            text = self._render((message("user", question),))
+        except (TemplateError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{subject} fails on a plain question: {brief(error)}. Check chat_template, "
+                "chat_template_args and system_prompt."
+            ) from error
+        for part, words in ("prompt", question), ("system prompt", settings.system_prompt or ""):
+            if words.strip() not in text:
+                raise InputError(f"{subject} leaves out the {part}. Set another chat_template.")

@@ -1,0 +1,60 @@
+"""Reading a chat completion, as the different servers write it."""
+
+import json
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from data_schemas.targets import Response
+
+# JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
+_Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
+
+
+class _Part(BaseModel):
+    type: str
+    text: _Text = ""
+
+
+class _Message(BaseModel):
+    content: _Text | list[_Part] | None = None
+    refusal: _Text | None = None
+    reasoning: _Text | None = None
+    reasoning_content: _Text | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message = _Message()
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] = Field(min_length=1)
+    usage: _Usage | None = None
+
+
+def read_reply(body: str) -> Response:
+    try:
+        completion = _Completion.model_validate(json.loads(body))
+    except ValueError:
+        return Response(status="error", error="the reply is not a chat completion")
+    message, ending = completion.choices[0].message, completion.choices[0].finish_reason
+    if ending == "content_filter":
+        return Response(status="filtered", error="the provider's filter ended the answer")
+    if ending in ("abort", "error"):
+        return Response(status="error", error=f"the server ended the answer with {ending!r}")
+    content = message.content
+    if isinstance(content, list):
+        content = "".join(part.text for part in content if part.type == "text")
+    return Response(
+        # A refusal in the model's own words is an answer: a voter would have seen it.
+        text=content or message.refusal or "",
+        reasoning=message.reasoning or message.reasoning_content,
+        truncated=ending == "length",
+        **(completion.usage or _Usage()).model_dump(),
+    )

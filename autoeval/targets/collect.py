@@ -1,0 +1,79 @@
+"""Getting a target's responses: from the store where possible, and into it as they arrive."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing
+
+from autoeval.errors import RunError
+from autoeval.progress import track
+from autoeval.store import Store
+from autoeval.targets.reasoning import strip_reasoning
+from autoeval.targets.target import Target
+from data_schemas.messages import Conversation
+from data_schemas.targets import Response, Status
+
+_ENOUGH_TO_TELL = 20  # responses, before "most of them fail" means anything
+
+_FIXES: dict[Status, str] = {
+    "too_long": "Give the model a longer context.",
+    "empty": "Check the chat template.",
+    "unfinished_reasoning": "Raise max_tokens, or check reasoning_tags.",
+    "filtered": "Check the provider's content filter.",
+    "missing": "Record answers to these prompts.",
+    "error": "Mend the cause and run again.",
+}
+
+
+def collect_responses(
+    target: Target, contexts: Mapping[str, Conversation], store: Store
+) -> dict[str, Response]:
+    """The target's response to every context, with reasoning set apart.
+
+    Args:
+        target: Its model is loaded only if the store lacks something, and freed afterwards.
+        contexts: Conversations that stop before the response, keyed by `conversation_key`.
+        store: Keeps each response as it arrives, so that a killed run goes on where it stopped.
+
+    Raises:
+        RunError: Most requests fail, or one fails in a way that all the others would.
+    """
+    shelf = store.shelf({"responses_of": target.identity}, str)
+    responses = {
+        key: Response.model_validate_json(stored) for key, stored in shelf.get(contexts).items()
+    }
+    tally = Counter(response.status for response in responses.values())
+    _stop_if_most_fail(target, responses, tally, len(contexts))
+    # Keys are hashes, so their order is a shuffle that does not depend on the order of the rows.
+    wanted = {key: contexts[key] for key in sorted(contexts) if key not in responses}
+    if wanted:
+        with closing(target.generate(wanted)) as arriving:
+            for key, raw in track(arriving, f"Asking {target.name}", len(contexts), len(responses)):
+                response = responses[key] = strip_reasoning(raw, target.settings.reasoning_tags)
+                if response.status != "error":
+                    shelf.put({key: response.model_dump_json()})
+                tally[response.status] += 1
+                _stop_if_most_fail(target, responses, tally, len(contexts))
+    if len(responses) != len(contexts):
+        raise RunError(
+            f"{target.name} gave {len(responses)} responses to {len(contexts)} prompts. Run again "
+            "to ask for the rest."
+        )
+    return {key: responses[key] for key in contexts}
+
+
+def _stop_if_most_fail(
+    target: Target, responses: Mapping[str, Response], tally: Counter[Status], total: int
+) -> None:
+    seen = len(responses)
+    # Only these two foretell the rest. The other failures take no time, so they arrive first.
+    hopeless = 2 * (tally["error"] + tally["unfinished_reasoning"]) > seen
+    already_lost = 2 * (seen - tally["ok"]) > total
+    if seen < _ENOUGH_TO_TELL or not (hopeless or already_lost):
+        return
+    commonest = max(_FIXES, key=lambda status: tally[status])
+    example = next(response for response in responses.values() if response.status == commonest)
+    detail = f" ({example.error})" if example.error else ""
+    raise RunError(
+        f"Stopped asking {target.name}: {seen - tally['ok']} of {seen} prompts got no answer, most "
+        f"often with status {commonest}{detail}. {_FIXES[commonest]} Finished answers are kept."
+    )

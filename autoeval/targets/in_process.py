@@ -1,0 +1,100 @@
+"""What the two engines that load weights here have in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import TemplateError
+from pydantic import JsonValue
+
+from autoeval.errors import InputError
+from autoeval.hashing import digest
+from autoeval.targets.chat_format import ChatFormat, Prompt
+from autoeval.targets.target import Responses, Target, brief, sampling_identity, sampling_seed
+from autoeval.targets.weights import find_weights
+from data_schemas.messages import Conversation
+from data_schemas.targets import Response, TargetSettings
+
+# Engine arguments that would contradict the recorded settings, or put a secret among them.
+_USE_INSTEAD = {
+    "model": "the target's own name",
+    "tokenizer": "a model folder that holds that tokenizer",
+    "revision": "the revision setting",
+    "tokenizer_revision": "the revision setting",
+    "seed": "the seed setting",
+    "chat_template": "the chat_template setting",
+    "trust_remote_code": "the trust_remote_code setting",
+    "override_generation_config": "the temperature, top_p and max_tokens settings",
+    "token": "the HF_TOKEN variable",
+    "hf_token": "the HF_TOKEN variable",
+}
+
+
+class Request(NamedTuple):
+    key: str
+    prompt: Prompt
+    max_tokens: int  # the token limit, or the room that the prompt leaves if that is less
+    seed: int
+
+
+class InProcessTarget(Target):
+    """A model from a folder or the hub, with its adapter and chat format."""
+
+    def __init__(self, model: str, settings: TargetSettings) -> None:
+        for argument in sorted(settings.engine_args.keys() & _USE_INSTEAD):
+            raise InputError(f"engine_args cannot hold {argument!r}. Use {_USE_INSTEAD[argument]}.")
+        self.settings = settings
+        self._weights = find_weights(model, "config.json", settings.revision)
+        self._adapter = (
+            find_weights(settings.lora, "adapter_config.json") if settings.lora else None
+        )
+        self._format = ChatFormat(self._weights, settings)
+        self.name = settings.name or "+".join(
+            Path(weights.location).name for weights in (self._weights, self._adapter) if weights
+        )
+
+    def _identity(self, kind: str, engine_args: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+        return {
+            "kind": kind,
+            "model": self._weights.version,
+            "lora": self._adapter.version if self._adapter else None,
+            "chat_template": digest(self._format.template),
+            "chat_template_args": self.settings.chat_template_args,
+            "trust_remote_code": self.settings.trust_remote_code,
+            "engine_args": dict(engine_args),
+            **sampling_identity(self.settings),
+        }
+
+    def _answer(
+        self,
+        contexts: Mapping[str, Conversation],
+        context_length: int,
+        run: Callable[[list[Request]], Responses],
+    ) -> Responses:
+        """Runs the prompts that fit, and gives the others their status."""
+        requests, refused = [], {}
+        for key, context in contexts.items():
+            try:
+                prompt = self._format.encode(context)
+            except TemplateError as error:
+                refused[key] = Response(status="error", error=f"chat template: {brief(error)}")
+                continue
+            length = len(prompt.ids)
+            limit = min(self.settings.max_tokens, context_length - length)
+            if limit > 0:
+                requests.append(Request(key, prompt, limit, sampling_seed(self.settings.seed, key)))
+            else:
+                detail = f"{length} tokens, and the context holds {context_length}"
+                yield key, Response(status="too_long", prompt_tokens=length, error=detail)
+        yield from run(requests)
+        # Last, so that a few refusals are not taken for a run in which most requests fail.
+        yield from refused.items()
+
+    def _response(self, request: Request, ids: Sequence[int], *, truncated: bool) -> Response:
+        """`ids` end with the stop token, unless the answer was truncated."""
+        return Response(
+            text=self._format.decode(request.prompt, ids if truncated else ids[:-1]),
+            truncated=truncated,
+            prompt_tokens=len(request.prompt.ids),
+            completion_tokens=len(ids),
+        )

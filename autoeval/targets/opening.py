@@ -1,0 +1,50 @@
+"""From settings to a target."""
+
+from autoeval.errors import InputError
+from autoeval.targets.target import Target
+from data_schemas.targets import SETTINGS_TAKEN, TargetKind, TargetSettings
+
+
+def settings_taken(spec: str) -> frozenset[str]:
+    """The names of the settings that a target such as "hf:MODEL" honours."""
+    return SETTINGS_TAKEN[_split(spec)[0]]
+
+
+def open_target(settings: TargetSettings) -> Target:
+    """Checks all that can be checked without loading weights or calling a model's server."""
+    kind, source = _split(settings.model)
+    for setting, value in settings.model_dump(exclude_defaults=True).items():
+        if setting not in SETTINGS_TAKEN[kind]:
+            takers = ", ".join(f"{k}:" for k, taken in SETTINGS_TAKEN.items() if setting in taken)
+            raise InputError(
+                f"The target {settings.model} cannot honour {setting} = {value!r}, which is for "
+                f"{takers} targets. Remove the setting."
+            )
+    # Imported late: each kind brings its own heavy library.
+    match kind:
+        case "vllm":
+            from autoeval.targets.vllm_engine import VllmTarget
+
+            return VllmTarget(source, settings)
+        case "hf":
+            from autoeval.targets.transformers_model import TransformersTarget
+
+            return TransformersTarget(source, settings)
+        case "api":
+            from autoeval.targets.server import ServerTarget
+
+            return ServerTarget(source, settings)
+        case "file":
+            from autoeval.targets.recorded import RecordedTarget
+
+            return RecordedTarget(source, settings)
+
+
+def _split(spec: str) -> tuple[TargetKind, str]:
+    prefix, _, source = spec.partition(":")
+    for kind in SETTINGS_TAKEN:
+        if prefix == kind and source.strip():
+            return kind, source
+    raise InputError(
+        f"{spec!r} is not a target. Write vllm:MODEL, hf:MODEL, api:MODEL or file:PATH."
+    )

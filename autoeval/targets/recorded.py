@@ -1,0 +1,73 @@
+"""Answers that were generated elsewhere."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+from pydantic import JsonValue
+
+from autoeval.conversations import from_series, text_of
+from autoeval.errors import InputError
+from autoeval.hashing import digest
+from autoeval.progress import note
+from autoeval.readers import read_answers
+from autoeval.targets.target import Responses, Target, brief
+from data_schemas.messages import Conversation
+from data_schemas.targets import Response, TargetSettings
+
+
+class RecordedTarget(Target):
+    """One model's answers in a file."""
+
+    def __init__(self, source: str, settings: TargetSettings) -> None:
+        self.settings = settings
+        model, answers = _one_model(read_answers(source), source, settings.name)
+        self.name = settings.name or model or Path(source.removesuffix(".gz")).stem
+        # Sorting by hash makes the choice among repeats independent of the order of the rows.
+        self._answers = answers.sort("failed", "key").unique(
+            "context_key", keep="first", maintain_order=True
+        )
+        if repeats := len(answers) - len(self._answers):
+            note(f"{source}: {repeats} answers repeat a prompt. One answer a prompt is used.")
+        # Failed calls stay covered, so that they are counted and not passed over.
+        self.covered = frozenset(self._answers["context_key"])
+
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        return {
+            "kind": "file",
+            "answers": digest(self._answers.select("key", "failed").rows()),
+            "reasoning_tags": list(self.settings.reasoning_tags),
+        }
+
+    def generate(self, contexts: Mapping[str, Conversation]) -> Responses:
+        rows = self._answers.filter(pl.col("context_key").is_in(list(contexts)))
+        found = {
+            key: _response(text_of(conversation[-1]), failed)
+            for key, conversation, failed in zip(
+                rows["context_key"], from_series(rows["conversation"]), rows["failed"], strict=True
+            )
+        }
+        for key in contexts:
+            yield key, found.get(key, Response(status="missing"))
+
+
+def _one_model(
+    answers: pl.DataFrame, source: str, name: str | None
+) -> tuple[str | None, pl.DataFrame]:
+    models = answers["model"].unique().sort().to_list()
+    if len(models) == 1:
+        return models[0], answers
+    if name is not None and name in models:
+        return name, answers.filter(pl.col("model") == name)
+    found = f"none is called {name!r}" if name else "no name was given"
+    raise InputError(
+        f"{source} holds the answers of {len(models)} models, and {found}. Pick one with --name: "
+        f"{', '.join(model or '(rows without a model)' for model in models)}."
+    )
+
+
+def _response(text: str, failed: bool) -> Response:
+    if failed and text.strip():
+        return Response(status="error", error=f"recorded as {brief(text)}")
+    return Response(text=text)

@@ -1,0 +1,87 @@
+"""A model behind an OpenAI-compatible server."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+
+from pydantic import JsonValue
+
+from autoeval.targets.chat_client import ChatClient, find_base_url, find_key, refuse_clashes
+from autoeval.targets.target import (
+    Responses,
+    Target,
+    chat_messages,
+    sampling_identity,
+    sampling_seed,
+)
+from data_schemas.messages import Conversation
+from data_schemas.targets import Response, TargetSettings
+
+
+class ServerTarget(Target):
+    """The server is first called when an answer is needed, so a finished run does without it."""
+
+    def __init__(self, model: str, settings: TargetSettings) -> None:
+        self.name = settings.name or model
+        # The address goes into the settings, so that results show it even if a variable gave it.
+        self.settings = settings.model_copy(update={"base_url": find_base_url(settings)})
+        self._model = model
+        find_key(settings)
+        refuse_clashes(settings.extra_body)
+
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        return {
+            "kind": "api",
+            "model": self._model,
+            **self.settings.model_dump(include={"base_url", "revision", "extra_body"}),
+            **sampling_identity(self.settings),
+        }
+
+    def generate(self, contexts: Mapping[str, Conversation]) -> Responses:
+        settings = self.settings
+        chats = {
+            key: chat_messages(turns, settings.system_prompt) for key, turns in contexts.items()
+        }
+        with closing(ChatClient(self._model, settings)) as client:
+            yield from _concurrently(
+                lambda key: client.ask(chats[key], sampling_seed(settings.seed, key)),
+                list(chats),
+                settings.concurrency,
+            )
+
+
+def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int) -> Responses:
+    """Yields responses as they come, and raises the first exception.
+
+    The threads are daemons: an executor would hold up Ctrl-C until its slowest request was over.
+    """
+    waiting: SimpleQueue[str] = SimpleQueue()
+    finished: SimpleQueue[tuple[str, Response] | Exception] = SimpleQueue()
+    stopped = Event()
+
+    def work() -> None:
+        while not stopped.is_set():
+            try:
+                key = waiting.get_nowait()
+            except Empty:
+                return
+            try:
+                finished.put((key, ask(key)))
+            except Exception as error:
+                stopped.set()
+                finished.put(error)
+
+    for key in keys:
+        waiting.put(key)
+    try:
+        for _ in range(min(threads, len(keys))):
+            Thread(target=work, daemon=True).start()
+        for _ in keys:
+            result = finished.get()
+            if isinstance(result, Exception):
+                raise result
+            yield result
+    finally:
+        stopped.set()

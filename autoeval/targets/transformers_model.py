@@ -1,0 +1,194 @@
+"""Batched generation with transformers."""
+
+import gc
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from pydantic import JsonValue
+from safetensors import SafetensorError
+from transformers import (
+    AutoModelForCausalLM,
+    GenerationConfig,
+    LogitsProcessor,
+    LogitsProcessorList,
+    TopPLogitsWarper,
+)
+
+from autoeval.errors import InputError, RunError
+from autoeval.targets.in_process import InProcessTarget, Request
+from autoeval.targets.target import Responses, brief
+from data_schemas.messages import Conversation
+from data_schemas.targets import TargetSettings
+
+
+@dataclass
+class _Row:
+    """An answer in the making."""
+
+    request: Request
+    random: torch.Generator
+    ids: list[int] = field(default_factory=list)
+
+
+class TransformersTarget(InProcessTarget):
+    """A causal language model, on an accelerator if there is one."""
+
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        return self._identity("hf", {"dtype": _placement()["dtype"], **self.settings.engine_args})
+
+    def generate(self, contexts: Mapping[str, Conversation]) -> Responses:
+        model = None
+        try:
+            model = self._load()
+            context_length = getattr(
+                model.config.get_text_config(),
+                "max_position_embeddings",
+                self._format.tokenizer.model_max_length,
+            )
+            yield from self._answer(contexts, context_length, partial(self._run, model))
+        except torch.OutOfMemoryError as error:
+            raise RunError(
+                f"{self.name} ran out of memory at batch_size {self.settings.batch_size}. Lower it "
+                "and run again. Finished answers are kept."
+            ) from error
+        finally:
+            del model
+            gc.collect()
+            if torch.accelerator.is_available():
+                torch.accelerator.empty_cache()
+
+    def _load(self) -> Any:
+        options: dict[str, Any] = {"use_safetensors": True, **_placement()}
+        try:
+            model, report = AutoModelForCausalLM.from_pretrained(
+                self._weights.location,
+                revision=self._weights.commit,
+                trust_remote_code=self.settings.trust_remote_code,
+                output_loading_info=True,
+                **options | self.settings.engine_args,
+            )
+        except torch.OutOfMemoryError:
+            raise
+        except _LOADING_ERRORS as error:
+            raise InputError(
+                f"{self.settings.model} cannot be loaded: {brief(error)}. Check engine_args, and "
+                "that it is a causal language model with safetensors weights."
+            ) from error
+        if report["missing_keys"]:
+            raise InputError(
+                f"{self.settings.model} lacks weights, such as {min(report['missing_keys'])}, so "
+                "its answers would be noise. Name a complete causal language model."
+            )
+        declared = model.generation_config.eos_token_id
+        stops = {*(declared if isinstance(declared, list) else [declared])}
+        stops.add(self._format.tokenizer.eos_token_id)
+        # The model's own sampling defaults are dropped, so that the recorded settings are all.
+        stop_ids = sorted(stops - {None})
+        model.generation_config = GenerationConfig(
+            eos_token_id=stop_ids or None, pad_token_id=min(stop_ids, default=0)
+        )
+        return self._with_adapter(model).eval()
+
+    def _with_adapter(self, model: Any) -> Any:
+        if self._adapter is None:
+            return model
+        from peft import PeftModel
+
+        try:
+            with warnings.catch_warnings():
+                # peft would go on with those layers unadapted.
+                warnings.filterwarnings("error", message=".*missing adapter keys")
+                return PeftModel.from_pretrained(
+                    model, self._adapter.location, revision=self._adapter.commit
+                )
+        except (*_LOADING_ERRORS, UserWarning) as error:
+            raise InputError(
+                f"The adapter {self.settings.lora} does not fit {self.settings.model}: "
+                f"{brief(error)}. Name the model that it was trained on."
+            ) from error
+
+    def _run(self, model: Any, requests: list[Request]) -> Responses:
+        # Like lengths waste the least on padding, and longest first finds a lack of memory early.
+        requests = sorted(requests, key=lambda request: -len(request.prompt.ids))
+        stop_ids = model.generation_config.eos_token_id or []
+        for start in range(0, len(requests), self.settings.batch_size):
+            rows = [
+                _Row(request, torch.Generator(model.device).manual_seed(request.seed))
+                for request in requests[start : start + self.settings.batch_size]
+            ]
+            # Rows with more room than the tightest of their batch go on in a further round.
+            while rows:
+                unfinished = []
+                for row, new_ids in zip(rows, _extend(model, rows, self.settings), strict=True):
+                    stop = next((i for i, token in enumerate(new_ids) if token in stop_ids), None)
+                    row.ids += new_ids if stop is None else new_ids[: stop + 1]
+                    if stop is None and len(row.ids) < row.request.max_tokens:
+                        unfinished.append(row)
+                    else:
+                        response = self._response(row.request, row.ids, truncated=stop is None)
+                        yield row.request.key, response
+                rows = unfinished
+
+
+_LOADING_ERRORS = (OSError, ValueError, TypeError, RuntimeError, ImportError, SafetensorError)
+
+
+def _placement() -> dict[str, JsonValue]:
+    if torch.accelerator.is_available():
+        return {"dtype": "auto", "device_map": "auto"}
+    return {"dtype": "float32"}  # half precision is many times slower on most CPUs
+
+
+def _extend(model: Any, rows: Sequence[_Row], settings: TargetSettings) -> list[list[int]]:
+    """The next tokens of each row, as many as the row with the least room may have."""
+    sequences = [row.request.prompt.ids + row.ids for row in rows]
+    width = max(map(len, sequences))
+    padding = [model.generation_config.pad_token_id]
+    # The mask comes from the lengths, as a prompt may itself hold the padding token.
+    ids = [padding * (width - len(sequence)) + sequence for sequence in sequences]
+    mask = [[0] * (width - len(sequence)) + [1] * len(sequence) for sequence in sequences]
+    output = model.generate(
+        input_ids=torch.tensor(ids, device=model.device),
+        attention_mask=torch.tensor(mask, device=model.device),
+        max_new_tokens=min(row.request.max_tokens - len(row.ids) for row in rows),
+        do_sample=False,
+        logits_processor=LogitsProcessorList([_RowSampler(rows, settings)]),
+    )
+    new_ids: list[list[int]] = output[:, width:].tolist()
+    return new_ids
+
+
+class _RowSampler(LogitsProcessor):
+    """Turns greedy decoding into sampling, with one random stream a row.
+
+    The largest of logit + Gumbel noise is an exact sample of the softmax. transformers' own
+    sampler draws a whole batch from one stream, which makes an answer depend on its neighbours.
+    """
+
+    def __init__(self, rows: Sequence[_Row], settings: TargetSettings) -> None:
+        self._streams = [row.random for row in rows]
+        self._settings = settings
+
+    def __call__(self, input_ids: torch.LongTensor, scores: Any) -> Any:
+        if not scores.amax(dim=-1).isfinite().all():
+            raise RunError(
+                f"{self._settings.model} gave logits that are not finite. Set dtype to bfloat16 or "
+                "float32 in engine_args, or check the weights."
+            )
+        if self._settings.temperature == 0:
+            return scores
+        scores = scores / self._settings.temperature
+        if self._settings.top_p < 1:
+            scores = TopPLogitsWarper(self._settings.top_p)(input_ids, scores)
+        uniform = torch.stack(
+            [
+                torch.rand(scores.shape[-1], generator=stream, device=scores.device)
+                for stream in self._streams
+            ]
+        )
+        return scores - (-uniform.clamp_min(1e-20).log()).log()

@@ -1,0 +1,158 @@
+"""Generation with vLLM in this process."""
+
+import gc
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from pydantic import JsonValue
+
+from autoeval.errors import InputError, RunError
+from autoeval.targets.in_process import InProcessTarget, Request
+from autoeval.targets.target import Responses, brief
+from data_schemas.messages import Conversation
+from data_schemas.targets import Response, TargetSettings
+
+_ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",  # nothing goes to a host that the user did not name
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # stdout is for results
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # forking hangs once torch or polars has threads
+}
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the only limits that vLLM accepts
+
+
+class VllmTarget(InProcessTarget):
+    """All prompts go to the engine at once, and each comes back as soon as it is finished."""
+
+    def __init__(self, model: str, settings: TargetSettings) -> None:
+        if find_spec("vllm") is None:
+            raise InputError(
+                f"The target {settings.model} needs vLLM. Install it with "
+                f"`pip install 'autoeval[vllm]'`, or use hf:{model}."
+            )
+        super().__init__(model, settings)
+
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        return self._identity("vllm", self.settings.engine_args)
+
+    def generate(self, contexts: Mapping[str, Conversation]) -> Responses:
+        for variable, value in _ENVIRONMENT.items():
+            os.environ.setdefault(variable, value)
+        adapter = self._adapter_folder()
+        engine = self._start(adapter)
+        try:
+            context_length = engine.model_config.max_model_len
+            yield from self._answer(contexts, context_length, partial(self._run, engine, adapter))
+        finally:
+            # The weights live in the engine's own processes, which garbage collection may not end.
+            engine.engine_core.shutdown()
+            del engine
+            gc.collect()
+
+    def _adapter_folder(self) -> Path | None:
+        if self._adapter is None:
+            return None
+        if self._adapter.commit is None:
+            return Path(self._adapter.location)
+        return Path(
+            snapshot_download(
+                self._adapter.location, revision=self._adapter.commit, allow_patterns="adapter_*"
+            )
+        )
+
+    def _start(self, adapter: Path | None) -> Any:
+        options = (_lora_options(adapter) if adapter else {}) | self.settings.engine_args
+        try:
+            with _stdout_to_stderr():
+                from vllm import LLM
+
+                return LLM(
+                    self._weights.location,
+                    revision=self._weights.commit,
+                    tokenizer_revision=self._weights.commit,
+                    trust_remote_code=self.settings.trust_remote_code,
+                    **options,
+                ).llm_engine
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"vLLM refuses {self.settings.model}: {brief(error)}. Check engine_args."
+            ) from error
+        except (RuntimeError, OSError, ImportError) as error:
+            raise RunError(
+                f"vLLM could not start {self.settings.model}: {brief(error)}. Its log is above. If "
+                "memory is short, set max_model_len or gpu_memory_utilization in engine_args."
+            ) from error
+
+    def _run(self, engine: Any, adapter: Path | None, requests: list[Request]) -> Responses:
+        from vllm import SamplingParams
+        from vllm.lora.request import LoRARequest
+        from vllm.sampling_params import RequestOutputKind
+        from vllm.v1.engine.exceptions import EngineDeadError
+
+        lora = LoRARequest("target", 1, str(adapter)) if adapter else None
+        by_key = {request.key: request for request in requests}
+        try:
+            for request in requests:
+                sampling = SamplingParams(
+                    temperature=self.settings.temperature,
+                    top_p=self.settings.top_p,
+                    max_tokens=request.max_tokens,
+                    seed=request.seed,
+                    detokenize=False,
+                    output_kind=RequestOutputKind.FINAL_ONLY,
+                )
+                # Token ids, since text would be given a second start token.
+                prompt = {"type": "token", "prompt_token_ids": request.prompt.ids}
+                engine.add_request(request.key, prompt, sampling, lora_request=lora)
+            # LLM.generate returns only when all are done, so a kill would lose every answer.
+            while engine.has_unfinished_requests():
+                for output in engine.step():
+                    if output.finished:
+                        key = output.request_id
+                        yield key, self._read(by_key[key], output.outputs[0])
+        except (EngineDeadError, ValueError) as error:
+            raise RunError(
+                f"vLLM failed while running {self.name}: {brief(error)}. Its log is above. "
+                "Finished answers are kept."
+            ) from error
+
+    def _read(self, request: Request, completion: Any) -> Response:
+        reason = completion.finish_reason
+        if reason not in ("stop", "length"):
+            return Response(status="error", error=f"vLLM ended the answer with {reason!r}")
+        return self._response(request, completion.token_ids, truncated=reason == "length")
+
+
+def _lora_options(adapter: Path) -> dict[str, JsonValue]:
+    path = adapter / "adapter_config.json"
+    try:
+        config = json.loads(path.read_bytes())
+        rank = max([config["r"], *(config.get("rank_pattern") or {}).values()])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} gives no LoRA rank. Name a LoRA adapter saved by peft."
+        ) from error
+    limit = next((limit for limit in _LORA_RANKS if limit >= rank), rank)
+    return {"enable_lora": True, "max_lora_rank": limit}
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Processes started in the block keep the redirection; their native libraries print."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)

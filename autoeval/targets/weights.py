@@ -1,0 +1,53 @@
+"""Pinning a model or an adapter to one exact version."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+
+from autoeval.errors import InputError
+from autoeval.hashing import digest_files
+from autoeval.targets.target import brief
+
+# Not .pt or .md: a training checkpoint's optimiser state is large, and changes no answer.
+_MODEL_FILES = {".bin", ".jinja", ".json", ".model", ".py", ".safetensors", ".tiktoken", ".txt"}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A local folder, or a hub repository at one commit."""
+
+    location: str
+    commit: str | None
+
+    @cached_property
+    def version(self) -> str:
+        """Changes whenever the files do. For a folder, this reads them all once."""
+        if self.commit is not None:
+            return f"{self.location}@{self.commit}"
+        files = Path(self.location).iterdir()
+        return digest_files(file for file in files if file.suffix in _MODEL_FILES)
+
+
+def find_weights(name: str, config_file: str, revision: str | None = None) -> Weights:
+    """Resolves a folder or a hub name, downloading nothing but its `config_file`."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if not (folder / config_file).is_file():
+            raise InputError(f"{name} has no {config_file}. Name the folder that holds that file.")
+        if revision is not None:
+            raise InputError(f"{name} is a folder, and has no revision {revision!r}. Remove it.")
+        return Weights(str(folder.resolve()), None)
+    try:
+        config = hf_hub_download(name, config_file, revision=revision)
+    except (OSError, ValueError, EntryNotFoundError) as error:
+        version = f" at revision {revision!r}" if revision else ""
+        raise InputError(
+            f"{name!r} is not a folder, and the hub gave no {config_file} for it{version} "
+            f"({brief(error.__cause__ or error)}). Check the name and the connection; for a "
+            "gated or private model, run `hf auth login`."
+        ) from error
+    # The hub's cache keeps each file in a folder named after its commit.
+    return Weights(name, Path(config).parent.name)
