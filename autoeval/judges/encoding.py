@@ -1,0 +1,143 @@
+"""Conversations to token ids, in the one way that both training and scoring use."""
+
+import re
+from bisect import bisect_left
+from datetime import date
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from jinja2 import TemplateError
+
+from autoeval.conversations import as_chat
+from autoeval.errors import InputError
+from data_schemas.messages import Conversation
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+Chat = list[dict[str, str]]
+
+_CONTEXT_SHARE = 0.25  # of the room, which no response can take from the prompt
+_TEMPLATE_DATE = date(2024, 7, 26)  # some templates print today's, which would move rewards daily
+
+_ENCODER_TEMPLATE = (
+    "{{ cls_token }}{% for message in messages %}{{ message.content }}{{ sep_token }}{% endfor %}"
+)
+_DECODER_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "{{ message.role }}: {{ message.content }}{{ eos_token }}{{ '\\n' }}{% endfor %}"
+)
+
+
+class Encoded(NamedTuple):
+    ids: list[int]
+    cut: bool
+
+
+def plain_template(tokenizer: "PreTrainedTokenizerBase") -> str:
+    """A chat template for a tokenizer without one. It writes every special token itself."""
+    return _ENCODER_TEMPLATE if tokenizer.cls_token and tokenizer.sep_token else _DECODER_TEMPLATE
+
+
+class Encoder:
+    """Applies a tokenizer's chat template within a length limit.
+
+    A conversation that is too long loses its oldest exchanges, then the middle of its prompt, then
+    the middle of its response. Texts are cut before the template is applied, so the tokens that a
+    reward is read from always survive.
+    """
+
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", max_length: int) -> None:
+        self.tokenizer = tokenizer
+        self.max_length = max_length
+        added = tokenizer.added_tokens_decoder.values()
+        special = [re.escape(token.content) for token in added if token.special]
+        self._special_start = re.compile(f"(?=(?:{'|'.join(special) or '(?!)'})).", re.DOTALL)
+
+    def encode(self, conversation: Conversation) -> Encoded:
+        if any(part.kind != "text" for turn in conversation for part in turn.content):
+            raise InputError(
+                f"A conversation holds an image, and {self.tokenizer.name_or_path} reads only "
+                "text. Leave such battles out, or use a judge that reads images."
+            )
+        chat = as_chat(conversation)
+        ids = self._ids(chat)
+        if len(ids) <= self.max_length:
+            return Encoded(ids, cut=False)
+        return Encoded(self._shortened_ids(self._recent_turns(chat)), cut=True)
+
+    def _ids(self, chat: Chat) -> list[int]:
+        # A space inside a special token's spelling keeps a user from ending a turn or padding.
+        as_text = [
+            {**turn, "content": self._special_start.sub(r"\g<0> ", turn["content"])}
+            for turn in chat
+        ]
+        try:
+            text = self.tokenizer.apply_chat_template(
+                as_text, tokenize=False, strftime_now=_TEMPLATE_DATE.strftime
+            )
+        except TemplateError as error:
+            raise InputError(
+                f"The chat template of {self.tokenizer.name_or_path} refuses a conversation with "
+                f"the roles {', '.join(turn['role'] for turn in chat)}: {error}. Leave such "
+                "conversations out, or use a model whose template takes them."
+            ) from error
+        encoded = self.tokenizer(cast(str, text), add_special_tokens=False, verbose=False)
+        return cast(list[int], encoded["input_ids"])
+
+    def _recent_turns(self, chat: Chat) -> Chat:
+        """The system prompt with as many of the latest exchanges as fit, and at least one."""
+        starts = [at for at, turn in enumerate(chat) if turn["role"] == "user"] or [0]
+        system = [turn for turn in chat[: starts[0]] if turn["role"] == "system"]
+
+        def fits(start: int) -> bool:
+            return len(self._ids(system + chat[start:])) <= self.max_length
+
+        return system + chat[starts[bisect_left(starts[:-1], True, key=fits)] :]
+
+    def _shortened_ids(self, chat: Chat) -> list[int]:
+        ids = self._ids(chat)
+        starts = [self._token_starts(turn["content"]) for turn in chat]
+        lengths = [len(turn_starts) for turn_starts in starts]
+        room = sum(lengths)
+        # A cut text may tokenise a little longer than its pieces did, so this can take two rounds.
+        while len(ids) > self.max_length:
+            room = max(room - (len(ids) - self.max_length), room // 2)
+            if room < len(chat):
+                raise InputError(
+                    f"A max_length of {self.max_length} leaves no room for text in the chat "
+                    f"template of {self.tokenizer.name_or_path}. Raise max_length."
+                )
+            kept = _share_room(lengths, room)
+            ids = self._ids(
+                [
+                    {**turn, "content": _both_ends(turn["content"], turn_starts, tokens)}
+                    for turn, turn_starts, tokens in zip(chat, starts, kept, strict=True)
+                ]
+            )
+        return ids
+
+    def _token_starts(self, text: str) -> list[int]:
+        encoded = self.tokenizer(
+            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
+        return [start for start, _ in encoded["offset_mapping"]]
+
+
+def _share_room(lengths: list[int], room: int) -> list[int]:
+    """How many tokens each message keeps. The last message is the response."""
+    *context, response = lengths
+    left = min(sum(context), max(room - response, int(room * _CONTEXT_SHARE)))
+    kept = [*context, room - left]
+    shortest_first = sorted(range(len(context)), key=context.__getitem__)
+    for served, at in enumerate(shortest_first):
+        kept[at] = min(context[at], left // (len(context) - served))
+        left -= kept[at]
+    return kept
+
+
+def _both_ends(text: str, token_starts: list[int], tokens: int) -> str:
+    """Drops the middle: a question stands at either end, and so do an answer's worst faults."""
+    if tokens >= len(token_starts):
+        return text
+    tail = tokens // 4
+    return text[: token_starts[tokens - tail]] + (text[token_starts[-tail] :] if tail else "")

@@ -1,0 +1,116 @@
+"""The folder of a run, and the record that lets only the same run resume in it."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from filelock import FileLock, Timeout
+
+from autoeval.errors import InputError
+from autoeval.files import read_record, write_record
+from autoeval.hashing import digest_files
+from autoeval.judges.classifier import load_config
+from data_schemas.finetune import FineTuneRun
+from rm_training.finetune.tokens import SPLITS
+
+# These change how the same sums are worked out, so a run that ran out of memory can go on.
+_FREE_TO_CHANGE = {"micro_batch_tokens", "gradient_checkpointing", "distribution"}
+
+
+class RunFolder:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.checkpoints = out / "checkpoints"
+        self.curves = out / "tensorboard"
+        self.tokens = out / "tokens"
+        self._record = out / "fine-tuning.json"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs out, and clears what a killed one was writing."""
+        lock = FileLock(self.out / ".fine-tuning.lock", timeout=0)
+        try:
+            self.out.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout as error:
+            raise InputError(
+                f"Another run is training into {self.out}. Wait for it, or choose another folder."
+            ) from error
+        except OSError as error:
+            raise InputError(
+                f"{self.out} cannot be written to ({error.strerror}). Choose another folder."
+            ) from error
+        try:
+            for path in self.checkpoints.glob(".*"):
+                path.unlink()
+            for path in self.out.glob(".*.partial/"):
+                shutil.rmtree(path)
+            yield
+        finally:
+            lock.release()
+
+    def read(self) -> FineTuneRun:
+        return read_record(FineTuneRun, self._record)
+
+    def write(self, run: FineTuneRun) -> None:
+        write_record(run, self._record)
+
+    def continued(self, run: FineTuneRun) -> FineTuneRun:
+        """The run with what it has already done here. Any other run's folder is refused."""
+        if not self._record.exists():
+            if (self.out / "config.json").exists() or self.checkpoints.exists():
+                raise InputError(
+                    f"{self.out} already holds a model or checkpoints. Choose another folder."
+                )
+            return run
+        earlier = self.read()
+        if differences := _differences(earlier, run):
+            raise InputError(
+                f"{self.out} holds a run that cannot be resumed: {'; '.join(differences)}. Repeat "
+                "that run as it was, choose another folder, or delete this one."
+            )
+        return earlier.model_copy(update={"settings": run.settings})
+
+
+def data_version(index: pl.DataFrame) -> str:
+    """A digest of the votes that training reads, whatever their order."""
+    total = np.zeros(2, dtype=np.uint64)
+    for rows in index.iter_slices():
+        votes = rows.filter(pl.col("split").is_in(SPLITS)).select(
+            "battle",
+            "outcome",
+            "offers_tie",
+            "offers_both_bad",
+            "split",
+            pl.col("p_a", "weight").cast(pl.Float32),
+        )
+        digests = b"".join(hashlib.sha256(repr(vote).encode()).digest() for vote in votes.rows())
+        total += np.frombuffer(digests, "<u8").reshape(-1, 4)[:, :2].sum(axis=0)
+    return total.tobytes().hex()
+
+
+def backbone_version(backbone: str, trust_remote_code: bool) -> str | None:
+    """The hub's commit, or a digest of a folder's weights."""
+    config = load_config(backbone, trust_remote_code)
+    if Path(backbone).is_dir():
+        files = Path(backbone).iterdir()
+        return digest_files(path for path in files if path.suffix in (".safetensors", ".bin"))
+    return getattr(config, "_commit_hash", None)
+
+
+def _differences(earlier: FineTuneRun, run: FineTuneRun) -> list[str]:
+    before, now = (
+        each.model_dump(include={"backbone", "seed", "offsets"})
+        | each.settings.model_dump(exclude=_FREE_TO_CHANGE)
+        for each in (earlier, run)
+    )
+    found = [f"{key} was {before[key]} and is {now[key]}" for key in now if before[key] != now[key]]
+    if earlier.backbone == run.backbone and earlier.backbone_version != run.backbone_version:
+        found.append(f"the weights of {run.backbone} have changed")
+    if earlier.data != run.data:
+        found.append("the votes, their weights or their splits differ")
+    return found

@@ -1,0 +1,151 @@
+"""A fine-tuning run from votes to a saved reward model."""
+
+import gc
+import math
+import shutil
+from contextlib import nullcontext
+from pathlib import Path
+
+import polars as pl
+import torch
+
+from autoeval.errors import InputError, RunError
+from autoeval.judges.classifier import compute_dtype
+from autoeval.progress import note
+from data_schemas.finetune import FineTuned, FineTuneRun, FineTuneSettings, Progress
+from rm_training.dataset import TrainingSet
+from rm_training.finetune.checkpoints import Checkpoints
+from rm_training.finetune.folder import RunFolder, backbone_version, data_version
+from rm_training.finetune.model import VoteModel
+from rm_training.finetune.processes import Processes, is_main_process
+from rm_training.finetune.schedule import Schedule, peak_rate
+from rm_training.finetune.tokens import TokenFile, write_tokens
+from rm_training.finetune.trainer import Trainer
+
+
+def fine_tune(
+    data: TrainingSet,
+    backbone: str,
+    settings: FineTuneSettings,
+    out: Path,
+    seed: int,
+    offsets: tuple[float, float] | None = None,
+) -> FineTuned:
+    """Trains on the split "train", stops early on "validation", and saves a checkpoint in `out`.
+
+    Calling it again with the same arguments resumes, or returns the finished result. Under a
+    launcher every process calls it, and all return once the model is saved.
+
+    Args:
+        backbone: A folder or hub name. A reward model keeps its head.
+        offsets: The tie and both-bad offsets to start from, when `backbone` was trained with them.
+    """
+    votes = data.index.lazy().filter(pl.col("split") == "train")
+    mean_weight = votes.select(pl.col("weight").mean()).collect().item()
+    if not mean_weight:
+        raise InputError(
+            f"None of the {data.index.height} battles is in the training split with a weight above "
+            "zero. Give more votes, or hold out fewer."
+        )
+    processes, folder = Processes(), RunFolder(out)
+    run = FineTuneRun(
+        backbone=backbone,
+        backbone_version=backbone_version(backbone, settings.trust_remote_code),
+        data=data_version(data.index),
+        seed=seed,
+        offsets=offsets,
+        settings=settings,
+    )
+    with folder.locked() if is_main_process() else nullcontext():
+        run = folder.continued(run)
+        processes.wait()
+        if run.result and (out / "config.json").exists():
+            return run.result
+        try:
+            progress = _train(data, run, folder, processes, _rate_offsets(votes), mean_weight)
+        except torch.OutOfMemoryError as error:
+            raise RunError(
+                f"The device ran out of memory with micro_batch_tokens at "
+                f"{settings.micro_batch_tokens}. Lower it or turn gradient_checkpointing on, and "
+                "run again to resume."
+            ) from error
+        gc.collect()
+        if processes.device.type != "cpu":
+            torch.accelerator.empty_cache()
+        if is_main_process():
+            _export(folder, progress, compute_dtype(settings.precision, processes.device))
+        processes.wait()
+    result = folder.read().result
+    assert result is not None
+    return result
+
+
+def _train(
+    data: TrainingSet,
+    run: FineTuneRun,
+    folder: RunFolder,
+    processes: Processes,
+    rate_offsets: tuple[float, float],
+    mean_weight: float,
+) -> Progress:
+    settings = run.settings
+    dtype = compute_dtype(settings.precision, processes.device)
+    # Weights that learn stay float32, where small updates survive. FSDP wants a single dtype.
+    all_float32 = settings.tuning == "full" or settings.distribution == "fsdp"
+    model = VoteModel(run.backbone, settings, run.seed, torch.float32 if all_float32 else dtype)
+    if dtype == torch.bfloat16:
+        model.compute_in_bf16(processes.device)
+    if settings.gradient_checkpointing:
+        model.recompute_activations()
+    if is_main_process():
+        head = "a new head" if model.classifier.new_weights else "its own head"
+        note(f"Fine-tuning {run.backbone} with {head}, on up to {model.encoder.max_length} tokens.")
+        if run.counts is None or not folder.tokens.exists():
+            if run.counts:
+                folder.write(run.model_copy(update={"counts": None, "result": None}))
+            counts = write_tokens(data, model.encoder, folder.tokens)
+            run = run.model_copy(update={"counts": counts})
+        folder.write(run)
+    processes.wait()
+    return Trainer(model, run, folder, processes).train(rate_offsets, mean_weight)
+
+
+def _export(folder: RunFolder, progress: Progress, trained_in: torch.dtype) -> None:
+    """Builds the model anew, whole and in float32, so that merging rounds no update away."""
+    run = folder.read()
+    assert run.counts is not None
+    model = VoteModel(run.backbone, run.settings, run.seed, torch.float32)
+    Checkpoints(folder.checkpoints).restore_best(model.trained(), progress)
+    model.export(folder.out)
+    tie, both_bad = model.offsets_2.tolist()
+    planned = Schedule(run.settings, TokenFile(folder.tokens, "train"), run.seed).steps
+    result = FineTuned(
+        tie=tie,
+        both_bad=both_bad,
+        steps=progress.step,
+        best_step=progress.best_step,
+        stopped_early=progress.step < planned,
+        validation_loss=progress.best_loss,
+        max_length=model.encoder.max_length,
+        learning_rate=peak_rate(run.settings, model.model.config.get_text_config().hidden_size),
+        precision="bf16" if trained_in == torch.bfloat16 else "float32",
+        attention=str(model.model.config._attn_implementation),
+        **run.counts.model_dump(),
+    )
+    folder.write(run.model_copy(update={"result": result}))
+    shutil.rmtree(folder.tokens)  # users' text, which must not travel with the model
+
+
+def _rate_offsets(votes: pl.LazyFrame) -> tuple[float, float]:
+    """The offsets at which rewards of zero give the observed rates of ties and both-bad."""
+    weight, outcome = pl.col("weight") / pl.col("weight").mean(), pl.col("outcome")
+    decisive = ~outcome.is_in(["tie", "both_bad"])
+    odds = votes.select(
+        (
+            ((weight * (outcome == name)).sum() + 0.5)
+            / ((weight * (decisive & pl.col(f"offers_{name}"))).sum() / 2 + 0.5)
+        ).alias(name)
+        for name in ("tie", "both_bad")
+    )
+    tie, both_bad = odds.collect().row(0)
+    return math.log(tie), math.log(both_bad)

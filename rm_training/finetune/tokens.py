@@ -1,0 +1,125 @@
+"""Battles tokenised once into files, and read back by offset so that no text stays in memory."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import torch
+from numpy.typing import NDArray
+
+from autoeval.conversations import from_series
+from autoeval.hashing import lottery
+from autoeval.judges.encoding import Encoder
+from autoeval.progress import track
+from data_schemas.finetune import TokenCounts
+from data_schemas.messages import Conversation
+from rm_training.dataset import Split, TrainingSet
+from rm_training.loss import Labels, labels_of
+
+SPLITS: tuple[Split, ...] = ("train", "validation")
+
+_TOKEN = np.dtype("<i4")
+_RECORD = np.dtype(
+    [
+        ("battle", "<u8"),
+        ("start", "<i8"),  # in bytes
+        ("lengths", "<i4", 2),
+        ("shares", "<f4", 4),
+        ("offered", "?", 4),
+        ("weight", "<f4"),
+    ]
+)
+_SLICE = 1024  # battles that exist as Python objects at once
+
+
+class Battle(NamedTuple):
+    ids_a: list[int]
+    ids_b: list[int]
+    record: np.void
+
+
+def labels_of_battles(battles: list[Battle]) -> Labels:
+    records = np.array([battle.record for battle in battles], dtype=_RECORD)
+    return Labels(*(torch.tensor(records[name].copy()) for name in ("shares", "offered", "weight")))
+
+
+class TokenFile:
+    """One split: fixed-size records in one file, pointing at token ids in another."""
+
+    def __init__(self, folder: Path, split: Split) -> None:
+        self.records = folder / f"{split}.records"
+        self.ids = folder / f"{split}.ids"
+
+    def __len__(self) -> int:
+        return self.records.stat().st_size // _RECORD.itemsize
+
+    def order(self, *salt: object) -> NDArray[np.intp]:
+        """The rows, shuffled by their content and the salt, whatever order they were written in."""
+        draws = np.empty(len(self))
+        votes = np.empty(len(self), dtype=np.float32)
+        for start in range(0, len(self), _SLICE):
+            block = np.fromfile(self.records, _RECORD, _SLICE, offset=start * _RECORD.itemsize)
+            draws[start : start + _SLICE] = lottery(block["battle"], *salt)
+            # Votes on the same battle draw the same number, so their labels settle their order.
+            labels = np.column_stack([block["shares"], block["offered"], block["weight"]])
+            votes[start : start + _SLICE] = (labels * np.sqrt(np.arange(2, 11))).sum(axis=1)
+        return np.lexsort((votes, draws))
+
+    def read(self, rows: Iterable[int]) -> list[Battle]:
+        battles = []
+        with self.records.open("rb") as records, self.ids.open("rb") as ids:
+            for row in rows:
+                records.seek(row * _RECORD.itemsize)
+                record = np.frombuffer(records.read(_RECORD.itemsize), _RECORD)[0]
+                ids.seek(record["start"])
+                side_a, side_b = (
+                    np.frombuffer(ids.read(length * _TOKEN.itemsize), _TOKEN).tolist()
+                    for length in record["lengths"]
+                )
+                battles.append(Battle(side_a, side_b, record))
+        return battles
+
+
+def write_tokens(data: TrainingSet, encoder: Encoder, folder: Path) -> TokenCounts:
+    folder.mkdir(parents=True, exist_ok=True)
+    battles = int(data.index["split"].is_in(SPLITS).sum())
+    tokens = cut = collapsed = 0
+    with ExitStack() as files:
+        targets = {split: TokenFile(folder, split) for split in SPLITS}
+        records = {name: files.enter_context(to.records.open("wb")) for name, to in targets.items()}
+        ids = {name: files.enter_context(to.ids.open("wb")) for name, to in targets.items()}
+        for split, battle, sides, labels in track(_rows(data), "Tokenising", battles):
+            a, b = map(encoder.encode, sides)
+            record = (battle, ids[split].tell(), (len(a.ids), len(b.ids)), *labels)
+            records[split].write(np.array(record, _RECORD).tobytes())
+            ids[split].write(np.array(a.ids + b.ids, _TOKEN).tobytes())
+            tokens += len(a.ids) + len(b.ids)
+            cut += a.cut or b.cut
+            collapsed += a.ids == b.ids and sides[0] != sides[1]
+    return TokenCounts(battles=battles, tokens=tokens, cut=cut, collapsed=collapsed)
+
+
+class _Row(NamedTuple):
+    split: Split
+    battle: int
+    sides: tuple[Conversation, Conversation]
+    labels: tuple[object, ...]
+
+
+def _rows(data: TrainingSet) -> Iterator[_Row]:
+    """Each battle with the side of the lower key in seat A, so that seats cannot matter."""
+    swapped = pl.col("key_a") > pl.col("key_b")
+    for chunk in data.chunks(*SPLITS):
+        for rows in chunk.iter_slices(_SLICE):
+            seated = rows.with_columns(
+                p_a=pl.when(swapped).then(1 - pl.col("p_a")).otherwise("p_a"),
+                conversation_a=pl.when(swapped).then("conversation_b").otherwise("conversation_a"),
+                conversation_b=pl.when(swapped).then("conversation_a").otherwise("conversation_b"),
+            )
+            side_a, side_b = (from_series(seated[f"conversation_{seat}"]) for seat in "ab")
+            sides = zip(side_a, side_b, strict=True)
+            labels = zip(*(column.tolist() for column in labels_of(seated)), strict=True)
+            yield from map(_Row, seated["split"], seated["battle"], sides, labels)

@@ -1,0 +1,238 @@
+"""The training loop: steps, validation, checkpoints and early stopping."""
+
+import math
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from autoeval.errors import RunError
+from autoeval.hashing import digest
+from autoeval.judges.classifier import batches_by_length
+from autoeval.progress import note, track
+from data_schemas.finetune import FineTuneRun, Progress
+from rm_training.finetune.checkpoints import Checkpoints
+from rm_training.finetune.folder import RunFolder
+from rm_training.finetune.model import VoteModel
+from rm_training.finetune.processes import (
+    Processes,
+    accumulating,
+    is_main_process,
+    placed_like,
+    whole,
+)
+from rm_training.finetune.schedule import Schedule, peak_rate
+from rm_training.finetune.tokens import Battle, TokenFile, labels_of_battles
+
+_LEVEL_BATTLES = 64  # enough to tell roughly where a model's rewards lie
+
+
+class Means(NamedTuple):
+    """Over some battles, by their weights."""
+
+    loss: float
+    reward: float
+
+
+class Trainer:
+    """Every process takes the same global batch and works on its share of the micro-batches."""
+
+    def __init__(
+        self, model: VoteModel, run: FineTuneRun, folder: RunFolder, processes: Processes
+    ) -> None:
+        self._run, self._settings, self._processes = run, run.settings, processes
+        self._has_new_head = bool(model.classifier.new_weights)
+        self._train = TokenFile(folder.tokens, "train")
+        self._validation = TokenFile(folder.tokens, "validation")
+        self._checkpoints = Checkpoints(folder.checkpoints)
+        self._curves = folder.curves
+        self.schedule = Schedule(run.settings, self._train, run.seed)
+        self.rate = peak_rate(run.settings, model.model.config.get_text_config().hidden_size)
+
+        if run.settings.distribution == "fsdp" and processes.count > 1:
+            self._module = processes.shard(model, set(model.model._no_split_modules or ()))
+        else:
+            self._module = processes.replicate(model)
+        self._weights = model.trained()
+        network = [weight for name, weight in self._weights.items() if name != "offsets_2"]
+        groups = [
+            (
+                [weight for weight in network if weight.ndim > 1],
+                self.rate,
+                run.settings.weight_decay,
+            ),
+            ([weight for weight in network if weight.ndim <= 1], self.rate, 0.0),
+            # At the network's rate, two bare numbers would hardly move in a whole run.
+            ([self._weights["offsets_2"]], run.settings.offset_learning_rate, 0.0),
+        ]
+        self._optimiser = torch.optim.AdamW(
+            {"params": weights, "peak": peak, "weight_decay": decay}
+            for weights, peak, decay in groups
+        )
+
+    def train(self, rate_offsets: tuple[float, float], mean_weight: float) -> Progress:
+        """Trains to the end from the last checkpoint, if any."""
+        if self._checkpoints.last.exists():
+            progress = self._checkpoints.resume(self._weights, self._optimiser)
+            _say(f"Resuming after step {progress.step} of {self.schedule.steps}.")
+        else:
+            progress = self._begin(rate_offsets)
+        if progress.checkpoints_since_best >= self._settings.patience:
+            return progress
+        batches = self.schedule.batches(progress.step)
+        if is_main_process():
+            batches = track(batches, "Fine-tuning", self.schedule.steps, progress.step)
+        with _Curves(self._curves, progress.step) as curves:
+            for step, battles in batches:
+                curves.add(step, self._step(step, battles, mean_weight))
+                if self.schedule.is_checkpoint(step):
+                    loss = self._validate(step)
+                    if loss is not None:
+                        curves.add(step, {"validation/loss": loss})
+                    curves.flush()
+                    progress = self._keep(progress, step, loss)
+                    if progress.checkpoints_since_best >= self._settings.patience:
+                        break
+        return progress
+
+    def _begin(self, rate_offsets: tuple[float, float]) -> Progress:
+        offsets = self._run.offsets
+        if offsets is None:
+            # Both-bad is measured against the rewards, which may lie anywhere.
+            level = self._evaluate(self._train, _LEVEL_BATTLES, step=0).reward
+            offsets = (rate_offsets[0], rate_offsets[1] + level)
+        with torch.no_grad():
+            offsets_2 = self._weights["offsets_2"]
+            offsets_2.copy_(placed_like(torch.tensor(offsets), offsets_2))
+        if self._has_new_head or not len(self._validation):
+            return Progress()
+        # A trained model competes too, so that an update never hands back a worse one.
+        return self._keep(Progress(), 0, self._validate(0))
+
+    def _step(self, step: int, battles: list[Battle], mean_weight: float) -> dict[str, float]:
+        started = time.perf_counter()
+        # Dropout follows from the step, so a checkpoint needs no random state.
+        torch.manual_seed(int(digest([self._run.seed, step, self._processes.rank])[:15], 16))
+        self._module.train()
+        # The divisor is fixed, or a batch of light votes would count as much as one of heavy ones.
+        # Processes average their gradients, where a sum is wanted.
+        scale = self._processes.count / (self._settings.batch_size * mean_weight)
+        sums_3 = torch.zeros(3, device=self._processes.device)
+        micro_batches = self._own_share(battles)
+        for at, (micro_batch, counts) in enumerate(micro_batches, 1):
+            with accumulating(self._module, more_to_come=at < len(micro_batches)):
+                own_3, off_centre = self._forward(micro_batch)
+                ((own_3[0] + self._settings.centring * off_centre) * scale * counts).backward()
+            sums_3 += own_3.detach() * counts
+        means = self._means(sums_3, "training", step)
+        limit = self._settings.max_gradient_norm
+        norm = whole(torch.nn.utils.clip_grad_norm_(self._weights.values(), limit)).item()
+        self._require_finite(norm, "gradient norm", step)
+        share = self.schedule.rate_share(step)
+        for group in self._optimiser.param_groups:
+            group["lr"] = group["peak"] * share
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        tokens = sum(len(battle.ids_a) + len(battle.ids_b) for battle in battles)
+        return {
+            "train/loss": means.loss,
+            "train/mean_reward": means.reward,
+            "train/gradient_norm": norm,
+            "train/learning_rate": self.rate * share,
+            "train/tokens_per_second": tokens / (time.perf_counter() - started),
+        }
+
+    def _validate(self, step: int) -> float | None:
+        if not len(self._validation):
+            # The last update has not been tried yet, and must not be kept if it broke the model.
+            self._evaluate(self._train, self._settings.batch_size, step)
+            return None
+        loss = self._evaluate(self._validation, self._settings.validation_battles, step).loss
+        _say(f"Step {step} of {self.schedule.steps}: validation loss {loss:.4f}")
+        return loss
+
+    def _keep(self, before: Progress, step: int, loss: float | None) -> Progress:
+        if loss is None or before.best_loss is None or loss < before.best_loss:
+            progress = Progress(step=step, best_step=step, best_loss=loss)
+        else:
+            waited = before.checkpoints_since_best + 1
+            progress = before.model_copy(update={"step": step, "checkpoints_since_best": waited})
+        self._checkpoints.save(self._weights, self._optimiser, progress)
+        return progress
+
+    @torch.no_grad()
+    def _evaluate(self, file: TokenFile, most: int, step: int) -> Means:
+        self._module.eval()
+        sums_3 = torch.zeros(3, device=self._processes.device)
+        for micro_batch, counts in self._own_share(file.read(file.order("sample")[:most])):
+            sums_3 += self._forward(micro_batch)[0] * counts
+        return self._means(sums_3, "validation", step)
+
+    def _forward(self, battles: list[Battle]) -> tuple[Tensor, Tensor]:
+        """The weighted sums of loss, reward and one; and that of the reward's square."""
+        losses_n, middle_n = self._module(battles)
+        weight_n = labels_of_battles(battles).weight_n.to(middle_n.device)
+        sums_3 = torch.stack([losses_n.sum(), weight_n @ middle_n, weight_n.sum()])
+        return sums_3, weight_n @ middle_n.square()
+
+    def _own_share(self, battles: list[Battle]) -> list[tuple[list[Battle], bool]]:
+        """This process's micro-batches, each with whether it counts.
+
+        All processes must make equally many passes, so one that runs short repeats a battle.
+        """
+        count, rank = self._processes.count, self._processes.rank
+        widths = [2 * max(len(battle.ids_a), len(battle.ids_b)) for battle in battles]
+        budget = min(
+            self._settings.micro_batch_tokens, max(widths) * math.ceil(len(widths) / count)
+        )
+        groups = batches_by_length(widths, budget)
+        share = [([battles[at] for at in group], True) for group in groups[rank::count]]
+        filler = ([battles[groups[-1][-1]]], False)
+        return share + [filler] * (math.ceil(len(groups) / count) - len(share))
+
+    def _means(self, sums_3: Tensor, split: str, step: int) -> Means:
+        loss, reward, weight = self._processes.total(sums_3).tolist()
+        self._require_finite(loss + reward, f"{split} loss", step)
+        return Means(loss / weight, reward / weight) if weight else Means(0.0, 0.0)
+
+    def _require_finite(self, value: float, what: str, step: int) -> None:
+        if math.isfinite(value):
+            return
+        last = self._checkpoints.last
+        kept = f"The last good checkpoint is {last}" if last.exists() else "There is no checkpoint"
+        raise RunError(
+            f"The {what} is {value} at step {step}, so training stopped. {kept}. If the hardware "
+            f"was at fault, run again to resume. Otherwise train into a new folder, with a "
+            f"learning_rate below {self.rate:g} or with precision float32."
+        )
+
+
+class _Curves:
+    """TensorBoard curves, written by the main process. Steps lost in a crash are hidden."""
+
+    def __init__(self, folder: Path, done: int) -> None:
+        self._writer = SummaryWriter(folder, purge_step=done + 1) if is_main_process() else None
+
+    def __enter__(self) -> "_Curves":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._writer:
+            self._writer.close()
+
+    def add(self, step: int, values: dict[str, float]) -> None:
+        if self._writer:
+            for name, value in values.items():
+                self._writer.add_scalar(name, value, step)
+
+    def flush(self) -> None:
+        if self._writer:
+            self._writer.flush()
+
+
+def _say(text: str) -> None:
+    if is_main_process():
+        note(text)
