@@ -1,0 +1,1 @@
+"""Scores and intervals from votes, as pure functions on arrays."""

@@ -1,0 +1,130 @@
+"""Strengths and intervals for models that all have a finite estimate."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from autoeval.errors import RunError
+from autoeval.rating.bradley_terry import (
+    TAIL,
+    Cells,
+    Floats,
+    Mask,
+    Votes,
+    fit,
+    influence,
+    row_cells,
+)
+from autoeval.rating.intervals import Z, bootstrap, gradient_covariance, sandwich_half_widths
+from autoeval.rating.small_samples import guard
+from data_schemas.board import RatingSettings
+
+# Arena's constants. The ridge and the penalty apply under `arena_exact` only.
+_MIN_PAIR_COUNT = 50
+_RIDGE = 1e-5
+_STYLE_PENALTY = 1.0
+
+
+@dataclass(frozen=True)
+class StyleEffect:
+    """logit = coefficients . (gaps - centre) / scale"""
+
+    coefficients: Floats
+    centre: Floats
+    scale: Floats
+    fitted: Mask  # False where the votes cannot measure the feature; its coefficient is then 0
+
+    def logits(self, gaps: Floats) -> Floats:
+        return (gaps - self.centre) / self.scale @ self.coefficients
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """In logits, around a mean of 0."""
+
+    strengths: Floats
+    below: Floats  # the distance to each bound
+    above: Floats
+    variances: Floats
+    effective_votes: Floats
+    style: StyleEffect | None
+
+
+def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
+    """`pairs` are the totals of `votes`, whose style and clusters are used if they are there."""
+    size, exact = pairs.size, settings.arena_exact
+    total = float(pairs.count.sum())
+    by_row = votes.style is not None or votes.cluster is not None
+    rows = row_cells(votes) if by_row or settings.ci == "bootstrap" else pairs
+    ridge = _RIDGE * total
+    if settings.reweight or (exact and votes.style is not None):
+        weights = 1 / np.maximum(pairs.by_pair(pairs.count), _MIN_PAIR_COUNT)
+        if votes.style is None:
+            ridge = _RIDGE
+        else:
+            weights *= total / (pairs.count @ weights[pairs.a, pairs.b])
+        pairs = replace(pairs, weight=weights[pairs.a, pairs.b])
+        rows = replace(rows, weight=weights[rows.a, rows.b])
+
+    parameters, style = fit(pairs), None
+    penalty = _STYLE_PENALTY * total if exact else 0.0
+    if votes.style is not None:
+        rows, parameters, style = _fit_style(rows, votes.style, parameters, penalty, centred=exact)
+    strengths = parameters[:size]
+
+    cells = rows if by_row else pairs
+    p = expit(cells.logits(parameters))
+    information = cells.outer_total(cells.count * cells.weight * p * (1 - p))
+    if settings.ci == "bootstrap":
+        draws = bootstrap(
+            rows, parameters, penalty, settings.bootstrap_rounds, settings.seed, multinomial=exact
+        )
+        low, high = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
+        widths = np.array([strengths - low, high - strengths, Z * draws.std(axis=0)])
+    elif exact:
+        covariance = gradient_covariance(cells, p)
+        covariance[size:, size:] -= _STYLE_PENALTY**2 * np.outer(*[parameters[size:]] * 2)
+        inverse = np.linalg.inv(information + ridge * np.eye(len(information)))
+        widths = np.tile(sandwich_half_widths(inverse[:size], covariance), (3, 1))
+    else:
+        inverse = influence(information, np.ones(size))
+        widths = np.tile(sandwich_half_widths(inverse, gradient_covariance(cells, p)), (3, 1))
+
+    penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
+    limits = guard(cells, p, information + np.diag(penalties))
+    below, above, symmetric = np.maximum(widths, limits.floor) if exact else limits.widen(widths)
+    return Estimate(strengths, below, above, (symmetric / Z) ** 2, limits.effective_votes, style)
+
+
+def _fit_style(
+    rows: Cells, gaps: Floats, strengths: Floats, penalty: float, centred: bool
+) -> tuple[Cells, Floats, StyleEffect]:
+    """Adds the features that the votes can measure. Centring them makes the seats matter."""
+    shares = rows.count / rows.count.sum()
+    centre = shares @ gaps if centred else np.zeros(gaps.shape[1])
+    features = np.ascontiguousarray(gaps.T) - centre[:, None]
+    scale = np.sqrt(features**2 @ shares)
+    varies = scale > 1e-9  # centring a constant leaves rounding error, not 0
+    scale[~varies] = 1
+    features /= scale[:, None]
+
+    def attempt(used: Mask) -> Floats | None:
+        start = np.concatenate([strengths, np.zeros(used.sum())])
+        try:
+            return fit(replace(rows, features=features[used]), start, penalty)
+        except RunError:
+            return None
+
+    fitted, parameters = varies, attempt(varies)
+    if parameters is None:
+        # A feature repeats the others or the models' identity, or predicts its votes perfectly.
+        fitted, parameters = np.zeros_like(varies), strengths
+        for index in np.flatnonzero(varies):
+            more = fitted | (np.arange(len(varies)) == index)
+            if (found := attempt(more)) is not None:
+                fitted, parameters = more, found
+    coefficients = np.zeros(len(fitted))
+    coefficients[fitted] = parameters[rows.size :]
+    effect = StyleEffect(coefficients, centre, scale, fitted)
+    return replace(rows, features=features[fitted]), parameters, effect

@@ -1,0 +1,119 @@
+"""How far the scores would move with other votes: the sandwich and the bootstrap."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtri
+
+from autoeval.rating.bradley_terry import NO_CLUSTER, TAIL, Cells, Floats, Integers, fit, sum_by
+
+Z = float(ndtri(1 - TAIL))
+
+# What a vote that was not drawn still weighs, so that every round has a finite fit.
+_UNDRAWN = 1e-3
+
+
+def gradient_covariance(cells: Cells, p: Floats) -> Floats:
+    """The sandwich's filling: the sum over clusters of g g', g = sum of w (vote - p) x."""
+    residual = cells.p_a - p
+    squares = cells.count * cells.weight**2 * (residual**2 + cells.spread)
+    if cells.cluster is None:
+        return cells.outer_total(squares)
+
+    shared = cells.cluster != NO_CLUSTER
+    values = (cells.count * cells.weight * residual)[shared]
+    columns = [cells.a[shared], cells.b[shared]]
+    columns += [np.full(len(values), cells.size + index) for index in range(len(cells.features))]
+    entries = np.concatenate([values, -values, (cells.features[:, shared] * values).ravel()])
+    gradients = sparse.csr_array(
+        (entries, (np.tile(cells.cluster[shared], len(columns)), np.concatenate(columns))),
+        shape=(int(cells.cluster.max()) + 1, cells.size + len(cells.features)),
+    )
+    between = np.asarray((gradients.T @ gradients).toarray(), dtype=np.float64)
+    return between + cells.outer_total(np.where(shared, 0.0, squares))
+
+
+def sandwich_half_widths(influence: Floats, covariance: Floats) -> Floats:
+    variances = ((influence @ covariance) * influence).sum(axis=1)
+    return np.asarray(Z * np.sqrt(np.maximum(variances, 0)))
+
+
+def bootstrap(
+    rows: Cells, parameters: Floats, penalty: float, rounds: int, seed: int, multinomial: bool
+) -> Floats:
+    """Rounds x models: the strengths refitted on resampled votes, or clusters of votes.
+
+    Each gets an exponential weight (Rubin's Bayesian bootstrap), so that no round loses a model
+    or leaves one undefeated. `multinomial` draws whole votes as Arena does, and ignores clusters.
+    """
+    cells = _distinct(rows)
+    pooled, pool = _pooled(cells)
+    generator = np.random.default_rng(seed)
+    draws = np.empty((rounds, cells.size))
+    for draw in draws:
+        if multinomial:
+            total = cells.count.sum()
+            count = generator.multinomial(round(total), cells.count / total) + _UNDRAWN
+        else:
+            count = _random_weights(cells, generator)
+        totals = sum_by(pool, count, len(pooled.a))
+        p_a = sum_by(pool, count * cells.p_a, len(pooled.a)) / totals
+        draw[:] = fit(replace(pooled, count=totals, p_a=p_a), parameters, penalty)[: cells.size]
+    return draws
+
+
+def _random_weights(cells: Cells, generator: np.random.Generator) -> Floats:
+    if cells.cluster is None:
+        return generator.standard_gamma(cells.count)
+    alone = cells.cluster == NO_CLUSTER
+    clusters = generator.standard_exponential(int(cells.cluster.max()) + 1)
+    count = cells.count * clusters[cells.cluster]
+    count[alone] = generator.standard_gamma(cells.count[alone])
+    return count
+
+
+def _distinct(rows: Cells) -> Cells:
+    """Equal votes merged and sorted, so that a seed's draws ignore row order, seats and counts."""
+    swap = rows.a > rows.b
+    a, b = np.minimum(rows.a, rows.b), np.maximum(rows.a, rows.b)
+    p_a = np.where(swap, 1 - rows.p_a, rows.p_a)
+    features = np.where(swap, -rows.features, rows.features)
+
+    codes = a * rows.size + b
+    # Rounded because 1 - (1 - p) is not always p.
+    keys = [p_a.round(12), *features.round(12), *([] if rows.cluster is None else [rows.cluster])]
+    for key in keys:
+        levels, level = np.unique(key, return_inverse=True)
+        _, codes = np.unique(codes * len(levels) + level, return_inverse=True)
+    example = np.empty(codes.max() + 1, dtype=np.intp)
+    example[codes] = np.arange(len(codes))
+    return Cells(
+        rows.size,
+        a[example],
+        b[example],
+        sum_by(codes, rows.count, len(example)),
+        p_a[example],
+        features[:, example],
+        weight=np.broadcast_to(rows.weight, len(codes))[example],
+        cluster=None if rows.cluster is None else rows.cluster[example],
+    )
+
+
+def _pooled(cells: Cells) -> tuple[Cells, Integers]:
+    """The fewest cells that a refit needs, and which of them each cell belongs to."""
+    if len(cells.features):
+        return cells, np.arange(len(cells.a))
+    seats = cells.a * cells.size + cells.b
+    _, first, pool = np.unique(seats, return_index=True, return_inverse=True)
+    weight = np.broadcast_to(cells.weight, len(seats))[first]
+    pooled = Cells(
+        cells.size,
+        cells.a[first],
+        cells.b[first],
+        cells.count[first],
+        cells.p_a[first],
+        cells.features[:, first],
+        weight=weight,
+    )
+    return pooled, pool
