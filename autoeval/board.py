@@ -148,15 +148,20 @@ def _doubts(ratings: Ratings, votes: Votes, settings: RatingSettings) -> Iterato
     if not ratings.rated.any():
         yield "No two models have both won and lost against each other, so no score is an estimate."
     if (top := no_high & ~no_low).any():
-        yield f"Never lost to the main board, so there is no upper limit: {names(top)}."
+        yield f"Undefeated against the rest, so there is no upper limit: {names(top)}."
     if (bottom := no_low & ~no_high).any():
-        yield f"Never beat the main board, so there is no lower limit: {names(bottom)}."
+        yield f"Winless against the rest, so there is no lower limit: {names(bottom)}."
     if (apart := no_low & no_high).any():
         yield (
-            f"Not linked to the main board by wins or losses: {names(apart)}. These scores "
-            "cannot be compared with the others until they meet."
+            f"Not connected to the main board by a chain of wins or of losses: {names(apart)}. "
+            "These scores cannot be compared with the others."
         )
-    if (thin := ratings.rated & (ratings.effective_votes < _THIN)).any():
+    if ratings.too_narrow.any():
+        yield (
+            f"Arena's exact formula gives a falsely tight interval for: {names(ratings.too_narrow)}"
+            ". The default formula gives an honest one."
+        )
+    if (thin := ratings.rated & ~ratings.too_narrow & (ratings.effective_votes < _THIN)).any():
         unit = "votes" if votes.cluster is None else "prompts"
         effect = "may be too narrow" if settings.arena_exact else "allow for that"
         yield (

@@ -48,6 +48,7 @@ class Estimate:
     above: Floats
     variances: Floats
     effective_votes: Floats
+    too_narrow: Mask  # only under `arena_exact`, whose intervals are not widened
     style: StyleEffect | None
 
 
@@ -93,8 +94,9 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
 
     penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
     limits = guard(cells, p, information + np.diag(penalties))
-    below, above, symmetric = np.maximum(widths, limits.floor) if exact else limits.widen(widths)
-    return Estimate(strengths, below, above, (symmetric / Z) ** 2, limits.effective_votes, style)
+    below, above, symmetric = widths if exact else limits.widen(widths)
+    variances, too_narrow = (symmetric / Z) ** 2, symmetric < limits.floor
+    return Estimate(strengths, below, above, variances, limits.effective_votes, too_narrow, style)
 
 
 def _fit_style(

@@ -34,6 +34,7 @@ class Ratings:
     rated: Mask  # has a finite estimate; without an anchor, these models' mean is 1000
     notes: tuple[str | None, ...]
     effective_votes: Floats  # the independent votes or clusters behind an interval; 0 if not rated
+    too_narrow: Mask  # Arena's formula claims more than the votes can show; see `arena_exact`
     style: StyleEffect | None
 
     def style_logits(self, raw_gaps: Floats) -> Floats:
@@ -49,19 +50,16 @@ def rate(votes: Votes, settings: RatingSettings) -> Ratings:
     rated = groups.main
 
     strengths, below, above, effective_votes = np.zeros((4, len(rated)))
-    variances, style = np.full(len(rated), np.inf), None
+    variances, too_narrow, style = np.full(len(rated), np.inf), np.zeros_like(rated), None
     if rated.any():
         inner = votes.among(rated)
         main = estimate(inner, pairs if rated.all() else pair_cells(inner), settings)
         strengths[rated], below[rated], above[rated] = main.strengths, main.below, main.above
         variances[rated], effective_votes[rated] = main.variances, main.effective_votes
-        style = main.style
+        too_narrow[rated], style = main.too_narrow, main.style
 
     low, high = strengths - below, strengths + above
-    notes = [
-        "Rests on very few independent votes." if count < _FEW_VOTES else None
-        for count in effective_votes.tolist()
-    ]
+    notes = [_caution(*model) for model in zip(effective_votes.tolist(), too_narrow, strict=True)]
     if not rated.all():
         outer = votes.take(~(rated[votes.a] & rated[votes.b]))
         offset = np.zeros(len(outer.a))
@@ -87,6 +85,7 @@ def rate(votes: Votes, settings: RatingSettings) -> Ratings:
         rated,
         tuple(notes),
         effective_votes,
+        too_narrow,
         style,
     )
 
@@ -111,18 +110,26 @@ def _as_asked(votes: Votes, settings: RatingSettings) -> Votes:
     return replace(votes, style=style, cluster=cluster)
 
 
+def _caution(effective_votes: float, too_narrow: bool) -> str | None:
+    if too_narrow:
+        return "Arena's formula gives a falsely tight interval here: do not rely on it."
+    return "Rests on very few independent votes." if effective_votes < _FEW_VOTES else None
+
+
 def _why_unrated(model: int, votes: Votes, groups: Groups, low: float, high: float) -> str:
     alone = (groups.label == groups.label[model]).sum() == 1
     shares = np.concatenate([votes.p_a[votes.a == model], 1 - votes.p_a[votes.b == model]])
     if len(shares) == 0:
         return "Has no votes: its score is a placeholder."
+    undefeated, winless = alone and shares.min() > 0.5, alone and shares.max() < 0.5
     if np.isfinite(low):
-        record = "Undefeated" if alone and shares.min() > 0.5 else "In a group that never lost"
-        return f"{record} against the main board: the votes set no upper limit."
+        record = "Undefeated" if undefeated else "In a group that never lost to the rest"
+        return f"{record}: the votes set no upper limit."
     if np.isfinite(high):
-        record = "Winless" if alone and shares.max() < 0.5 else "In a group that never won"
-        return f"{record} against the main board: the votes set no lower limit."
-    return "Not linked to the main board by wins or losses: its score cannot be compared."
+        record = "Winless" if winless else "In a group that never beat the rest"
+        return f"{record}: the votes set no lower limit."
+    record = "Undefeated, but not" if undefeated else "Winless, and not" if winless else "Not"
+    return f"{record} connected to the main board: its score cannot be compared."
 
 
 def _origin(

@@ -132,7 +132,7 @@ def _wide_moments(
     moments = np.empty((2, size))
     width = max(1, _BLOCK // len(answers))
     for first in range(0, size, width):
-        moves = gradients @ reach[first : first + width].T
+        moves = np.asarray(gradients @ reach[first : first + width].T)
         variances = np.add.reduceat(moves * moves, starts) / 2
         moments[:, first : first + width] = variances.sum(axis=0), (variances**2).sum(axis=0)
     return moments

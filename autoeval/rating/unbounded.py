@@ -84,7 +84,9 @@ def place(votes: Votes, offset: Floats, groups: Groups, main_strengths: Floats) 
         wins / count,
         np.empty((0, len(count))),
     )
-    known = np.concatenate([strengths[votes.a] - strengths[votes.b] + offset, 0 * joined])
+    known = np.concatenate(
+        [strengths[votes.a] - strengths[votes.b] + offset, np.zeros(len(joined))]
+    )
     placed = fit(cells, offset=known)
     centres = np.bincount(island, placed) / np.bincount(island)
     centres[island[0]] = placed[0]
