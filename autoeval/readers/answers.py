@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from autoeval.conversations import conversation_key, exchange, message, prompt_key, to_series
-from autoeval.readers.cells import read_names
+from autoeval.readers.cells import read_labels, read_names
 from autoeval.readers.chunk import Chunk, as_text
 from autoeval.readers.formats import open_table
 from autoeval.readers.messages import parse_conversation, parse_prompt
@@ -41,7 +41,7 @@ def _frames(table: Table) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(
             {
                 "model": read_names(chunk, model) if model else absent,
-                "prompt_id": chunk.text(prompt_id) if prompt_id else absent,
+                "prompt_id": read_labels(chunk, prompt_id) if prompt_id else absent,
                 "conversation": to_series(answers),
                 "key": [conversation_key(answer) for answer in answers],
                 "context_key": [conversation_key(answer[:-1]) for answer in answers],

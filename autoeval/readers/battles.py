@@ -7,7 +7,7 @@ import polars as pl
 
 from autoeval.conversations import text_columns
 from autoeval.errors import InputError
-from autoeval.readers.cells import read_names, read_times, read_whole_numbers
+from autoeval.readers.cells import read_labels, read_names, read_times, read_whole_numbers
 from autoeval.readers.chunk import Chunk
 from autoeval.readers.formats import open_table
 from autoeval.readers.layouts import find_text
@@ -107,7 +107,7 @@ class _BattleFile:
         else:
             columns["count"] = pl.repeat(1, len(chunk), dtype=pl.Int64, eager=True)
         for name, column in self.details.items():
-            columns[name] = read_times(chunk, column) if name == "time" else chunk.text(column)
+            columns[name] = (read_times if name == "time" else read_labels)(chunk, column)
         if self.text:
             columns |= text_columns(*zip(*self.text.sides(chunk), strict=True)).to_dict()
         columns |= {name: chunk.unchanged(column) for name, column in self.kept.items()}

@@ -1,4 +1,4 @@
-"""Columns of names, whole numbers and times, checked and converted without a Python loop."""
+"""Columns of names, ids, whole numbers and times, checked and converted without a Python loop."""
 
 from datetime import UTC, datetime
 
@@ -11,13 +11,18 @@ _ZONE = "%#z"
 _CLOCKS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 # In these years no number can be taken for two of seconds, milli-, micro- and nanoseconds, and
 # durations, spreadsheet day numbers and 20240131 are not taken for any.
-_EPOCH_RANGE = [datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (2000, 2200)]
+_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (2000, 2200))
 
 
 def read_names(chunk: Chunk, column: str) -> pl.Series:
     names = chunk.text(column)
     chunk.refuse(names.is_null(), column, "Name the model, or remove the row.")
     return names
+
+
+def read_labels(chunk: Chunk, column: str) -> pl.Series:
+    """Ids and the like, as text. pandas writes the id 12 as 12.0 once another row has none."""
+    return chunk.text(column).str.replace(r"^(\d+)\.0$", "$1")
 
 
 def read_whole_numbers(chunk: Chunk, column: str, least: int) -> pl.Series:
@@ -58,7 +63,7 @@ def read_times(chunk: Chunk, column: str) -> pl.Series:
 def _from_epoch(numbers: pl.Series) -> pl.Series:
     number = pl.first()
     microseconds = pl.coalesce(
-        pl.when((number / unit).is_between(*_EPOCH_RANGE)).then(number * (1e6 / unit))
+        pl.when((number / unit).is_between(_EARLIEST, _LATEST)).then(number * (1e6 / unit))
         for unit in (1, 1e3, 1e6, 1e9)
     )
     return numbers.to_frame().select(microseconds.round().cast(pl.Int64).cast(_TIME)).to_series()

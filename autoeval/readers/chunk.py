@@ -39,9 +39,10 @@ class Chunk:
     def series(self, column: str) -> pl.Series:
         """A column of single values: in its own type if the file has types, or else as text."""
         cells = self.columns[column]
-        if isinstance(cells, pl.Series) and not cells.dtype.is_nested():
-            if cells.dtype != pl.Binary:
-                return cells.alias(column)
+        if isinstance(cells, pl.Series) and not (
+            cells.dtype.is_nested() or cells.dtype == pl.Binary
+        ):
+            return cells.alias(column)
         return pl.Series(
             column, self.convert(lambda cell: as_text(column, cell), column), pl.String
         )
@@ -99,8 +100,10 @@ def as_text(column: str, cell: object) -> str | None:
 def shown(value: object) -> str:
     if value is None or (isinstance(value, str) and not value):
         return "empty"
-    text = repr(value) if isinstance(value, str | list | dict) else str(value)
-    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
+    text = str(value.to_list() if isinstance(value, pl.Series) else value)
+    if len(text) > _SHOWN_CHARACTERS:
+        text = text[:_SHOWN_CHARACTERS] + "..."
+    return repr(text) if isinstance(value, str) else text
 
 
 def _without_lone_surrogates(text: str) -> str:

@@ -43,9 +43,9 @@ def open_table(path: Path) -> Table:
         line = next((line.strip() for line in file if line.strip()), None)
     if line is None:
         raise InputError(f"{path} is empty. Export it again.")
-    if line[0] in "[{":
+    if line[0] in "[{" or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return JsonTable(path, is_array=line[0] == "[")
-    return CsvTable(path)
+    return CsvTable(path, line)
 
 
 class ParquetTable(Table):
@@ -75,12 +75,13 @@ class CsvTable(Table):
 
     bulk_rows = CHUNK_ROWS  # whole rows are in memory whichever columns are wanted
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, first_line: str) -> None:
         csv.field_size_limit(_LARGEST_CELL)
         self.path = path
-        with open_text(path) as file:
-            header = next(line for line in file if line.strip())
-        self._delimiter = max(_DELIMITERS, key=header.count)
+        self._delimiter = max(_DELIMITERS, key=first_line.count)
+        # A cell's leading spaces are its text, unless even the header has one after each comma.
+        self._spaced = all(name.startswith(" ") for name in first_line.split(self._delimiter)[1:])
+        self._has_excel_hint = first_line == f"sep={self._delimiter}"
         _, names = next(self._records(), (0, []))
         if not names:
             raise InputError(f"{path} is empty. Export it again.")
@@ -88,11 +89,15 @@ class CsvTable(Table):
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         with open_text(self.path) as file:
-            reader = csv.reader(file, delimiter=self._delimiter, strict=True)
-            line = 1
+            reader = csv.reader(
+                file, delimiter=self._delimiter, skipinitialspace=self._spaced, strict=True
+            )
+            if self._has_excel_hint:
+                next(reader)
+            line = reader.line_num + 1
             try:
                 for cells in reader:
-                    if any(map(str.strip, cells)):
+                    if cells and (cells[0].strip() or any(map(str.strip, cells))):
                         yield line, cells
                     line = reader.line_num + 1
             except csv.Error as error:
@@ -157,8 +162,9 @@ class JsonTable(Table):
                         yield number, parse_json(line.rstrip())
             except json.JSONDecodeError as error:
                 raise InputError(
-                    f"{self.path}, line {number + error.lineno - 1} is not valid JSON ({error.msg}, "
-                    f"column {error.colno}). Write one object a line, or one array of objects."
+                    f"{self.path}, line {number + error.lineno - 1} is not valid JSON "
+                    f"({error.msg}, column {error.colno}). "
+                    "Write one object a line, or one array of objects."
                 ) from error
 
     def _chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:

@@ -1,7 +1,9 @@
 """The ways in which a file of battles holds its text."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from autoeval.conversations import exchange
@@ -12,6 +14,8 @@ from autoeval.readers.table import Table
 from data_schemas.messages import Conversation, Message
 
 Sides = tuple[Conversation, Conversation]
+
+_ARRAY_OF_TEXTS = re.compile(r'\[\s*("|null\b)')
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,8 @@ def _prompt_and_responses(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]
 def _json_arrays(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
     """The 55k release. In other layouts, text that happens to be a JSON array stays text."""
 
-    def read(*cells: Any) -> Sides:
-        if all(isinstance(cell, str) and cell.startswith("[") for cell in cells):
+    def read(*cells: object) -> Sides:
+        if isinstance(cells[0], str) and _ARRAY_OF_TEXTS.match(cells[0]):
             return _exchanges(columns, *map(parse_list, columns, cells))
         return _exchanges(columns, *cells)
 
@@ -97,7 +101,8 @@ def _up_to_voted_turn(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
 
 
 def _first_turns(conversation: Conversation, turns: int) -> Conversation:
-    ends = [place for place, message in enumerate(conversation, 1) if message.role == "assistant"]
+    roles = [message.role for message in conversation]
+    ends = [at + 2 for at, pair in enumerate(pairwise(roles)) if pair == ("user", "assistant")]
     return conversation[: ends[turns - 1]] if turns < len(ends) else conversation
 
 

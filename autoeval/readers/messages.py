@@ -54,7 +54,7 @@ def parse_conversation(column: str, cell: object) -> Conversation:
         raise CellError(
             column,
             cell,
-            f"It ends with a {conversation[-1].role} message. End it with the assistant's response.",
+            f"It ends with a {conversation[-1].role} message. End it with the response.",
         )
     return conversation
 

@@ -1,6 +1,7 @@
 """Turning what the user named into a list of files."""
 
 import glob
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from autoeval.readers.hub import download, is_hub_address
 _TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 _SUFFIXES = (".parquet", *_TEXT_SUFFIXES, *(suffix + ".gz" for suffix in _TEXT_SUFFIXES))
 _HUB_METADATA = ("dataset_info.json", "dataset_infos.json")
+_SHARD = re.compile(r"([^/]+)-\d{5}-of-\d{5}[^/]*$")
 
 
 def expand_sources(sources: Sequence[str | Path]) -> list[Path]:
@@ -23,10 +25,15 @@ def expand_sources(sources: Sequence[str | Path]) -> list[Path]:
         raise InputError("No file was named. Give a file, a folder, a glob or hf://datasets/...")
     files: dict[Path, Path] = {}
     for source in map(str, sources):
-        found = download(source, _data_files) if is_hub_address(source) else _local_files(source)
+        found = _hub_files(source) if is_hub_address(source) else _local_files(source)
         for path in found:
             files.setdefault(path.resolve(), path)
     return list(files.values())
+
+
+def _hub_files(source: str) -> list[Path]:
+    folder, names, whole_folder = download(source, _SUFFIXES)
+    return [folder / name for name in (_data_files(source, names) if whole_folder else names)]
 
 
 def _local_files(source: str) -> list[Path]:
@@ -66,4 +73,11 @@ def _data_files(folder: str, names: Iterable[str]) -> list[str]:
             )
     if not by_stem:
         raise InputError(f"{folder} holds no Parquet, CSV, TSV or JSON file. Check the path.")
+    # MT-Bench's splits are human votes and a model's votes, which nobody means to pool.
+    splits = sorted({shard[1] for shard in map(_SHARD.search, by_stem.values()) if shard})
+    if len(splits) > 1:
+        raise InputError(
+            f"{folder} holds the splits {', '.join(splits)}. Choose with a glob, such as "
+            f"'{folder.rstrip('/')}/**/{splits[0]}-*'."
+        )
     return list(by_stem.values())

@@ -44,10 +44,11 @@ class Table(ABC):
                 return found[0]
         return None
 
-    def require(self, *names: str) -> str:
-        found = self.find(*names)
+    def require(self, name: str) -> str:
+        found = self.find(name)
         if found is None:
-            raise self.lacks(f"column {' or '.join(names)}", "Add it, or rename the one meant.")
+            advice = "Add it, rename the one meant, or remove any rows above the header."
+            raise self.lacks(f"column {name}", advice)
         return found
 
     def lacks(self, what: str, advice: str) -> InputError:
