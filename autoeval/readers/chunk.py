@@ -49,8 +49,9 @@ class Chunk:
 
     def text(self, column: str) -> pl.Series:
         """A column as text without surrounding spaces, and null where that leaves nothing."""
-        text = pl.col(column).cast(pl.String).str.strip_chars()
-        return pl.DataFrame(self.series(column)).select(pl.when(text != "").then(text)).to_series()
+        text = self.series(column).cast(pl.String).str.strip_chars()
+        blank = text.str.len_bytes() == 0
+        return text.set(blank.fill_null(False), None) if blank.any() else text
 
     def unchanged(self, column: str) -> pl.Series:
         cells = self.columns[column]
