@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from autoeval.errors import InputError, RunError
 
-Floats = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 

@@ -82,11 +82,11 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
             rows, parameters, penalty, settings.bootstrap_rounds, settings.seed, multinomial=exact
         )
         low, high = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
-        widths = np.array([strengths - low, high - strengths, Z * draws.std(axis=0)])
+        widths = np.maximum([strengths - low, high - strengths, Z * draws.std(axis=0)], 0)
     elif exact:
         covariance = gradient_covariance(cells, p)
         covariance[size:, size:] -= _STYLE_PENALTY**2 * np.outer(*[parameters[size:]] * 2)
-        inverse = np.linalg.inv(information + ridge * np.eye(len(information)))
+        inverse = np.linalg.inv(information + ridge * np.eye(len(information))).astype(np.float64)
         widths = np.tile(sandwich_half_widths(inverse[:size], covariance), (3, 1))
     else:
         inverse = influence(information, np.ones(size))
@@ -95,7 +95,7 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
     penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
     limits = guard(cells, p, information + np.diag(penalties))
     below, above, symmetric = widths if exact else limits.widen(widths)
-    variances, too_narrow = (symmetric / Z) ** 2, symmetric < limits.floor
+    variances, too_narrow = (symmetric / Z) ** 2, np.minimum(below, above) < limits.floor
     return Estimate(strengths, below, above, variances, limits.effective_votes, too_narrow, style)
 
 

@@ -54,11 +54,12 @@ def bootstrap(
     for draw in draws:
         if multinomial:
             total = cells.count.sum()
-            count = generator.multinomial(round(total), cells.count / total) + _UNDRAWN
+            drawn = generator.multinomial(round(total), cells.count / total)
+            count = drawn.astype(np.float64) + _UNDRAWN
         else:
             count = _random_weights(cells, generator)
         totals = sum_by(pool, count, len(pooled.a))
-        p_a = sum_by(pool, count * cells.p_a, len(pooled.a)) / totals
+        p_a = sum_by(pool, cells.p_a * count, len(pooled.a)) / totals
         draw[:] = fit(replace(pooled, count=totals, p_a=p_a), parameters, penalty)[: cells.size]
     return draws
 

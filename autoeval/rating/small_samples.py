@@ -110,10 +110,13 @@ def _pair_moments(squares: Floats, fourths: Floats, reach: Floats) -> Floats:
     reach = reach - np.median(reach, axis=1, keepdims=True)  # less to cancel
     second = reach * reach
     total = second @ squares.sum(axis=1) - ((reach @ squares) * reach).sum(axis=1)
-    total_of_squares = (second * second) @ fourths.sum(axis=1) + (
-        second * (3 * (second @ fourths) - 4 * reach * (reach @ fourths))
-    ).sum(axis=1)
-    return np.maximum([total, total_of_squares], 0)
+    leading = (second * second) @ fourths.sum(axis=1)
+    mixed = second * (3 * (second @ fourths) - 4 * reach * (reach @ fourths))
+    moments = np.array([total, leading + mixed.sum(axis=1)])
+    for model in np.flatnonzero(moments[1] < 1e-9 * leading):  # lost to rounding: add it up plainly
+        gaps = np.subtract.outer(reach[model], reach[model]) ** 2
+        moments[:, model] = (squares * gaps).sum() / 2, (fourths * gaps**2).sum() / 2
+    return moments
 
 
 def _wide_moments(

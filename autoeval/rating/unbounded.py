@@ -28,7 +28,6 @@ from autoeval.rating.bradley_terry import (
 )
 
 _NO_WIN = 1e-6  # soft votes that add up to less against an opponent count as clean losses
-_FAR = 1e4  # logits; beyond any bound
 
 
 @dataclass(frozen=True)
@@ -145,7 +144,8 @@ def _lows(
         if rows.any():
             record = wins.take(rows)
             logits = (strengths + above)[record.a] - low[record.b] + offset[rows]
-            shift = brentq(_surprise, -_FAR, _FAR, args=(logits, _independent_count(record)))
+            far = np.abs(logits).max() + 1000
+            shift = brentq(_surprise, -far, far, args=(logits, _independent_count(record)))
             low[members] = (strengths - below)[members] + min(shift, 0.0)
     return low
 
