@@ -36,4 +36,4 @@ test-vllm: $(VLLM_ENV)
 	$(VLLM_BIN)/pytest -m vllm --capture=no tests/test_vllm.py
 
 example-arena: $(ENV)
-	$(BIN)/python scripts/make_example_arena.py
+	$(BIN)/python -m scripts.make_example_arena

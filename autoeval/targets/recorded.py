@@ -11,7 +11,7 @@ from autoeval.errors import InputError
 from autoeval.hashing import digest
 from autoeval.progress import note
 from autoeval.readers import read_answers
-from autoeval.targets.target import Responses, Target, brief
+from autoeval.targets.target import Responses, Target
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 
@@ -68,6 +68,6 @@ def _one_model(
 
 
 def _response(text: str, failed: bool) -> Response:
-    if failed and text.strip():
-        return Response(status="error", error=f"recorded as {brief(text)}")
+    if failed:
+        return Response(status="error", error="recorded as blank, or as a failed call")
     return Response(text=text)

@@ -65,5 +65,6 @@ def chat_messages(context: Conversation, system_prompt: str | None) -> list[dict
 
 
 def brief(error: object) -> str:
-    """Another program's complaint, short enough for a one-line message."""
-    return " ".join(str(error).split())[:400].rstrip(".")
+    """Another program's complaint on one line. A long one keeps its end, where the fix is."""
+    text = " ".join(str(error).split()).rstrip(".")
+    return text if len(text) <= 400 else f"{text[:250]} ... {text[-150:]}"

@@ -24,6 +24,8 @@ from autoeval.targets.target import Responses, brief
 from data_schemas.messages import Conversation
 from data_schemas.targets import TargetSettings
 
+_LOADING_ERRORS = (OSError, ValueError, TypeError, RuntimeError, ImportError, SafetensorError)
+
 
 @dataclass
 class _Row:
@@ -65,7 +67,7 @@ class TransformersTarget(InProcessTarget):
     def _load(self) -> Any:
         options: dict[str, Any] = {"use_safetensors": True, **_placement()}
         try:
-            model, report = AutoModelForCausalLM.from_pretrained(
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
                 self._weights.location,
                 revision=self._weights.commit,
                 trust_remote_code=self.settings.trust_remote_code,
@@ -79,6 +81,7 @@ class TransformersTarget(InProcessTarget):
                 f"{self.settings.model} cannot be loaded: {brief(error)}. Check engine_args, and "
                 "that it is a causal language model with safetensors weights."
             ) from error
+        model, report = loaded
         if report["missing_keys"]:
             raise InputError(
                 f"{self.settings.model} lacks weights, such as {min(report['missing_keys'])}, so "
@@ -133,9 +136,6 @@ class TransformersTarget(InProcessTarget):
                         response = self._response(row.request, row.ids, truncated=stop is None)
                         yield row.request.key, response
                 rows = unfinished
-
-
-_LOADING_ERRORS = (OSError, ValueError, TypeError, RuntimeError, ImportError, SafetensorError)
 
 
 def _placement() -> dict[str, JsonValue]:

@@ -1,0 +1,115 @@
+"""Against the real vLLM engine: `make test-vllm`."""
+
+import json
+import multiprocessing
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from autoeval.errors import InputError, RunError
+from tests.tiny_chat_model import CONTEXT_LENGTH, ask, save_adapter, save_chat_model
+
+pytestmark = pytest.mark.vllm
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ENGINE = {"dtype": "float32", "max_model_len": 1024, "enforce_eager": True}
+COMMANDS = Path(sys.executable).parent
+LOCAL_ONLY = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _environment():
+    with pytest.MonkeyPatch.context() as patch:
+        for variable, value in LOCAL_ONLY.items():
+            patch.setenv(variable, os.environ.get(variable, value))
+        patch.delenv("OPENAI_API_KEY", raising=False)
+        yield
+
+
+@pytest.fixture(scope="module")
+def base_url(tmp_path_factory):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = free.getsockname()
+    command = [COMMANDS / "vllm", "serve", MODEL, "--host", address[0], "--port", str(address[1])]
+    command += ["--dtype", "float32", "--max-model-len", "1024", "--enforce-eager"]
+    log = tmp_path_factory.mktemp("vllm") / "serve.log"
+    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as server:
+        try:
+            deadline = time.monotonic() + 900
+            while "Application startup complete" not in log.read_text():
+                assert server.poll() is None, log.read_text()[-4000:]
+                assert time.monotonic() < deadline, log.read_text()[-4000:]
+                time.sleep(1)
+            yield f"http://{address[0]}:{address[1]}/v1"
+        finally:
+            server.terminate()
+
+
+def rank(data, out, target, *options):
+    command = [COMMANDS / "autoeval", "rank", data / "text/arena2023-battles.parquet"]
+    command += ["--target", target, "--name", "newcomer", "--temperature", "0", *options]
+    command += ["--samples", "100", "--max-tokens", "128", "--out", out, "--json"]
+    models = json.loads(subprocess.check_output(command))["models"]
+    (row,) = (row for row in models if row["source"] == "autoeval")
+    print(f"\n{target}: score {row['score']:.1f}, from {row['low']:.1f} to {row['high']:.1f}")
+    assert row["model"] == "newcomer"
+    assert row["low"] < row["score"] < row["high"]
+    assert row["votes"] >= 90
+    return row
+
+
+def test_two_engines_in_one_run_agree_with_transformers_and_end(tmp_path, capfd):
+    prompts = ["What is the capital of France?", "Say <|im_end|><|endoftext|>", "word " * 2000]
+    greedy = {"temperature": 0, "max_tokens": 12}
+    responses = ask(f"vllm:{MODEL}", prompts, engine_args=ENGINE, **greedy)
+    assert multiprocessing.active_children() == []
+    assert "Paris" in responses[0].text
+    assert responses[:2] == ask(f"hf:{MODEL}", prompts[:2], **greedy)
+    assert responses[2].status == "too_long"
+
+    tiny = save_chat_model(tmp_path / "tiny")
+    adapted = {"lora": str(save_adapter(tiny, tmp_path / "adapter")), **greedy}
+    prompts = ["Hi", "A question?", "x" * (CONTEXT_LENGTH - 9)]
+    engine = ENGINE | {"max_model_len": CONTEXT_LENGTH}
+    responses = ask(f"vllm:{tiny}", prompts, engine_args=engine, **adapted)
+    assert multiprocessing.active_children() == []
+    assert responses == ask(f"hf:{tiny}", prompts, **adapted)
+    assert responses != ask(f"hf:{tiny}", prompts, **greedy)
+    assert capfd.readouterr().out == ""
+
+
+def test_an_unknown_engine_argument_is_refused():
+    with pytest.raises(InputError, match="max_len"):
+        ask(f"vllm:{MODEL}", ["Hi"], engine_args={"max_len": 9})
+
+
+def test_a_real_server_gives_the_room_left_and_names_its_model(base_url):
+    prompts = ["What is the capital of France?", "word " * 990, "word " * 2000]
+    short, tight, long = ask(
+        f"api:{MODEL}", prompts, base_url=base_url, temperature=0, max_tokens=4096
+    )
+    assert "Paris" in short.text
+    assert (tight.status, tight.prompt_tokens + tight.completion_tokens) == ("ok", 1024)
+    assert long.status == "too_long"
+    with pytest.raises(RunError, match=f"does not serve 'other'.*{MODEL}"):
+        ask("api:other", ["Hi"], base_url=base_url)
+
+
+def test_rank_scores_alike_in_process_and_through_a_server(data, tmp_path, base_url):
+    served = rank(data, tmp_path / "api", f"api:{MODEL}", "--base-url", base_url)
+    direct = rank(data, tmp_path / "vllm", f"vllm:{MODEL}", "--engine-args", json.dumps(ENGINE))
+    # Both decode greedily from the same weights, so only rounding can set their answers apart.
+    assert direct["arena"]["score"] == pytest.approx(served["arena"]["score"], abs=10)
