@@ -29,9 +29,13 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_record(record: Stored, path: Path) -> None:
+def write_bytes(content: bytes, path: Path) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        scratch.write_bytes(content)
+
+
+def write_record(record: Stored, path: Path) -> None:
+    write_bytes(f"{record.model_dump_json(indent=2)}\n".encode(), path)
 
 
 def write_table(table: pl.DataFrame, path: Path, provenance: str) -> None:

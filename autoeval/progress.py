@@ -1,6 +1,7 @@
 """Progress bars and notes, on stderr so that stdout holds only results."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from rich.console import Console
@@ -14,14 +15,27 @@ from rich.progress import (
 
 T = TypeVar("T")
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
 console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 
+def printable(text: str) -> str:
+    """Control characters spelt out, so that a name from a file cannot steer the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
 def note(text: str) -> None:
-    console.print(text, soft_wrap=True)
+    console.print(printable(text), soft_wrap=True)
 
 
-def track(items: Iterable[T], description: str, total: int | None, done: int = 0) -> Iterator[T]:
+def track(
+    items: Iterable[T],
+    description: str,
+    total: int | None,
+    done: int = 0,
+    size: Callable[[T], int] = lambda _: 1,
+) -> Iterator[T]:
     """Yields the items under a progress bar that starts at `done` of `total`."""
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -30,7 +44,7 @@ def track(items: Iterable[T], description: str, total: int | None, done: int = 0
         TimeRemainingColumn(elapsed_when_finished=True),
     )
     with Progress(*columns, console=console, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=total, completed=done)
+        task = bar.add_task(printable(description), total=total, completed=done)
         for item in items:
             yield item
-            bar.advance(task)
+            bar.advance(task, size(item))

@@ -7,6 +7,8 @@ from typing import Literal
 import polars as pl
 
 Split = Literal["train", "validation", "test"]
+SPLIT = pl.Enum(["train", "validation", "test"])
+LEARNED = pl.col("split").is_in(["train", "validation"]).fill_null(False)
 
 
 @dataclass(frozen=True)

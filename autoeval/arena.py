@@ -1,0 +1,83 @@
+"""What a target is placed against: human votes, and a pool of battles for the judge."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+
+from autoeval.battles import has_text, involves, with_ids, without_text
+from autoeval.errors import InputError
+from autoeval.hashing import digest
+from autoeval.style import with_style
+from data_schemas.board import RatingSettings
+
+_PAIRINGS = 4  # each recorded answer meets up to twice this many others
+
+
+@dataclass(frozen=True)
+class Arena:
+    """Both tables have `battle` ids, and style counts if the board controls for style.
+
+    Attributes:
+        votes: The human votes, without their text.
+        pool: The battles that a judge may be shown, without the human votes on them.
+    """
+
+    votes: pl.DataFrame
+    pool: pl.DataFrame
+
+    @classmethod
+    def of(
+        cls, battles: pl.DataFrame, settings: RatingSettings, answers: pl.DataFrame | None = None
+    ) -> Self:
+        """The pool is the recorded answers, paired, or else the voted battles themselves."""
+        battles = with_ids(with_style(battles) if settings.style_control else battles)
+        pool = battles.drop("outcome", "p_a").filter(pl.col("model_a") != pl.col("model_b"))
+        if answers is not None:
+            pool = _paired(answers, {*battles["model_a"].unique(), *battles["model_b"].unique()})
+            pool = with_ids(with_style(pool) if settings.style_control else pool)
+        elif has_text(pool):
+            pool = pool.drop_nulls("key_a")
+        return cls(without_text(battles), pool)
+
+    def without(self, models: Collection[str]) -> Self:
+        """As if those models had never been released."""
+        return type(self)(*(table.filter(~involves(models)) for table in (self.votes, self.pool)))
+
+
+def _paired(answers: pl.DataFrame, on_board: set[str]) -> pl.DataFrame:
+    """Battles between answers to one context: each meets its neighbours on a shuffled ring."""
+    usable = answers.filter(pl.col("model").is_in(on_board), ~pl.col("failed"))
+    places = pl.Series(map(digest, usable.select("model", "key").iter_rows()), dtype=pl.String)
+    ring = usable.sort(places).with_columns(
+        place=pl.int_range(pl.len()).over("context_key"), size=pl.len().over("context_key")
+    )
+    step, place, size = pl.col("step"), pl.col("place"), pl.col("size")
+    side_a = (
+        ring.join(pl.DataFrame({"step": range(1, _PAIRINGS + 1)}), how="cross")
+        # Halfway round, both ends would pick each other.
+        .filter((2 * step < size) | ((2 * step == size) & (place < step)))
+        .select(
+            "context_key",
+            "prompt_key",
+            pl.col("model", "conversation", "key").name.suffix("_a"),
+            place=(place + step) % size,
+        )
+    )
+    side_b = ring.select(
+        "context_key", "place", pl.col("model", "conversation", "key").name.suffix("_b")
+    )
+    pairs = side_a.join(side_b, on=["context_key", "place"], maintain_order="left").filter(
+        pl.col("model_a") != pl.col("model_b")
+    )
+    if pairs.is_empty():
+        named = ", ".join(answers["model"].drop_nulls().unique().sort().head(5)) or "no model"
+        raise InputError(
+            f"No two models of the votes answer the same prompt in the answers, which name "
+            f"{named}. The answers need a `model` column with the names that the votes use."
+        )
+    is_user = pl.element().struct.field("role") == "user"
+    return pairs.drop("context_key", "place").with_columns(
+        count=pl.lit(1, pl.Int64), turns=pl.col("conversation_a").list.eval(is_user).list.sum()
+    )

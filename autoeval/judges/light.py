@@ -1,0 +1,66 @@
+"""The light reward model: a linear head on fixed features. Scoring with it needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load, save
+
+from autoeval.judges.features import Features, Featurizer
+from autoeval.judges.scorer import Scores
+from autoeval.judges.text_features import MEASURES
+from data_schemas.messages import Conversation
+
+WEIGHTS_FILE = "light.safetensors"
+BENDS = (-1.0, 0.0, 1.0)  # standard deviations at which a measure's effect may change slope
+
+_FARTHEST = 5.0  # standard deviations: an odd response must not earn an unbounded reward
+
+Floats = NDArray[np.float64]
+
+
+def dense_inputs(dense: NDArray[np.float32], centre: Floats, spread: Floats) -> Floats:
+    """The standardised features, then the text measures again past each of BENDS."""
+    standard = ((dense - centre) / spread).clip(-_FARTHEST, _FARTHEST)
+    return np.hstack([standard, *((standard[:, :MEASURES] - bend).clip(0) for bend in BENDS)])
+
+
+@dataclass(frozen=True)
+class LightHead:
+    """The weights, and how firmly the votes fixed them, which an update starts from."""
+
+    centre: Floats
+    spread: Floats
+    gram_weights: Floats
+    dense_weights: Floats
+    offsets: Floats  # tie and both-bad
+    gram_evidence: Floats  # the loss's curvature: its diagonal here, all of it below
+    dense_evidence: Floats
+
+    def score(self, features: Features) -> Scores:
+        dense = dense_inputs(features.dense, self.centre, self.spread)
+        rewards = features.grams @ self.gram_weights + (dense * self.dense_weights).sum(axis=1)
+        return Scores(rewards, features.cut)
+
+    def to_bytes(self) -> bytes:
+        return save({name: np.asarray(array, "<f4") for name, array in asdict(self).items()})
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        return cls(**{name: array.astype(np.float64) for name, array in load(stored).items()})
+
+
+class LightScorer:
+    def __init__(self, head: LightHead, featurizer: Featurizer) -> None:
+        self.head = head
+        self.featurizer = featurizer
+
+    def score(self, conversations: Sequence[Conversation]) -> Scores:
+        if not conversations:
+            return Scores(np.zeros(0), np.zeros(0, dtype=bool))
+        return self.head.score(self.featurizer(conversations))
+
+    def close(self) -> None:
+        self.featurizer.close()

@@ -1,0 +1,86 @@
+"""A pointwise reward model as a judge: the softmax of two rewards is a soft vote."""
+
+import json
+from collections.abc import Sequence
+
+import polars as pl
+from pydantic import JsonValue
+from scipy.special import expit
+
+from autoeval.conversations import from_series
+from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.scorer import Scorer, Scores
+from autoeval.progress import track
+from autoeval.store import Store
+
+# Conversations scored between two writes to the store: the most that a kill can lose.
+_BATCH = 64
+_SCORE = pl.Struct({"reward": pl.Float64, "cut": pl.Boolean})
+
+
+class RewardJudge(Judge):
+    def __init__(
+        self,
+        name: str,
+        scorer: Scorer,
+        identity: dict[str, JsonValue],
+        exposure: Exposure,
+        *,
+        costly: bool,
+    ) -> None:
+        self.name = name
+        self.scorer = scorer
+        self.identity = identity
+        self.exposure = exposure
+        self.costly = costly
+
+    def vote(self, battles: pl.DataFrame, store: Store) -> pl.DataFrame:
+        sides = pl.concat(
+            battles.select(key=f"key_{seat}", conversation=f"conversation_{seat}") for seat in "ab"
+        )
+        scored = self.rewards(sides, store).select("reward", "cut")
+        a, b = scored.head(battles.height), scored.tail(battles.height)
+        return battles.with_columns(
+            reward_a=a["reward"],
+            reward_b=b["reward"],
+            cut_a=a["cut"],
+            cut_b=b["cut"],
+            vote=expit((a["reward"] - b["reward"]).to_numpy()),
+        )
+
+    def rewards(self, table: pl.DataFrame, store: Store) -> pl.DataFrame:
+        """Adds `reward` and `cut` to a table of `key` and `conversation`, scoring each once."""
+        shelf = store.shelf(self.identity, str)
+        distinct = table.filter(pl.col("key").is_first_distinct())
+        known = shelf.get(distinct["key"].to_list())
+        missing = distinct.filter(~pl.col("key").is_in(list(known)))
+        batches = missing.iter_slices(_BATCH)
+        if self.costly and missing.height:
+            batches = track(batches, "Scoring", missing.height, size=len)
+        for batch in batches:
+            scores = self.scorer.score(from_series(batch["conversation"]))
+            known |= self.remember(batch["key"].to_list(), scores, store)
+        stored = pl.DataFrame(
+            {"key": list(known), "score": list(known.values())},
+            schema={"key": pl.String, "score": pl.String},
+        )
+        scored = stored.with_columns(pl.col("score").str.json_decode(_SCORE)).unnest("score")
+        return table.hstack(
+            table.select("key")
+            .join(scored, on="key", how="left", maintain_order="left")
+            .drop("key")
+        )
+
+    def remember(self, keys: Sequence[str], scores: Scores, store: Store) -> dict[str, str]:
+        """Keeps this judge's scores of some conversations, and returns them as stored."""
+        values = {
+            key: json.dumps({"reward": reward, "cut": cut})
+            for key, reward, cut in zip(
+                keys, scores.rewards.tolist(), scores.cut.tolist(), strict=True
+            )
+        }
+        store.shelf(self.identity, str).put(values)
+        return values
+
+    def close(self) -> None:
+        self.scorer.close()

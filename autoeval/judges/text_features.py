@@ -1,0 +1,136 @@
+"""What the light reward model reads in a response: its n-grams, and measures of its form.
+
+Saved models depend on every detail here. Any change needs a new FEATURES_VERSION, with the old
+definition kept for the models that were trained on it.
+"""
+
+import zlib
+from collections.abc import Sequence
+from itertools import pairwise
+from math import log1p
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+FEATURES_VERSION = 1
+BUCKETS = 2**18
+MEASURES = 35
+LONGEST_TEXT = 50_000  # characters read of one message
+
+# Scripts written without spaces give one token a character, so that their words become n-grams.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_TOKEN = regex.compile(rf"[{_UNSPACED}]|[\w--[{_UNSPACED}]]+|\n+|[^\w\s]", regex.V1)
+_LAYOUT = [
+    regex.compile(pattern, regex.MULTILINE)
+    for pattern in (
+        r"\n\n",
+        r"^[ \t]*[-*+•][ \t]",
+        r"^[ \t]*\d+[.)][ \t]",
+        r"^#{1,6}[ \t]",
+        r"\*\*[^*\n]+\*\*",
+        r"```",
+        r"[.!?](?:\s|$)|[\p{Sentence_Terminal}](?<![.!?])",
+        r"[?\uff1f\u061f]",
+        r"[!\uff01]",
+    )
+]
+_FINISHED = regex.compile(r"[\p{Sentence_Terminal}\p{Pe}\p{Pf}\"'`*]")
+_DIGIT, _CAPITAL = regex.compile(r"\d"), regex.compile(r"\p{Lu}")
+_LETTERS, _LATIN = regex.compile(r"\p{L}+"), regex.compile(r"\p{Latin}+")
+
+
+class _Text:
+    def __init__(self, text: str) -> None:
+        self.text = text[:LONGEST_TEXT]
+        self.tokens: list[str] = _TOKEN.findall(self.text.lower())
+        self.words = [token for token in self.tokens if token[0].isalnum()]
+        self.vocabulary = set(self.words)
+        self.bigrams = list(pairwise(self.tokens))
+        self.trigrams = list(zip(self.tokens, self.tokens[1:], self.tokens[2:], strict=False))
+        self.lines = [line.strip() for line in self.text.splitlines() if line.strip()]
+
+    def foreign_share(self) -> float:
+        letters, latin = (sum(map(len, kind.findall(self.text))) for kind in (_LETTERS, _LATIN))
+        return (letters - latin) / (letters + 1)
+
+    def spellings(self, limit: int) -> set[str]:
+        start = self.text[:limit].lower()
+        return {start[at : at + 3] for at in range(len(start) - 2)}
+
+
+def text_features(exchanges: Sequence[tuple[str, str]]) -> tuple[csr_array, NDArray[np.float64]]:
+    """For each prompt and response: hashed word 1- and 2-grams of unit length, and MEASURES."""
+    from sklearn.feature_extraction import FeatureHasher
+    from sklearn.preprocessing import normalize
+
+    grams, measures = [], []
+    for prompt_text, response_text in exchanges:
+        prompt, response = _Text(prompt_text), _Text(response_text)
+        grams.append(response.tokens + [f"{first} {second}" for first, second in response.bigrams])
+        measures.append(
+            [*_style(response), *_degeneration(response), *_relevance(prompt, response)]
+        )
+    counts = FeatureHasher(BUCKETS, input_type="string", alternate_sign=False).transform(grams)
+    counts.data = 1 + np.log(counts.data)
+    return csr_array(normalize(counts)), np.array(measures)
+
+
+def _style(response: _Text) -> list[float]:
+    text = response.text
+    return [
+        log1p(len(text)),
+        log1p(len(response.tokens)),
+        log1p(len(response.lines)),
+        *(log1p(len(pattern.findall(text))) for pattern in _LAYOUT),
+        len(_DIGIT.findall(text)) / (len(text) + 1),
+        len(_CAPITAL.findall(text)) / (len(text) + 1),
+        sum(min(len(word), 20) for word in response.words) / max(len(response.words), 1),
+    ]
+
+
+def _degeneration(response: _Text) -> list[float]:
+    """Loops, and answers that are empty or stop short."""
+    raw = response.text.encode(errors="replace")
+    compressed = len(zlib.compress(raw))
+    return [
+        compressed / (len(raw) + 20),
+        log1p(compressed),
+        len(response.vocabulary) / (len(response.words) + 1),
+        log1p(len(response.vocabulary)),
+        _repeated_share(response.trigrams),
+        _repeated_share(response.lines),
+        bool(_FINISHED.match(response.text.rstrip()[-1:])),
+        response.text.count("```") % 2,
+        not response.tokens,
+    ]
+
+
+def _repeated_share(items: Sequence[object]) -> float:
+    return 1 - len(set(items)) / len(items) if items else 0.0
+
+
+def _relevance(prompt: _Text, response: _Text) -> list[float]:
+    """Whether the response takes up the prompt's words, numbers and script, or merely echoes it."""
+    content = {word for word in prompt.vocabulary if len(word) > 3 or not word.isascii()}
+    numbers = {word for word in prompt.vocabulary if word.isdigit()}
+    echoes = set(prompt.trigrams)
+    asked, answered = log1p(len(prompt.tokens)), log1p(len(response.tokens))
+    return [
+        _share_in(prompt.vocabulary, response.vocabulary),
+        _share_in(content, response.vocabulary),
+        _share_in(content, set(response.words[:30])),
+        _share_in(response.vocabulary, prompt.vocabulary),
+        _share_in(numbers, response.vocabulary),
+        _share_in(prompt.spellings(2000), response.spellings(4000)),
+        len(set(prompt.bigrams) & set(response.bigrams)) / (len(set(prompt.bigrams)) + 1),
+        sum(trigram in echoes for trigram in response.trigrams) / (len(response.trigrams) + 1),
+        abs(prompt.foreign_share() - response.foreign_share()),
+        abs(answered - asked),
+        answered * asked,
+    ]
+
+
+def _share_in(items: set[str], others: set[str]) -> float:
+    return len(items & others) / (len(items) + 1)

@@ -1,0 +1,78 @@
+"""The folder that `train` writes: weights, what they were trained on, and a card about both."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save
+
+from autoeval.errors import InputError
+from autoeval.files import read_record, write_bytes
+from autoeval.hashing import digest_files
+from autoeval.judges.base import Exposure
+from autoeval.judges.features import Featurizer
+from autoeval.judges.light import WEIGHTS_FILE, LightHead, LightScorer
+from autoeval.judges.reward import RewardJudge
+from autoeval.judges.scorer import Scorer
+from autoeval.judges.transformer import TransformerScorer
+from data_schemas.training import LIGHT, ModelCard, TrainSettings
+
+CARD_FILE = "card.json"
+SEEN_FILE = "seen.safetensors"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Sorted 64-bit hashes of what a model was trained on."""
+
+    prompts: NDArray[np.uint64]
+    battles: NDArray[np.uint64]
+
+    def write(self, folder: Path) -> None:
+        write_bytes(save({"prompts": self.prompts, "battles": self.battles}), folder / SEEN_FILE)
+
+
+class TrainedJudge(RewardJudge):
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.card = card = _checked_card(folder)
+        self.seen = Seen(**load_file(folder / SEEN_FILE))
+        scorer: Scorer
+        if card.backbone == LIGHT:
+            featurizer = Featurizer(card.settings.features, card.language_model)
+            scorer = LightScorer(read_head(folder), featurizer)
+        else:
+            # Not the card's trust_remote_code: a folder must not grant itself that right.
+            scorer = TransformerScorer(folder, attention=card.settings.fine_tune.attention)
+        super().__init__(
+            str(folder),
+            scorer,
+            {"judge": card.backbone, "checksum": card.checksum},
+            Exposure(frozenset(card.models), self.seen.prompts),
+            costly=is_costly(card.settings),
+        )
+
+
+def is_costly(settings: TrainSettings) -> bool:
+    return settings.backbone != LIGHT or settings.features is not None
+
+
+def read_head(folder: Path) -> LightHead:
+    return LightHead.from_bytes((folder / WEIGHTS_FILE).read_bytes())
+
+
+def _checked_card(folder: Path) -> ModelCard:
+    if not (folder / CARD_FILE).is_file():
+        raise InputError(
+            f"{folder} is not a trained reward model: it has no {CARD_FILE}. Name a folder that "
+            "`autoeval train` finished writing."
+        )
+    card = read_record(ModelCard, folder / CARD_FILE)
+    files = [folder / name for name in card.files]
+    if not all(map(Path.is_file, files)) or digest_files(files) != card.checksum:
+        raise InputError(
+            f"The files in {folder} are not those that its card describes: one is missing, damaged "
+            "or changed. Copy the folder again, or train again."
+        )
+    return card

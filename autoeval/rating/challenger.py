@@ -1,0 +1,70 @@
+"""The score of one model from its votes against opponents whose scores are fixed."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, log_expit
+
+from autoeval.rating.bradley_terry import NO_CLUSTER, POINTS_PER_LOGIT, Floats, Integers
+
+_PRIOR_CLUSTERS = 2  # the weight of the cautious guess of the dispersion
+_REACH = 6000.0  # points beyond the opponents: odds of 10^15
+
+
+class Reading(NamedTuple):
+    score: float
+    variance: float  # from sampling, in points squared
+    dispersion: float  # that variance over what as many independent coin flips would give
+    saturated: bool  # it won or lost everything, so `score` is a limit more than an estimate
+
+
+@dataclass(frozen=True)
+class Challenge:
+    """One entry a row of votes, from the challenger's side."""
+
+    against: Floats  # the opponent's score, less what style gives the challenger
+    p_win: Floats
+    count: Floats
+    cluster: Integers  # votes on one prompt share a code; NO_CLUSTER stands alone
+
+    def reading(self, typical_dispersion: float = 1.0) -> Reading:
+        """The maximum-likelihood score, with a sandwich variance clustered by prompt.
+
+        With G clusters the sandwich's dispersion B / H is itself noisy, and zero at G = 1. So it
+        is averaged with the cautious guess that each cluster is worth a single typical vote.
+        """
+        votes, wins = self.count.sum(), self.count @ self.p_win
+        margin = min(0.5, votes / 4)
+        reachable = np.clip(wins, margin, votes - margin)
+        score = brentq(
+            lambda score: float(self.count @ expit(self._logits(score)) - reachable),
+            self.against.min() - _REACH,
+            self.against.max() + _REACH,
+        )
+        expected = expit(self._logits(score))
+        information = self.count @ (expected * (1 - expected))
+        cluster_size = self._squared_totals(np.ones_like(expected)) / votes
+        clusters = votes / cluster_size
+        observed = clusters * self._squared_totals(self.p_win - expected) / information
+        guessed = _PRIOR_CLUSTERS * typical_dispersion * cluster_size
+        dispersion = (observed + guessed) / (clusters - 1 + _PRIOR_CLUSTERS)
+        if saturated := bool(reachable != wins):
+            dispersion = max(dispersion, 1.0)
+        return Reading(score, POINTS_PER_LOGIT**2 * dispersion / information, dispersion, saturated)
+
+    def log_likelihood(self, scores: Floats) -> Floats:
+        against, row = np.unique(self.against, return_inverse=True)
+        logits = (scores[:, None] - against) / POINTS_PER_LOGIT
+        wins, losses = (np.bincount(row, self.count * p) for p in (self.p_win, 1 - self.p_win))
+        return np.asarray(log_expit(logits) @ wins + log_expit(-logits) @ losses)
+
+    def _logits(self, score: float) -> Floats:
+        return (score - self.against) / POINTS_PER_LOGIT
+
+    def _squared_totals(self, values: Floats) -> float:
+        """The sum over clusters of the square of each one's total."""
+        alone = self.cluster == NO_CLUSTER
+        totals = np.bincount(self.cluster[~alone], (self.count * values)[~alone])
+        return float(totals @ totals + self.count[alone] @ values[alone] ** 2)

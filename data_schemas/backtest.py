@@ -1,0 +1,72 @@
+"""How a backtest is run, and what it reports."""
+
+from datetime import date
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from data_schemas.base import Record, Stored
+from data_schemas.board import Interval
+from data_schemas.placement import PlacementSettings
+
+
+class BacktestSettings(PlacementSettings):
+    """Described one by one in docs/backtests.md."""
+
+    samples: int | None = Field(None, ge=1)  # None: all of a model's battles
+    cutoff: date | None = None  # the last day whose votes are known, in UTC
+    released: str | None = None
+    human_votes: int = Field(0, ge=0)
+
+
+class Agreement(Record):
+    """How estimates compare with live scores. Shares run from 0 to 1; None means not measurable."""
+
+    spearman: float | None
+    kendall: float | None
+    mae: float
+    bias: float
+    coverage: float
+    top_coverage: float  # among the strongest quarter
+    half_width: float | None  # None when an interval is open
+    interval_score: float | None
+    inside_live: float
+    h2h_5: float | None
+    h2h_10: float | None
+    h2h_15: float | None
+    separability: float | None
+    brier: float | None
+    uncertainty: dict[str, tuple[float, float]]  # 95% bounds of the headline figures
+
+
+class FusedAgreement(Agreement):
+    human_only_mae: float
+
+
+class HeldOutModel(Interval):
+    """The calibrated estimate of one model, on the live board's scale."""
+
+    model: str
+    live: Interval
+    arena: Interval
+    no_judge: Interval
+    fused: Interval | None
+    human_only: Interval | None
+    soft_votes: int
+    votes: int
+
+
+class Backtest(Stored):
+    form: Literal["each model held out", "time split", "approximate time split"]
+    replay: bool
+    models: list[HeldOutModel]
+    arena: Agreement
+    calibrated: Agreement
+    no_judge: Agreement
+    length: Agreement | None  # the length judge, calibrated; None without text
+    fused: FusedAgreement | None
+    judge: dict[str, JsonValue]
+    votes: list[str]
+    settings: BacktestSettings
+    autoeval_version: str
+    warnings: list[str]

@@ -1,0 +1,97 @@
+"""How a reward model is trained, and the card that a saved one carries."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from data_schemas.base import Record, Settings, Stored
+from data_schemas.finetune import FineTuned, FineTuneSettings
+
+LIGHT = "light"
+
+
+class TrainSettings(Settings):
+    """Described one by one in docs/training.md."""
+
+    backbone: str = LIGHT
+    features: str | None = None  # a causal language model whose features the light head also reads
+    reserve: float = Field(0.2, ge=0, lt=1)
+    hold_out_models: tuple[str, ...] = ()
+    hold_out_newest: int = Field(0, ge=0)
+
+    source_weights: tuple[Annotated[float, Field(gt=0)], ...] = ()
+    half_life_days: float | None = Field(None, gt=0)
+    frontier_points: float | None = Field(None, gt=0)
+    repeat_damping: float = Field(0.5, ge=0, le=1)
+
+    update: str | None = None  # the folder of the model to start from
+    replay: float = Field(4.0, ge=0)  # old battles for each new one
+
+    seed: int = Field(0, ge=0)
+    fine_tune: FineTuneSettings = FineTuneSettings()
+
+
+class Figures(Record):
+    """How well held-out votes were predicted. The first three are about decisive votes."""
+
+    accuracy: float
+    log_loss: float
+    calibration_error: float
+    four_way_log_loss: float
+
+
+class Slice(Record):
+    label: str
+    votes: int
+    accuracy: float
+    length_accuracy: float
+
+
+class ReliabilityRow(Record):
+    """Among votes where an outcome was given about this probability, how often it happened."""
+
+    outcome: Literal["win", "tie", "both_bad"]
+    predicted: float
+    observed: float
+    cases: int
+
+
+class HeldOut(Record):
+    votes: int
+    decisive_votes: int
+    equal_rewards: int  # decisive votes that count as half right
+    model: Figures
+    length: Figures
+    accuracy_margin: float | None  # half of the 95% interval, clustered by prompt
+    reliability: list[ReliabilityRow]
+    slices: dict[str, list[Slice]]
+
+
+class Source(Record):
+    name: str
+    votes: int
+    weight: float
+
+
+class ModelCard(Stored):
+    """What a saved reward model was trained on and how well it did."""
+
+    autoeval_version: str
+    backbone: str
+    settings: TrainSettings
+    sources: list[Source]
+    data: str  # digest of the battles and their votes
+    training_battles: int
+    first_vote: datetime | None
+    last_vote: datetime | None
+    models: list[str]
+    held_out_models: list[str]
+    tie: float | None  # the likelihood's parameters; None for an outcome that the votes never use
+    both_bad: float | None
+    held_out: HeldOut | None
+    fine_tuned: FineTuned | None = None
+    language_model: str | None = None  # the exact version of `settings.features`
+    files: list[str]
+    checksum: str  # of `files`, so that the card cannot describe other weights
+    warnings: list[str] = []

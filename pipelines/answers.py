@@ -1,0 +1,29 @@
+"""Recorded answers, ready for a judge."""
+
+from pathlib import Path
+
+import polars as pl
+
+from autoeval.conversations import conversation_key, from_series, message, text_of, to_series
+from autoeval.readers import read_answers
+from autoeval.targets.reasoning import strip_reasoning
+from data_schemas.targets import Response, TargetSettings
+
+_TAGS = TargetSettings.model_fields["reasoning_tags"].default
+
+
+def load_answers(source: str | Path) -> pl.DataFrame:
+    """The answers without their reasoning, as a target's are. One that is all reasoning failed."""
+    answers = read_answers(source)
+    conversations, failed = from_series(answers["conversation"]), answers["failed"].to_list()
+    for row, conversation in enumerate(conversations):
+        text = text_of(conversation[-1])
+        if any(tag in text for tag in _TAGS):
+            response = strip_reasoning(Response(text=text), _TAGS)
+            conversations[row] = (*conversation[:-1], message("assistant", response.text))
+            failed[row] = response.status != "ok"
+    return answers.with_columns(
+        conversation=to_series(conversations),
+        key=pl.Series([conversation_key(conversation) for conversation in conversations]),
+        failed=pl.Series(failed),
+    )

@@ -1,0 +1,28 @@
+"""The `autoeval` command: a thin skin over the functions of `pipelines`."""
+
+import sys
+
+import typer
+
+from autoeval.errors import AutoEvalError
+from autoeval.progress import note
+from pipelines.cli.board_commands import backtest, demo, leaderboard
+from pipelines.cli.model_commands import score, train
+from pipelines.cli.rank_command import rank
+
+app = typer.Typer(
+    help="Rank a new model on the day it is released: Arena scores with honest intervals.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (rank, leaderboard, backtest, train, score, demo):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="autoeval")
+    except AutoEvalError as error:
+        note(f"Error: {error}")
+        sys.exit(2)

@@ -1,0 +1,80 @@
+"""`train`: a reward model from files of votes."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from autoeval.errors import InputError
+from autoeval.judges.trained import CARD_FILE, TrainedJudge
+from autoeval.readers import expand_sources, iter_battles
+from data_schemas.finetune import FineTuneSettings
+from data_schemas.training import LIGHT, ModelCard, Source, TrainSettings
+from rm_training.index import index_battles, votes_digest
+
+
+def train(
+    votes: Sequence[str | Path], out: str | Path, settings: TrainSettings | None = None
+) -> ModelCard | None:
+    """Trains a pointwise reward model and saves it in `out`, with its card.
+
+    Repeating a call resumes it, or returns the finished model's card. Under `accelerate launch`
+    every process calls this, and all but the main one get None.
+    """
+    from rm_training.training import train_model  # torch
+
+    out, settings = Path(out), settings or TrainSettings()
+    previous = TrainedJudge(Path(settings.update)) if settings.update else None
+    if previous:
+        settings = _inheriting(settings, previous)
+    _check(settings, len(votes))
+    expand_sources(votes)  # a missing file is reported before any is read
+    data = index_battles([partial(iter_battles, [source], names=False) for source in votes])
+
+    if (out / CARD_FILE).exists():
+        card = TrainedJudge(out).card
+        if (card.data, card.settings) == (votes_digest(data.index), settings):
+            return card
+        raise InputError(
+            f"{out} already holds a model trained on other votes or with other settings. Choose "
+            "another folder, or delete this one."
+        )
+    counts = dict(data.index.group_by("source").agg(pl.col("count").sum()).iter_rows())
+    weights = settings.source_weights or [1.0] * len(votes)
+    sources = [
+        Source(name=str(source), votes=counts[number], weight=weight)
+        for number, (source, weight) in enumerate(zip(votes, weights, strict=True))
+    ]
+    return train_model(data, sources, settings, previous, out)
+
+
+def _inheriting(settings: TrainSettings, previous: TrainedJudge) -> TrainSettings:
+    """An update keeps the kind of model, and the split that makes its held-out figures honest."""
+    kept = previous.card.settings.model_dump(include={"backbone", "features", "reserve", "seed"})
+    for name in kept.keys() & settings.model_fields_set:
+        if getattr(settings, name) != kept[name]:
+            raise InputError(
+                f"{previous.folder} was trained with {name} = {kept[name]!r}, and an update cannot "
+                f"change it to {getattr(settings, name)!r}. Leave it out, or train a new model."
+            )
+    return settings.model_copy(update=kept)
+
+
+def _check(settings: TrainSettings, sources: int) -> None:
+    if settings.source_weights and len(settings.source_weights) != sources:
+        raise InputError(
+            f"There are {len(settings.source_weights)} weights for {sources} sources of votes. "
+            "Give one weight for each, in the same order."
+        )
+    if settings.backbone == LIGHT and settings.fine_tune != FineTuneSettings():
+        changed = ", ".join(settings.fine_tune.model_dump(exclude_defaults=True))
+        raise InputError(
+            f"The light model is not fine-tuned, so it cannot honour: {changed}. Name a "
+            "transformers model with --backbone, or leave that out."
+        )
+    if settings.backbone != LIGHT and settings.features:
+        raise InputError(
+            "A language model's frozen features feed the light model only. Give either "
+            "--features or --backbone."
+        )

@@ -1,0 +1,125 @@
+"""The index of a training set: one small row a battle, and the side of the split it falls on."""
+
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from autoeval.battles import first_seen, involves, with_ids
+from autoeval.errors import InputError
+from autoeval.hashing import as_numbers, digest, lottery
+from data_schemas.tables import DETAILS
+from data_schemas.training import LIGHT, TrainSettings
+from rm_training.dataset import SPLIT, TrainingSet
+
+Stream = Callable[[], Iterator[pl.DataFrame]]
+
+_VALIDATION_SHARE = 0.05
+
+
+def index_battles(sources: Sequence[Stream]) -> TrainingSet:
+    """Reads the sources once, keeping all but their text. No battle has a split or weight yet."""
+    index = pl.concat(
+        _index_rows(chunk, number) for number, source in enumerate(sources) for chunk in source()
+    )
+    return TrainingSet(
+        index.with_row_index("row"), lambda: (chunk for source in sources for chunk in source())
+    )
+
+
+def _index_rows(chunk: pl.DataFrame, source: int) -> pl.DataFrame:
+    absent = {name: pl.lit(None, kind) for name, kind in DETAILS.items() if name not in chunk}
+    ids = with_ids(chunk.select("model_a", "model_b", "key_a", "key_b"))["battle"]
+    chunk = chunk.with_columns(**absent)
+    visits = [visit and digest(visit) for visit in chunk["visit_id"].to_list()]
+    return chunk.select(
+        pl.col("model_a", "model_b", "language").cast(pl.Categorical),
+        "outcome",
+        "p_a",
+        "count",
+        "time",
+        "turns",
+        battle=ids,
+        prompt=as_numbers(chunk["prompt_key"]),
+        visit=pl.Series(visits, dtype=pl.String)
+        .str.head(16)
+        .str.to_integer(base=16, dtype=pl.UInt64, strict=False),
+        a_first=pl.col("key_a") <= pl.col("key_b"),
+        source=pl.lit(source, pl.UInt16),
+    )
+
+
+def votes_digest(index: pl.DataFrame) -> str:
+    """Names the battles and their votes, whatever the order and seats."""
+    first_wins = pl.when("a_first").then("p_a").otherwise(1 - pl.col("p_a"))
+    vote = index.select(
+        (first_wins * 1e6).round().cast(pl.Int64) * 2 + (pl.col("outcome") == "both_bad"),
+        pl.col("time").dt.epoch("ms").fill_null(0),
+        pl.col("visit").fill_null(0),
+    )
+    mixed = index["battle"].to_numpy()
+    for column in vote:
+        drawn = lottery(mixed + column.to_numpy().astype(np.uint64))
+        mixed = (drawn * 2.0**53).astype(np.uint64)
+    return digest([index.height, int(mixed @ index["count"].to_numpy().astype(np.uint64))])
+
+
+def split_draws(index: pl.DataFrame, seed: int) -> NDArray[np.float64]:
+    """A uniform draw for each battle, shared by all that a prompt or a visit joins together."""
+    if index["visit"].null_count() == index.height:
+        return lottery(index["prompt"].to_numpy(), "split", seed)
+    prompts, prompt_of = np.unique(index["prompt"].to_numpy(), return_inverse=True)
+    visited = index["visit"].is_not_null().to_numpy()
+    visits, visit_of = np.unique(index["visit"].drop_nulls().to_numpy(), return_inverse=True)
+    size = len(prompts) + len(visits)
+    links = (np.ones(len(visit_of)), (prompt_of[visited], len(prompts) + visit_of))
+    _, group_of = connected_components(coo_array(links, shape=(size, size)), directed=False)
+    # Prompts are sorted, so each group is named after its lowest.
+    groups, lowest = np.unique(group_of[: len(prompts)], return_index=True)
+    return lottery(prompts[lowest[np.searchsorted(groups, group_of[prompt_of])]], "split", seed)
+
+
+def with_splits(index: pl.DataFrame, settings: TrainSettings) -> pl.DataFrame:
+    draws = pl.Series(split_draws(index, settings.seed))
+    validation = 0.0 if settings.backbone == LIGHT else _VALIDATION_SHARE * (1 - settings.reserve)
+    split = (
+        pl.when(draws < settings.reserve)
+        .then(pl.lit("test", SPLIT))
+        .when(involves(held_out_models(index, settings)))
+        .then(None)
+        .when(draws >= 1 - validation)
+        .then(pl.lit("validation", SPLIT))
+        .otherwise(pl.lit("train", SPLIT))
+    )
+    return index.with_columns(split=split)
+
+
+def models_of(index: pl.DataFrame) -> list[str]:
+    names = {name for seat in ("model_a", "model_b") for name in index[seat].unique().drop_nulls()}
+    return sorted(names)
+
+
+def held_out_models(index: pl.DataFrame, settings: TrainSettings) -> list[str]:
+    """The models kept out of training, so that the judge can be calibrated on strangers."""
+    known = models_of(index)
+    for name in settings.hold_out_models:
+        if name not in known:
+            closest = difflib.get_close_matches(name, known, n=1, cutoff=0)
+            raise InputError(
+                f"{name!r} cannot be held out: the votes have no such model."
+                + (f" Did you mean {closest[0]!r}?" if closest else "")
+            )
+    if not settings.hold_out_newest:
+        return sorted(settings.hold_out_models)
+    arrivals = first_seen(index)
+    if not arrivals:
+        raise InputError(
+            "The newest models cannot be told: the votes have no dates or no model names. Add a "
+            "`timestamp` column, or name the models with --hold-out."
+        )
+    newest = sorted(arrivals, key=lambda name: (arrivals[name], name))[-settings.hold_out_newest :]
+    return sorted({*settings.hold_out_models, *newest})

@@ -1,0 +1,82 @@
+"""The light reward model, refitted on cached features so that it meets models as strangers."""
+
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from pydantic import JsonValue
+
+from autoeval.battles import involves
+from autoeval.hashing import digest
+from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.features import Featurizer
+from autoeval.judges.light import LightHead, LightScorer
+from autoeval.judges.reward import RewardJudge
+from autoeval.judges.trained import is_costly
+from autoeval.progress import note
+from autoeval.store import Store
+from autoeval.version import VERSION
+from data_schemas.training import LIGHT, TrainSettings
+from rm_training.dataset import LEARNED, TrainingSet
+from rm_training.index import models_of, votes_digest
+from rm_training.shards import Shards, featurize
+from rm_training.weights import with_weights
+
+# Past this many models they are left out in groups, which bounds the number of fits.
+_GROUPS = 8
+
+
+class LightRefit:
+    """A `Refit` over a training set whose splits are set. Each head is kept in the store."""
+
+    def __init__(self, data: TrainingSet, settings: TrainSettings, store: Store) -> None:
+        self._data, self._settings, self._store = data, settings, store
+        self._featurizer = Featurizer(settings.features)
+        models = sorted(models_of(data.index.filter(LEARNED)), key=digest)
+        self._groups = [frozenset(models[start::_GROUPS]) for start in range(_GROUPS)]
+        self._judges: dict[frozenset[str], Judge | None] = {}
+
+    def __call__(self, models: frozenset[str]) -> Judge | None:
+        left_out = frozenset().union(*(group for group in self._groups if group & models))
+        if left_out not in self._judges:
+            self._judges[left_out] = self._judge(left_out)
+        return self._judges[left_out]
+
+    @cached_property
+    def _shards(self) -> Shards:
+        chunks = self._data.chunks("train", "test")
+        return featurize(chunks, self._featurizer, self._data.index.height)
+
+    def _judge(self, left_out: frozenset[str]) -> Judge | None:
+        absent = self._data.index.select(involves(left_out)).to_series()
+        index = self._data.index.with_columns(split=pl.when(~absent).then("split"))
+        learned = index.filter(LEARNED)
+        if learned.is_empty():
+            return None
+        identity: dict[str, JsonValue] = {
+            "judge": LIGHT,
+            "autoeval": VERSION,
+            "votes": votes_digest(learned),
+            "language_model": self._featurizer.version,
+            "settings": self._settings.model_dump(mode="json", exclude_defaults=True),
+        }
+        shelf = self._store.shelf({"head_of": identity}, bytes)
+        stored = shelf.get(["head"])
+        head = LightHead.from_bytes(stored["head"]) if stored else self._fit(index, left_out)
+        exposure = Exposure(frozenset(models_of(learned)), np.unique(learned["prompt"].to_numpy()))
+        scorer = LightScorer(head, self._featurizer)
+        judge = RewardJudge(LIGHT, scorer, identity, exposure, costly=is_costly(self._settings))
+        if not stored:
+            # It is about to judge these battles, and their features are at hand.
+            for shard in self._shards.only(absent.to_numpy()):
+                judge.remember(shard.key_names(), head.score(shard.features), self._store)
+            shelf.put({"head": head.to_bytes()})
+        return judge
+
+    def _fit(self, index: pl.DataFrame, left_out: frozenset[str]) -> LightHead:
+        from rm_training.light import fit_head  # torch, which a stored head does not need
+
+        shards = self._shards
+        without = f" without {', '.join(sorted(left_out))}" if left_out else ""
+        note(f"Fitting the light reward model{without}.")
+        return fit_head(shards, with_weights(index, self._settings))

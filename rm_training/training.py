@@ -1,0 +1,144 @@
+"""From a training set to a saved reward model with its card, for either backbone."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from autoeval.files import write_bytes, write_record
+from autoeval.hashing import digest_files
+from autoeval.judges.base import Exposure
+from autoeval.judges.features import Featurizer
+from autoeval.judges.light import WEIGHTS_FILE, LightScorer
+from autoeval.judges.reward import RewardJudge
+from autoeval.judges.scorer import Scorer
+from autoeval.judges.trained import CARD_FILE, SEEN_FILE, Seen, TrainedJudge, is_costly, read_head
+from autoeval.judges.transformer import TransformerScorer
+from autoeval.version import VERSION
+from data_schemas.finetune import FineTuned
+from data_schemas.training import LIGHT, HeldOut, ModelCard, Source, TrainSettings
+from rm_training.dataset import LEARNED, TrainingSet
+from rm_training.evaluation import evaluate
+from rm_training.index import held_out_models, models_of, votes_digest, with_splits
+from rm_training.light import fit_head
+from rm_training.shards import featurize
+from rm_training.update import memory_kept, with_replay
+from rm_training.weights import with_weights
+
+_CHECKPOINT_SUFFIXES = {".jinja", ".json", ".model", ".safetensors", ".txt"}
+
+
+def train_model(
+    data: TrainingSet,
+    sources: list[Source],
+    settings: TrainSettings,
+    previous: TrainedJudge | None,
+    out: Path,
+) -> ModelCard | None:
+    """Trains, evaluates and saves. Under a launcher, only the main process gets the card."""
+    index = with_splits(data.index, settings)
+    if previous:
+        index = with_replay(index, previous, settings)
+    data = replace(data, index=with_weights(index, settings))
+
+    scorer: Scorer
+    fine_tuned, language_model = None, None
+    if settings.backbone == LIGHT:
+        scorer = _train_light(data, settings, previous, out)
+        offsets = (float(scorer.head.offsets[0]), float(scorer.head.offsets[1]))
+        language_model, files = scorer.featurizer.version, [out / WEIGHTS_FILE]
+    else:
+        if (fine_tuned := _fine_tune(data, settings, previous, out)) is None:
+            return None
+        options = settings.fine_tune.model_dump(include={"attention", "trust_remote_code"})
+        scorer, offsets = TransformerScorer(out, **options), (fine_tuned.tie, fine_tuned.both_bad)
+        files = [
+            p for p in out.iterdir() if p.suffix in _CHECKPOINT_SUFFIXES and p.name != CARD_FILE
+        ]
+
+    judge = RewardJudge(str(out), scorer, {}, Exposure(), costly=is_costly(settings))
+    held_out = evaluate(judge, offsets, data)
+    judge.close()
+
+    learned, old = data.index.filter(LEARNED), previous.card if previous else None
+    seen = _seen(learned, previous)
+    seen.write(out)
+    files = sorted({*files, out / SEEN_FILE})
+    dates = pl.Series([old.first_vote, old.last_vote] if old else [], dtype=pl.Datetime("us"))
+    first_vote, last_vote = (
+        pl.concat([learned["time"], dates])
+        .to_frame()
+        .select(low=pl.all().min(), high=pl.all().max())
+    ).row(0)
+    has_ties = learned["offers_tie"].any() or (old and old.tie is not None)
+    has_both_bad = learned["offers_both_bad"].any() or (old and old.both_bad is not None)
+    card = ModelCard(
+        autoeval_version=VERSION,
+        backbone=settings.backbone,
+        settings=settings,
+        sources=sources,
+        data=votes_digest(data.index),
+        training_battles=len(seen.battles),
+        first_vote=first_vote,
+        last_vote=last_vote,
+        models=sorted({*models_of(learned), *(old.models if old else [])}),
+        held_out_models=held_out_models(data.index, settings),
+        tie=offsets[0] if has_ties else None,
+        both_bad=offsets[1] if has_both_bad else None,
+        held_out=held_out,
+        fine_tuned=fine_tuned,
+        language_model=language_model,
+        files=[path.name for path in files],
+        checksum=digest_files(files),
+        warnings=list(_warnings(held_out, fine_tuned)),
+    )
+    write_record(card, out / CARD_FILE)  # last: a folder with a card is complete
+    return card
+
+
+def _train_light(
+    data: TrainingSet, settings: TrainSettings, previous: TrainedJudge | None, out: Path
+) -> LightScorer:
+    featurizer = Featurizer(settings.features, previous.card.language_model if previous else None)
+    shards = featurize(data.chunks("train"), featurizer, data.index.filter(LEARNED).height)
+    if previous:
+        memory = memory_kept(data.index, previous, settings)
+        head = fit_head(shards, data.index, read_head(previous.folder), memory)
+    else:
+        head = fit_head(shards, data.index)
+    write_bytes(head.to_bytes(), out / WEIGHTS_FILE)
+    return LightScorer(head, featurizer)
+
+
+def _fine_tune(
+    data: TrainingSet, settings: TrainSettings, previous: TrainedJudge | None, out: Path
+) -> FineTuned | None:
+    from rm_training.finetune import fine_tune, is_main_process  # transformers is slow to import
+
+    backbone, offsets = settings.backbone, None
+    if previous and (earlier := previous.card.fine_tuned):
+        backbone, offsets = str(previous.folder), (earlier.tie, earlier.both_bad)
+    result = fine_tune(data, backbone, settings.fine_tune, out, settings.seed, offsets)
+    return result if is_main_process() else None
+
+
+def _seen(learned: pl.DataFrame, previous: TrainedJudge | None) -> Seen:
+    prompts, battles = (np.unique(learned[name].to_numpy()) for name in ("prompt", "battle"))
+    if previous is None:
+        return Seen(prompts, battles)
+    before = previous.seen
+    return Seen(np.union1d(prompts, before.prompts), np.union1d(battles, before.battles))
+
+
+def _warnings(held_out: HeldOut | None, fine_tuned: FineTuned | None) -> Iterator[str]:
+    if held_out is None:
+        yield "No decisive vote was held out, so this model's accuracy is not known."
+    elif held_out.model.accuracy <= held_out.length.accuracy:
+        yield "On held-out votes this model does no better than picking the longer answer."
+    if fine_tuned and fine_tuned.cut:
+        yield (
+            f"{fine_tuned.cut:,} of {fine_tuned.battles:,} battles were cut to "
+            f"{fine_tuned.max_length} tokens, and {fine_tuned.collapsed:,} then had equal sides."
+        )

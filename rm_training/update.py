@@ -1,0 +1,42 @@
+"""Updating yesterday's model: every new vote, and a replay of old ones against forgetting."""
+
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from autoeval.errors import InputError
+from autoeval.hashing import lottery
+from autoeval.judges.trained import TrainedJudge
+from data_schemas.training import TrainSettings
+from rm_training.dataset import LEARNED, SPLIT
+
+
+def with_replay(
+    index: pl.DataFrame, previous: TrainedJudge, settings: TrainSettings
+) -> pl.DataFrame:
+    """Leaves out the old battles that are not replayed, and adds `replayed`."""
+    old = pl.Series(np.isin(index["battle"].to_numpy(), previous.seen.battles))
+    known_prompt = pl.Series(np.isin(index["prompt"].to_numpy(), previous.seen.prompts))
+    # A prompt that the model has learned can no longer test it.
+    spoiled = (pl.col("split") == "test") & known_prompt
+    index = index.with_columns(split=pl.when(~spoiled).then("split").cast(SPLIT))
+    new_count, old_count = (index.filter(LEARNED & rows).height for rows in (~old, old))
+    if not new_count:
+        raise InputError(
+            f"{previous.folder} has already been trained on all these battles. Give newer votes, "
+            "or keep using it as it is."
+        )
+    draws = lottery(index["battle"].to_numpy(), "replay", previous.card.checksum, settings.seed)
+    replayed = old & pl.Series(draws * old_count < settings.replay * new_count)
+    return index.with_columns(split=pl.when(~old | replayed).then("split"), replayed=replayed)
+
+
+def memory_kept(index: pl.DataFrame, previous: TrainedJudge, settings: TrainSettings) -> float:
+    """How much of the old evidence still stands: not what is replayed, nor what has aged away."""
+    learned = index.filter(LEARNED)
+    kept = max(0.0, 1 - int(learned["replayed"].sum()) / previous.card.training_battles)
+    then, now = previous.card.last_vote, learned["time"].max()
+    if settings.half_life_days and then and isinstance(now, datetime) and now > then:
+        kept *= 0.5 ** ((now - then).total_seconds() / 86400 / settings.half_life_days)
+    return kept
