@@ -1,11 +1,13 @@
 """Real architectures at toy size, and votes that follow a planted rule."""
 
 import random
+from pathlib import Path
 
 import polars as pl
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from safetensors.torch import load_file, save_file
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
 
 from autoeval.conversations import as_chat, exchange, text_columns
 from autoeval.hashing import as_numbers, digest
@@ -53,7 +55,7 @@ def tiny_tokenizer(architecture):
     vocabulary = {word: at for at, word in enumerate(SPECIAL + WORDS)}
     backend = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(" ", "removed"), pre_tokenizers.Punctuation()]
+        [pre_tokenizers.Split(" ", "removed"), pre_tokenizers.Split(Regex("[:\n]"), "isolated")]
     )
     backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 2)])
     return transformers.PreTrainedTokenizerFast(
@@ -128,3 +130,15 @@ def training_set(battles):
         "battle", "outcome", "p_a", "offers_tie", "offers_both_bad", "weight", "split"
     )
     return TrainingSet(index, lambda: battles.iter_slices(50))
+
+
+def rewrite_weights(folder, change):
+    weights = load_file(folder / "model.safetensors")
+    change(weights)
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+
+
+def weight_gap(folder, other):
+    """The largest difference between the weights of two saved models."""
+    ours, theirs = (load_file(Path(at) / "model.safetensors") for at in (folder, other))
+    return max((ours[name] - theirs[name]).abs().max().item() for name in ours)

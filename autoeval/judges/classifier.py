@@ -20,7 +20,7 @@ from transformers.utils import logging
 
 from autoeval.conversations import exchange
 from autoeval.errors import InputError
-from autoeval.judges.encoding import Encoder, plain_template
+from autoeval.judges.encoding import Encoder, reward_template
 from data_schemas.finetune import Precision
 
 
@@ -68,6 +68,8 @@ def load_classifier(
                 setattr(text_config, key, dropout)
     with _loading(name):
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+        had_template = bool(tokenizer.chat_template)
+        tokenizer.chat_template = reward_template(tokenizer)
         model, report = AutoModelForSequenceClassification.from_pretrained(
             name,
             config=config,
@@ -88,9 +90,6 @@ def load_classifier(
             f"{name} lacks {len(lost)} weights that its config.json calls for, such as {lost[0]}. "
             "Download or save it again."
         )
-    had_template = bool(tokenizer.chat_template)
-    if not had_template:
-        tokenizer.chat_template = plain_template(tokenizer)
     _settle_padding(model, tokenizer, new_head=bool(new_weights))
     for module in head_modules(model):
         module.float().register_forward_pre_hook(_in_float32)

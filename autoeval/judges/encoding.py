@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 Chat = list[dict[str, str]]
 
 _CONTEXT_SHARE = 0.25  # of the room, which no response can take from the prompt
-_TEMPLATE_DATE = date(2024, 7, 26)  # some templates print today's, which would move rewards daily
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_FIXED_DAY = date(2024, 7, 26)  # Llama's own fallback
 
 _ENCODER_TEMPLATE = (
     "{{ cls_token }}{% for message in messages %}{{ message.content }}{{ sep_token }}{% endfor %}"
@@ -33,8 +34,14 @@ class Encoded(NamedTuple):
     cut: bool
 
 
-def plain_template(tokenizer: "PreTrainedTokenizerBase") -> str:
-    """A chat template for a tokenizer without one. It writes every special token itself."""
+def reward_template(tokenizer: "PreTrainedTokenizerBase") -> str:
+    """The tokenizer's chat template, or a plain one that writes every special token itself.
+
+    A template that prints today's date would move rewards daily, so it gets a fixed one.
+    """
+    if tokenizer.chat_template:
+        template = tokenizer.get_chat_template()
+        return _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), template)
     return _ENCODER_TEMPLATE if tokenizer.cls_token and tokenizer.sep_token else _DECODER_TEMPLATE
 
 
@@ -59,22 +66,23 @@ class Encoder:
                 f"A conversation holds an image, and {self.tokenizer.name_or_path} reads only "
                 "text. Leave such battles out, or use a judge that reads images."
             )
-        chat = as_chat(conversation)
+        chat = [{**turn, "content": self._inert(turn["content"])} for turn in as_chat(conversation)]
         ids = self._ids(chat)
         if len(ids) <= self.max_length:
             return Encoded(ids, cut=False)
-        return Encoded(self._shortened_ids(self._recent_turns(chat)), cut=True)
+        if (recent := self._recent_turns(chat)) != chat:
+            ids = self._ids(recent)
+        if len(ids) > self.max_length:
+            ids = self._shortened_ids(recent, ids)
+        return Encoded(ids, cut=True)
+
+    def _inert(self, text: str) -> str:
+        """A space inside a special token's spelling keeps a user from ending a turn or padding."""
+        return self._special_start.sub(r"\g<0> ", text)
 
     def _ids(self, chat: Chat) -> list[int]:
-        # A space inside a special token's spelling keeps a user from ending a turn or padding.
-        as_text = [
-            {**turn, "content": self._special_start.sub(r"\g<0> ", turn["content"])}
-            for turn in chat
-        ]
         try:
-            text = self.tokenizer.apply_chat_template(
-                as_text, tokenize=False, strftime_now=_TEMPLATE_DATE.strftime
-            )
+            text = self.tokenizer.apply_chat_template(chat, tokenize=False)
         except TemplateError as error:
             raise InputError(
                 f"The chat template of {self.tokenizer.name_or_path} refuses a conversation with "
@@ -94,14 +102,13 @@ class Encoder:
 
         return system + chat[starts[bisect_left(starts[:-1], True, key=fits)] :]
 
-    def _shortened_ids(self, chat: Chat) -> list[int]:
-        ids = self._ids(chat)
+    def _shortened_ids(self, chat: Chat, ids: list[int]) -> list[int]:
         starts = [self._token_starts(turn["content"]) for turn in chat]
         lengths = [len(turn_starts) for turn_starts in starts]
         room = sum(lengths)
         # A cut text may tokenise a little longer than its pieces did, so this can take two rounds.
         while len(ids) > self.max_length:
-            room = max(room - (len(ids) - self.max_length), room // 2)
+            room -= len(ids) - self.max_length
             if room < len(chat):
                 raise InputError(
                     f"A max_length of {self.max_length} leaves no room for text in the chat "
@@ -110,8 +117,8 @@ class Encoder:
             kept = _share_room(lengths, room)
             ids = self._ids(
                 [
-                    {**turn, "content": _both_ends(turn["content"], turn_starts, tokens)}
-                    for turn, turn_starts, tokens in zip(chat, starts, kept, strict=True)
+                    {**turn, "content": self._inert(_both_ends(turn["content"], at, tokens))}
+                    for turn, at, tokens in zip(chat, starts, kept, strict=True)
                 ]
             )
         return ids

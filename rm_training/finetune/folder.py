@@ -69,6 +69,8 @@ class RunFolder:
             return run
         earlier = self.read()
         if differences := _differences(earlier, run):
+            if earlier.result is None and not any(self.checkpoints.glob("*.safetensors")):
+                return run  # no training would be lost
             raise InputError(
                 f"{self.out} holds a run that cannot be resumed: {'; '.join(differences)}. Repeat "
                 "that run as it was, choose another folder, or delete this one."

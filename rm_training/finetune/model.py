@@ -68,7 +68,7 @@ class VoteModel(nn.Module):
         """Only the backbone: between 16 and 32, bf16 rewards would come in steps of 0.125."""
         backbone = self.model.base_model
         autocast = torch.autocast(device.type, torch.bfloat16)
-        backbone.forward = autocast(backbone.forward)  # type: ignore[method-assign]
+        backbone.forward = autocast(backbone.forward)
 
     def recompute_activations(self) -> None:
         if not self.model.supports_gradient_checkpointing:

@@ -101,8 +101,8 @@ def _train(
         head = "a new head" if model.classifier.new_weights else "its own head"
         note(f"Fine-tuning {run.backbone} with {head}, on up to {model.encoder.max_length} tokens.")
         if run.counts is None or not folder.tokens.exists():
-            if run.counts:
-                folder.write(run.model_copy(update={"counts": None, "result": None}))
+            # Counts vouch for the token files, so none may stand while those are written.
+            folder.write(run.model_copy(update={"counts": None, "result": None}))
             counts = write_tokens(data, model.encoder, folder.tokens)
             run = run.model_copy(update={"counts": counts})
         folder.write(run)
