@@ -43,7 +43,9 @@ def base_url(tmp_path_factory):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = free.getsockname()
-    command = [COMMANDS / "vllm", "serve", MODEL, "--host", address[0], "--port", str(address[1])]
+    # What `vllm serve` runs. That command fails in the CPU build, whose package has another name.
+    command = [sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
+    command += ["--model", MODEL, "--host", address[0], "--port", str(address[1])]
     command += ["--dtype", "float32", "--max-model-len", "1024", "--enforce-eager"]
     log = tmp_path_factory.mktemp("vllm") / "serve.log"
     with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as server:
@@ -97,13 +99,13 @@ def test_an_unknown_engine_argument_is_refused():
 
 
 def test_a_real_server_gives_the_room_left_and_names_its_model(base_url):
-    prompts = ["What is the capital of France?", "word " * 990, "word " * 2000]
-    short, tight, long = ask(
-        f"api:{MODEL}", prompts, base_url=base_url, temperature=0, max_tokens=4096
-    )
+    served = {"base_url": base_url, "temperature": 0, "max_tokens": 4096}
+    short, long = ask(f"api:{MODEL}", ["What is the capital of France?", "word " * 2000], **served)
     assert "Paris" in short.text
-    assert (tight.status, tight.prompt_tokens + tight.completion_tokens) == ("ok", 1024)
     assert long.status == "too_long"
+    (tight,) = ask(f"api:{MODEL}", ["word " * 985], extra_body={"ignore_eos": True}, **served)
+    assert tight.truncated
+    assert tight.prompt_tokens + tight.completion_tokens == ENGINE["max_model_len"]
     with pytest.raises(RunError, match=f"does not serve 'other'.*{MODEL}"):
         ask("api:other", ["Hi"], base_url=base_url)
 
