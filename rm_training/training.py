@@ -137,6 +137,8 @@ def _warnings(held_out: HeldOut | None, fine_tuned: FineTuned | None) -> Iterato
         yield "No decisive vote was held out, so this model's accuracy is not known."
     elif held_out.model.accuracy <= held_out.length.accuracy:
         yield "On held-out votes this model does no better than picking the longer answer."
+    if fine_tuned and fine_tuned.best_step == 0:
+        yield "No checkpoint did better on validation votes than the start, which was kept as it is."
     if fine_tuned and fine_tuned.cut:
         yield (
             f"{fine_tuned.cut:,} of {fine_tuned.battles:,} battles were cut to "

@@ -1,0 +1,1 @@
+"""Slow measurements, each run as `python -m benchmarks.NAME`."""
