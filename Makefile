@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/.installed
+DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real data: see docs/development.md))
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-vllm example-arena
+.PHONY: demo test lint test-vllm example-arena backtest coverage folds memory parity
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -37,3 +38,25 @@ test-vllm: $(VLLM_ENV)
 
 example-arena: $(ENV)
 	$(BIN)/python -m scripts.make_example_arena
+
+backtest: $(ENV)
+	$(BIN)/python -m benchmarks.backtests "$(DATA)"
+
+coverage: $(ENV)
+	$(BIN)/python -m benchmarks.coverage
+
+folds: $(ENV)
+	$(BIN)/python -m benchmarks.folds "$(DATA)/text/arena2023-battles.parquet" $(FEATURES)
+
+memory: $(ENV)
+	$(BIN)/python -m benchmarks.memory
+
+# arena-rank pins its own jax and numpy.
+.venv-arena-rank/.installed:
+	$(PYTHON) -m venv .venv-arena-rank
+	.venv-arena-rank/bin/pip install --quiet arena-rank==0.1.1
+	touch $@
+
+parity: $(ENV) .venv-arena-rank/.installed
+	$(BIN)/python benchmarks/arena_rank_parity.py "$(DATA)/text/arena2023-battles.parquet" \
+		--peer .venv-arena-rank/bin/python

@@ -16,7 +16,7 @@ TARGET = TargetSettings(
     model="hf:HuggingFaceTB/SmolLM2-135M-Instruct",
     name="SmolLM2-135M-Instruct, greedy",
     temperature=0,
-    max_tokens=32,  # as for the contestants
+    max_tokens=24,  # as for the contestants
     batch_size=32,
 )
 
@@ -37,4 +37,9 @@ def demo(out: str | Path | None = None) -> Ranking:
             f"the longer answer gets {card.held_out.length.accuracy:.0%}."
         )
     note("Then sample battles, let the new model answer, turn rewards into votes, and fit scores.")
-    return rank([VOTES], RankSettings(targets=(TARGET,), judge=str(judge)), out)
+    ranking = rank([VOTES], RankSettings(targets=(TARGET,), judge=str(judge)), out)
+    by_rule = {"note": "Votes cast by a rule, not by people."}
+    rows = [
+        row.model_copy(update=by_rule if row.source == "human" else {}) for row in ranking.models
+    ]
+    return ranking.model_copy(update={"models": rows})
