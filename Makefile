@@ -5,7 +5,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-vllm example-arena backtest coverage folds memory parity
+.PHONY: demo test lint test-vllm example-arena backtest coverage shortlist folds memory parity
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -44,6 +44,9 @@ backtest: $(ENV)
 
 coverage: $(ENV)
 	$(BIN)/python -m benchmarks.coverage
+
+shortlist: $(ENV)
+	$(BIN)/python -m benchmarks.shortlist "$(DATA)"
 
 folds: $(ENV)
 	$(BIN)/python -m benchmarks.folds "$(DATA)/text/arena2023-battles.parquet" $(FEATURES)

@@ -6,7 +6,7 @@ from typing import Self
 
 import polars as pl
 
-from autoeval.battles import has_text, involves, with_ids, without_text
+from autoeval.battles import has_text, involves, models_in, with_ids, without_text
 from autoeval.errors import InputError
 from autoeval.hashing import digest
 from autoeval.style import with_style
@@ -21,7 +21,7 @@ class Arena:
 
     Attributes:
         votes: The human votes, without their text.
-        pool: The battles that a judge may be shown, without the human votes on them.
+        pool: The battles that a judge may be shown. Those that people voted on have `p_a`.
     """
 
     votes: pl.DataFrame
@@ -33,9 +33,10 @@ class Arena:
     ) -> Self:
         """The pool is the recorded answers, paired, or else the voted battles themselves."""
         battles = with_ids(with_style(battles) if settings.style_control else battles)
-        pool = battles.drop("outcome", "p_a").filter(pl.col("model_a") != pl.col("model_b"))
+        pool = battles.drop("outcome").filter(pl.col("model_a") != pl.col("model_b"))
+        pool = pool.drop_nulls("verdict") if "verdict" in pool.columns else pool
         if answers is not None:
-            pool = _paired(answers, {*battles["model_a"].unique(), *battles["model_b"].unique()})
+            pool = _paired(answers, models_in(battles))
             pool = with_ids(with_style(pool) if settings.style_control else pool)
         elif has_text(pool):
             pool = pool.drop_nulls("key_a")

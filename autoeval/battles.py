@@ -56,6 +56,10 @@ def involves(models: Collection[str]) -> pl.Expr:
     return pl.any_horizontal(pl.col("model_a", "model_b").is_in(list(models))).fill_null(False)
 
 
+def models_in(battles: pl.DataFrame) -> set[str]:
+    return {name for seat in ("model_a", "model_b") for name in battles[seat].unique().drop_nulls()}
+
+
 def facing(battles: pl.DataFrame, model: str) -> pl.DataFrame:
     """A model's battles against others, with that model in seat A."""
     own = both_ways(battles.filter(involves([model])))
@@ -96,15 +100,19 @@ def tickets(battles: pl.DataFrame, *salt: object) -> NDArray[np.float64]:
     return lottery(battles["battle"].to_numpy() + battles.select(repeat).to_numpy()[:, 0], *salt)
 
 
-def draw(battles: pl.DataFrame, size: int | None, *salt: object) -> pl.DataFrame:
-    """`size` of the votes at random, or all for None. A larger draw holds the smaller one.
+def shuffled(battles: pl.DataFrame, *salt: object) -> pl.DataFrame:
+    """A row for each vote, in a random order that follows from the content and the salt.
 
     Rows must already be seated by content, as `facing` does.
     """
+    counted = battles.sort(name for name in ("battle", "p_a") if name in battles.columns)
+    rows = np.repeat(np.arange(counted.height), counted["count"].to_numpy())
+    order = np.argsort(tickets(counted.select("battle")[rows], *salt), kind="stable")
+    return counted[rows[order]].with_columns(count=pl.lit(1, pl.Int64))
+
+
+def draw(battles: pl.DataFrame, size: int | None, *salt: object) -> pl.DataFrame:
+    """`size` of the votes at random, or all for None. A larger draw holds the smaller one."""
     if size is None or battles["count"].sum() <= size:
         return battles
-    order = [name for name in ("battle", "p_a") if name in battles.columns]
-    counted = battles.sort(order)
-    single = counted[np.repeat(np.arange(counted.height), counted["count"].to_numpy())]
-    chosen = np.argsort(tickets(single, *salt), kind="stable")[:size]
-    return single[chosen].with_columns(count=pl.lit(1, pl.Int64))
+    return shuffled(battles, *salt).head(size)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
+from autoeval.battles import models_in
 from autoeval.errors import InputError
 from autoeval.rating.bradley_terry import NO_CLUSTER, Floats, Integers, Mask, Votes
 from autoeval.rating.ratings import Ratings, rate
 from autoeval.style import style_gaps
-from data_schemas.board import BoardRow, Leaderboard, RatingSettings
+from data_schemas.board import BoardRow, Interval, Leaderboard, RatingSettings
 
 _SELF_BATTLE = pl.col("model_a") == pl.col("model_b")
 _TIE = pl.col("outcome").is_in(["tie", "both_bad"])
@@ -25,7 +26,7 @@ def needs_text(settings: RatingSettings) -> bool:
 def to_votes(battles: pl.DataFrame, settings: RatingSettings) -> Votes:
     """The rows that count, in their order. Models are sorted by name."""
     battles = _counted(battles, settings)
-    names = pl.Enum(_models(battles))
+    names = pl.Enum(sorted(models_in(battles)))
     seats = battles.select(pl.col("model_a", "model_b").cast(names).to_physical().cast(pl.Int32))
     return Votes(
         tuple(names.categories),
@@ -54,24 +55,40 @@ def rank_spread(scores: Floats, low: Floats, high: Floats) -> tuple[Integers, In
     return rank, best, worst
 
 
+def ranked(rows: list[BoardRow]) -> list[BoardRow]:
+    """The rows with their ranks among each other, best first."""
+    places = np.transpose(rank_spread(*as_arrays(rows))).tolist()
+    rows = [
+        row.model_copy(update={"rank": rank, "best_rank": best, "worst_rank": worst})
+        for row, (rank, best, worst) in zip(rows, places, strict=True)
+    ]
+    return sorted(rows, key=lambda row: (row.rank, row.model))
+
+
+def interval_of(ratings: Ratings, model: str) -> Interval:
+    row = ratings.models.index(model)
+    low, high = (_finite(bounds[row]) for bounds in (ratings.low, ratings.high))
+    return Interval(score=ratings.scores[row], low=low, high=high)
+
+
+def as_arrays(intervals: Iterable[Interval]) -> tuple[Floats, Floats, Floats]:
+    """Scores and bounds, with open bounds infinite."""
+    scores, low, high = np.array([(i.score, i.low, i.high) for i in intervals], np.float64).T
+    return scores, np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+
+
 def leaderboard(battles: pl.DataFrame, settings: RatingSettings) -> Leaderboard:
     votes = to_votes(battles, settings)
     ratings = rate(votes, settings)
-    rank, best, worst = rank_spread(ratings.scores, ratings.low, ratings.high)
     counts = votes.per_model()
     rows = [
         BoardRow(
-            model=ratings.models[index],
-            score=ratings.scores[index],
-            low=_finite(ratings.low[index]),
-            high=_finite(ratings.high[index]),
-            rank=rank[index],
-            best_rank=best[index],
-            worst_rank=worst[index],
+            model=model,
+            **interval_of(ratings, model).model_dump(),
             votes=round(counts[index]),
             note=ratings.notes[index],
         )
-        for index in np.argsort(rank, kind="stable")
+        for index, model in enumerate(ratings.models)
     ]
     coefficients: dict[str, float] = {}
     if ratings.style is not None:
@@ -79,7 +96,7 @@ def leaderboard(battles: pl.DataFrame, settings: RatingSettings) -> Leaderboard:
             coefficients[settings.style_features[index]] = ratings.style.coefficients[index]
     outcomes = battles.group_by("outcome").agg(pl.col("count").sum()).sort("outcome")
     return Leaderboard(
-        models=rows,
+        models=ranked(rows),
         outcomes=dict(outcomes.iter_rows()),
         style_coefficients=coefficients,
         settings=settings,
@@ -108,10 +125,6 @@ def _counted(battles: pl.DataFrame, settings: RatingSettings) -> pl.DataFrame:
     return battles if kept.all() else battles.filter(kept)
 
 
-def _models(battles: pl.DataFrame) -> list[str]:
-    return sorted({*battles["model_a"].unique(), *battles["model_b"].unique()})
-
-
 def _clusters(battles: pl.DataFrame, settings: RatingSettings) -> Integers | None:
     if settings.arena_exact or settings.cluster == "none":
         return None
@@ -136,7 +149,7 @@ def _left_out(battles: pl.DataFrame, votes: Votes, settings: RatingSettings) -> 
         yield f"Votes of a model against itself were left out: {count:,}."
     if settings.ties == "drop" and (count := battles.filter(_TIE & ~_SELF_BATTLE)["count"].sum()):
         yield f"Ties and both-bad votes were left out, as asked: {count:,}."
-    if gone := set(_models(battles)) - set(votes.models):
+    if gone := models_in(battles) - set(votes.models):
         yield f"Not on the board, because none of their votes is left: {_listed(gone)}."
 
 

@@ -1,23 +1,29 @@
 """A target's duels: real battles in which it replaces one side's last response."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
-from autoeval.battles import both_ways, draw, single_turn
-from autoeval.conversations import conversation_key, from_series, message, to_series
+from autoeval.battles import both_ways, shuffled, single_turn
+from autoeval.conversations import conversation_key, from_series, message, text_of, to_series
 from autoeval.errors import InputError, RunError
-from autoeval.hashing import as_numbers, lottery
+from autoeval.hashing import as_numbers, digest, lottery
+from autoeval.incumbents import Incumbents
 from autoeval.judges.base import Judge
-from autoeval.reference import Incumbents
+from autoeval.spend import Account, Meter, estimated_tokens
 from autoeval.store import Store
 from autoeval.style import with_style
 from autoeval.targets import Target, collect_responses
-from data_schemas.placement import RankSettings
+from autoeval.targets.collect import plan_responses
+from data_schemas.messages import Conversation
+from data_schemas.placement import PackSettings, RankSettings
+from data_schemas.targets import Response
 
 
 def sample_battles(
-    pool: pl.DataFrame, incumbents: Incumbents, judge: Judge, target: Target, settings: RankSettings
+    pool: pl.DataFrame, incumbents: Incumbents, judge: Judge, settings: PackSettings
 ) -> pl.DataFrame:
-    """Battles for the target, each with the side that stays as its opponent in seat B."""
+    """Every battle that a target may get, shuffled, with the side that stays in seat B."""
     eligible = pool if settings.multi_turn else single_turn(pool)
     _require(eligible, "none of the battles has a single turn. Pass --multi-turn")
     eligible = judge.exposure.unseen(eligible)
@@ -27,41 +33,87 @@ def sample_battles(
     )
     sides = both_ways(eligible.with_row_index("row"))
     sides = sides.filter(pl.col("model_b").is_in(list(incumbents.board.scores)))
-    _require(
-        sides, "no battle with text has an opponent with a finite human score. Give more votes"
-    )
+    _require(sides, "no battle with text has an opponent with a finite score. Give more votes")
+    side_draw = pl.Series(lottery(as_numbers(sides["key_b"]), "opponent", settings.seed))
+    kept = sides.sort(side_draw, "model_b").unique("row", keep="first", maintain_order=True)
+    columns = pl.col("^(battle|count|prompt_(key|id)|(model|conversation|key)_b)$")
+    return shuffled(kept.select(columns), "sample", settings.seed)
+
+
+def battles_for(target: Target, battles: pl.DataFrame, samples: int) -> pl.DataFrame:
+    """The first of the shuffled battles that the target can take part in."""
+    battles = battles.filter(pl.col("model_b") != target.name)
     if target.covered is not None:
-        sides = sides.filter(pl.Series(_context_keys(sides)).is_in(list(target.covered)))
+        keys = [key for rows in battles.iter_slices() for key, _ in contexts_of(rows)]
+        covered = battles.filter(pl.Series(keys, dtype=pl.String).is_in(list(target.covered)))
         _require(
-            sides,
+            covered,
             f"none of the {len(target.covered):,} prompts that {target.name} answered is among the "
-            f"{eligible['prompt_key'].n_unique():,} that the judge was not trained on. Record "
-            "answers to the battles' own prompts, with their text unchanged",
+            f"{len(set(keys)):,} that can be sampled. Get those with --export-prompts, and record "
+            "answers to them",
         )
-    side_draw = lottery(as_numbers(sides["key_b"]), "opponent", settings.seed)
-    kept = sides.sort(pl.Series(side_draw), "model_b").unique(
-        "row", keep="first", maintain_order=True
-    )
-    battles = draw(kept, settings.samples, "sample", settings.seed).sort("battle")
-    return battles.select(
-        "battle", "count", pl.col("^(prompt_(key|id)|(model|conversation|key)_b)$")
-    )
+        battles = covered
+    _require(battles, f"{target.name} would meet only itself. Give it another --name")
+    return battles.head(samples)
 
 
-def answer_battles(battles: pl.DataFrame, target: Target, store: Store) -> pl.DataFrame:
-    """Seats the target as A. It is given what its opponent was given, history included."""
+def contexts_of(battles: pl.DataFrame) -> list[tuple[str, Conversation]]:
+    """What each opponent was given, history included, with its key."""
     contexts = [conversation[:-1] for conversation in from_series(battles["conversation_b"])]
-    keys = [conversation_key(context) for context in contexts]
-    by_key = collect_responses(target, dict(zip(keys, contexts, strict=True)), store)
-    responses = [by_key[key] for key in keys]
-    conversations = [
-        (*context, message("assistant", response.text))
-        for context, response in zip(contexts, responses, strict=True)
-    ]
+    return [(conversation_key(context), context) for context in contexts]
+
+
+def answer_battles(
+    battles: pl.DataFrame, target: Target, store: Store, account: Account
+) -> pl.DataFrame:
+    """Seats the target as A, with its response to what its opponent was given."""
+    responses = collect_responses(target, dict(contexts_of(battles)), store, account)
+    return _seated(battles, target.name, responses)
+
+
+def judge_duels(
+    answered: pl.DataFrame, judge: Judge, settings: RankSettings, store: Store, account: Account
+) -> pl.DataFrame:
+    """Votes on the duels that the target answered, unless too many are lost to be fair."""
+    failed = answered.filter(pl.col("status") != "ok")
+    if failed.height > settings.max_lost * answered.height:
+        commonest = failed.filter(status=failed["status"].mode().min())
+        detail = "".join(f" ({error})" for error in commonest["error"].drop_nulls().head(1))
+        cause = f"it has no answer, most often with status {commonest['status'][0]}{detail}"
+        raise _no_score(answered, failed.height, cause, settings)
+
+    duels = answered.filter(status="ok")
+    judged = judge.vote(
+        with_style(duels) if settings.rating.style_control else duels, store, account
+    )
+    judge.close()  # the next model may need its memory
+    if (lost := failed.height + judged["vote"].null_count()) > settings.max_lost * answered.height:
+        raise _no_score(answered, lost, f"{judge.name} gave no verdict that can be read", settings)
+    return judged
+
+
+def plan_duels(
+    battles: pl.DataFrame, target: Target, judge: Judge, store: Store, meter: Meter
+) -> None:
+    """Charges the meter as if each answer still to come were as long as the opponents' mean."""
+    opponents = [text_of(turns[-1]) for turns in from_series(battles["conversation_b"])]
+    tokens = estimated_tokens("".join(opponents)) // len(opponents)
+    contexts = dict(contexts_of(battles))
+    known = plan_responses(target, contexts, tokens, store, meter.accounts["target"])
+    stand_in = Response(text=digest(target.identity).ljust(tokens * 4, "."))
+    duels = _seated(battles, target.name, dict.fromkeys(contexts, stand_in) | known)
+    judge.plan(duels.filter(status="ok"), store, meter.accounts["judge"])
+
+
+def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> pl.DataFrame:
+    contexts = contexts_of(battles)
+    responses = [by_key[key] for key, _ in contexts]
+    conversations = [(*turns, message("assistant", by_key[key].text)) for key, turns in contexts]
     return battles.with_columns(
-        model_a=pl.lit(target.name),
+        model_a=pl.lit(name),
         conversation_a=to_series(conversations),
         key_a=pl.Series([conversation_key(conversation) for conversation in conversations]),
+        context_key=pl.Series([key for key, _ in contexts]),
         status=pl.Series([response.status for response in responses]),
         truncated=pl.Series([response.truncated for response in responses]),
         reasoning=pl.Series([response.reasoning for response in responses], dtype=pl.String),
@@ -69,30 +121,12 @@ def answer_battles(battles: pl.DataFrame, target: Target, store: Store) -> pl.Da
     )
 
 
-def usable_duels(answered: pl.DataFrame, target: Target, settings: RankSettings) -> pl.DataFrame:
-    """The duels that the target answered, unless it failed too many for the rest to be fair."""
-    failed = answered.filter(pl.col("status") != "ok")
-    lost, total = int(failed["count"].sum()), int(answered["count"].sum())
-    if lost > settings.max_lost * total:
-        commonest = failed.filter(status=failed["status"].mode().min())
-        errors = commonest["error"].drop_nulls()
-        raise RunError(
-            f"{target.name} gets no score: it has no answer in {lost} of {total} battles, more "
-            f"than the {settings.max_lost:.0%} allowed, most often with status "
-            f"{commonest['status'][0]}"
-            f"{f' ({errors[0]})' if len(errors) else ''}. Mend that and run again, or raise "
-            "--max-lost. Finished answers are kept."
-        )
-    duels = answered.filter(status="ok")
-    return with_style(duels) if settings.rating.style_control else duels
-
-
-def _context_keys(sides: pl.DataFrame) -> list[str]:
-    return [
-        conversation_key(conversation[:-1])
-        for rows in sides["conversation_b"].to_frame().iter_slices()
-        for conversation in from_series(rows.to_series())
-    ]
+def _no_score(answered: pl.DataFrame, lost: int, cause: str, settings: RankSettings) -> RunError:
+    return RunError(
+        f"{answered['model_a'][0]} gets no score: in {lost} of {answered.height} battles {cause}. "
+        f"That is more than the {settings.max_lost:.0%} allowed. Mend it and run again, or raise "
+        "--max-lost. Finished answers are kept."
+    )
 
 
 def _require(battles: pl.DataFrame, reason: str) -> None:

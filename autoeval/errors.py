@@ -11,3 +11,7 @@ class InputError(AutoEvalError, ValueError):
 
 class RunError(AutoEvalError, RuntimeError):
     """The input was fine, but the work could not be finished or its result cannot be trusted."""
+
+
+class CapReached(RunError):
+    """The run stopped before passing a cap on its spending. It can be resumed."""

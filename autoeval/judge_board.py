@@ -1,18 +1,19 @@
 """The board that a judge's votes alone give. No human score has any part in it."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from autoeval.battles import models_in
 from autoeval.board import fit_board
 from autoeval.rating.bradley_terry import NO_CLUSTER, POINTS_PER_LOGIT, Floats
-from autoeval.rating.challenger import Challenge, Reading
+from autoeval.rating.challenger import Challenge
 from autoeval.rating.ratings import Ratings
 from autoeval.style import style_gaps
 from data_schemas.board import RatingSettings
+from data_schemas.pack import Opponents
 
 # No model's name holds a NUL, so these cannot collide with one.
 _AS_CHALLENGER = "\0challenger"
@@ -20,79 +21,72 @@ _HUB = "\0hub"
 _HUB_VOTES = 0.01
 
 
-@dataclass(frozen=True)
-class Opponents:
-    """Fixed scores, and the worth of style, that a challenger's votes are read against."""
+def fit_judge_board(duels: pl.DataFrame, settings: RatingSettings) -> tuple[Opponents, float]:
+    """The opponents' scores, and the typical dispersion of a vote, from the judge's `vote`s.
 
-    scores: dict[str, float]
-    ratings: Ratings
-    settings: RatingSettings
-
-    def challenge(self, duels: pl.DataFrame, vote: str) -> Challenge | None:
-        """Model A's votes in column `vote`; None if it met none of these opponents."""
-        duels = duels.filter(pl.col("model_b").is_in(list(self.scores)))
-        if duels.is_empty():
-            return None
-        cluster = duels.select(prompt_of(duels).rank("dense").cast(pl.Int64) - 1).to_series()
-        return Challenge(
-            self.against(duels),
-            duels[vote].to_numpy(),
-            duels["count"].cast(pl.Float64).to_numpy(),
-            cluster.fill_null(NO_CLUSTER).to_numpy(),
-        )
-
-    def against(self, duels: pl.DataFrame) -> Floats:
-        scores = np.array([self.scores[model] for model in duels["model_b"].to_list()])
-        if not self.settings.style_control:
-            return scores
-        gaps = style_gaps(duels, self.settings.style_features)
-        return np.asarray(scores - POINTS_PER_LOGIT * self.ratings.style_logits(gaps))
-
-
-@dataclass(frozen=True)
-class JudgeBoard:
-    """Each incumbent stands on it twice: as a challenger, and as the others' opponent.
-
-    A refitted judge meets a model as a stranger in the first role and knows it in the second. Only
-    the first is like a target. For any other judge the two scores are the same.
+    Each incumbent stands on this board twice: as the challenger in seat A, and as the others'
+    opponent. A refitted judge meets it as a stranger in the first role and knows it in the second.
+    Only the first is like a target. For any other judge the two scores are the same.
     """
-
-    opponents: Opponents
-    typical_dispersion: float  # of one of this judge's votes
-
-    @classmethod
-    def fit(cls, duels: pl.DataFrame, settings: RatingSettings) -> Self:
-        """From the judge's `vote` on duels that have the challenger in seat A."""
-        challenger = pl.col("model_a") + _AS_CHALLENGER
-        votes = duels.select(
-            challenger, "model_b", "count", pl.col("^style_[ab]$"), p_a=pl.col("vote")
+    challenger = pl.col("model_a") + _AS_CHALLENGER
+    votes = duels.select(challenger, "model_b", "count", pl.col("^style_[ab]$"), p_a=pl.col("vote"))
+    models = sorted(models_in(duels))
+    table = pl.concat([votes, _weak_ties(models)], how="diagonal_relaxed")
+    if settings.style_control:
+        table = table.with_columns(
+            pl.col("style_a", "style_b").fill_null(pl.col("style_a").first())
         )
-        models = sorted({*duels["model_a"].unique(), *duels["model_b"].unique()})
-        table = pl.concat([votes, _weak_ties(models)], how="diagonal_relaxed")
-        if settings.style_control:
-            table = table.with_columns(
-                pl.col("style_a", "style_b").fill_null(pl.col("style_a").first())
-            )
-        plain = settings.model_copy(update={"cluster": "none", "ties": "half"})
-        ratings = fit_board(table, plain)
-        scores = dict(zip(ratings.models, ratings.scores.tolist(), strict=True))
-        opponents = Opponents({m: scores[m] for m in duels["model_b"].unique()}, ratings, settings)
+    ratings = fit_board(table, settings.model_copy(update={"cluster": "none", "ties": "half"}))
+    opponents = opponents_of(ratings, duels["model_b"].unique().sort(), settings)
 
-        own = np.array([scores[name] for name in votes["model_a"].to_list()])
-        expected = expit((own - opponents.against(duels)) / POINTS_PER_LOGIT)
-        count, surprise = duels["count"].to_numpy(), duels["vote"].to_numpy() - expected
-        return cls(opponents, float(count @ surprise**2 / (count @ (expected * (1 - expected)))))
+    own = votes["model_a"].replace_strict(ratings.models, ratings.scores).to_numpy()
+    expected = expit((own - _against(opponents, duels)) / POINTS_PER_LOGIT)
+    count, surprise = duels["count"].to_numpy(), duels["vote"].to_numpy() - expected
+    return opponents, float(count @ surprise**2 / (count @ (expected * (1 - expected))))
 
-    def read(self, duels: pl.DataFrame) -> Reading | None:
-        """The judge's score of the model in seat A, incumbent or target alike."""
-        challenge = self.opponents.challenge(duels, "vote")
-        return challenge.reading(self.typical_dispersion) if challenge else None
+
+def opponents_of(ratings: Ratings, models: Iterable[str], settings: RatingSettings) -> Opponents:
+    scores = dict(zip(ratings.models, ratings.scores.tolist(), strict=True))
+    features = settings.style_features if settings.style_control else ()
+    gaps = np.eye(len(features) + 1, len(features), k=-1)  # none, then one unit of each
+    base, *with_each = (POINTS_PER_LOGIT * ratings.style_logits(gaps)).tolist()
+    return Opponents(
+        scores={model: scores[model] for model in models},
+        style_worth={name: points - base for name, points in zip(features, with_each, strict=True)},
+        style_base=base,
+    )
+
+
+def challenge_of(opponents: Opponents, duels: pl.DataFrame, vote: str) -> Challenge | None:
+    """Model A's votes in column `vote`; None if it met none of these opponents."""
+    duels = meeting(opponents, duels)
+    if duels.is_empty():
+        return None
+    cluster = duels.select(prompt_of(duels).rank("dense").cast(pl.Int64) - 1).to_series()
+    return Challenge(
+        _against(opponents, duels),
+        duels[vote].to_numpy(),
+        duels["count"].cast(pl.Float64).to_numpy(),
+        cluster.fill_null(NO_CLUSTER).to_numpy(),
+    )
+
+
+def meeting(opponents: Opponents, duels: pl.DataFrame) -> pl.DataFrame:
+    return duels.filter(pl.col("model_b").is_in(list(opponents.scores)))
 
 
 def prompt_of(battles: pl.DataFrame) -> pl.Expr:
     """What tells that two votes share a prompt; null where nothing does."""
     known = [name for name in ("prompt_key", "prompt_id") if name in battles.columns]
     return pl.coalesce(known) if known else pl.repeat(None, pl.len(), dtype=pl.String)
+
+
+def _against(opponents: Opponents, duels: pl.DataFrame) -> Floats:
+    """Each opponent's score, less what style gives the challenger."""
+    scores = np.array([opponents.scores[model] for model in duels["model_b"].to_list()])
+    if worth := opponents.style_worth:
+        scores -= opponents.style_base + style_gaps(duels, list(worth)) @ list(worth.values())
+    return scores
 
 
 def _weak_ties(models: list[str]) -> pl.DataFrame:

@@ -6,16 +6,18 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from autoeval.battles import swap_seats, without_text
-from autoeval.board import fit_board
+from autoeval.battles import facing, swap_seats, without_text
+from autoeval.board import as_arrays, fit_board, interval_of
 from autoeval.errors import RunError
-from autoeval.judge_board import prompt_of
-from autoeval.rating.calibration import Estimate
+from autoeval.incumbents import Incumbents
+from autoeval.judge_board import challenge_of, meeting, prompt_of
+from autoeval.rating.calibration import Calibration, Estimate
 from autoeval.rating.challenger import Reading
 from autoeval.rating.fusion import fuse
 from autoeval.rating.ratings import Ratings
-from autoeval.reference import Incumbents, Reference
+from autoeval.reference import Reference
 from data_schemas.board import Interval
+from data_schemas.pack import Survey
 from data_schemas.placement import PlacementSettings
 from data_schemas.tables import OUTCOME
 
@@ -30,6 +32,11 @@ class Placement:
     arena: Interval
     no_judge: Interval
     human_only: Interval | None
+    # What comparing two placements takes.
+    line: Calibration
+    judge_score: float
+    estimate: Estimate
+    luck: dict[str, float]  # by prompt: how much better its votes were than its score foretells
     warnings: list[str]
 
 
@@ -45,7 +52,7 @@ def place(
     Args:
         reference: The incumbents, rated without the target.
         judged: The target's duels, with the target in seat A and the judge's `vote`.
-        early_votes: Any human votes on it, seated the same way.
+        early_votes: Any of its `usable_votes`.
         scale: The board to show it on, aligned with the reference on the incumbents' mean.
     """
     incumbents = reference.incumbents
@@ -53,31 +60,32 @@ def place(
     soft_votes = judged.with_columns(p_a="vote", outcome=pl.lit("soft", OUTCOME))
     arena = _joint_fit(incumbents, soft_votes, settings)
 
-    reading = reference.judge_board.read(judged) if reference.judge_board else None
-    if reference.judge_board and not reading:
-        raise RunError(
-            f"None of the opponents of {name} has a battle that the judge could be calibrated on. "
-            "Sample more battles."
-        )
-    estimate = (
-        reference.calibration.predict(*reading[:2]) if reading else incumbents.guess().predict()
-    )
-    if not reference.calibration.skilled:
-        # An unproven judge cannot move the score far, but neither can it be ruled out.
-        for bound in (arena.low, arena.score, arena.high):
-            estimate = estimate if bound is None else estimate.reaching(bound)
+    reading, luck = _read(reference.survey, judged) if reference.survey else (None, {})
+    estimate = reference.calibration.predict(*(reading[:2] if reading else ()))
+    warnings = _warnings(name, reading, reference) if reading else []
+    if not reference.calibration.skilled and (warnings or not reading):
+        # An untested judge cannot move the score far, but neither can it be ruled out.
+        _, (low,), (high,) = as_arrays([arena])
+        leeway = min(estimate.half_width, (high - low) / 2)
+        widened = estimate.widened(abs(arena.score - estimate.centre) + leeway)
+        if widened != estimate:
+            warnings.append(f"The interval of {name} was widened to hold the recipe's score.")
+        estimate = widened
 
     headline = calibrated = _interval(estimate)
     source: Literal["autoeval", "mixed", "human"] = "autoeval"
     human_only = None
-    if settings.rating.ties == "drop":
-        early_votes = early_votes.filter(~pl.col("outcome").is_in(["tie", "both_bad"]))
-    if challenge := incumbents.board.challenge(early_votes, "p_a"):
+    if challenge := challenge_of(incumbents.board, early_votes, "p_a"):
         human_only = _joint_fit(incumbents, early_votes, settings)
         if challenge.count.sum() >= settings.enough_votes:
             headline, source = human_only, "human"
         else:
-            score, low, high = fuse(estimate, challenge, settings.enough_votes)
+            score, low, high = fuse(
+                estimate,
+                challenge,
+                settings.enough_votes,
+                _opponents_variance(incumbents, early_votes),
+            )
             headline, source = Interval(score=score, low=low, high=high), "mixed"
 
     shift = -_offset(incumbents, scale)
@@ -88,14 +96,34 @@ def place(
         arena=_shifted(arena, shift),
         no_judge=_shifted(_interval(incumbents.guess().predict()), shift),
         human_only=human_only and _shifted(human_only, shift),
-        warnings=_warnings(name, reading, reference) if reading and source != "human" else [],
+        line=reference.calibration,
+        judge_score=reading.score if reading else 0.0,
+        estimate=estimate,
+        luck=luck,
+        warnings=[] if source == "human" else warnings,
     )
 
 
-def interval_of(ratings: Ratings, model: str) -> Interval:
-    row = ratings.models.index(model)
-    low, high = (b if np.isfinite(b) else None for b in (ratings.low[row], ratings.high[row]))
-    return Interval(score=ratings.scores[row], low=low, high=high)
+def usable_votes(
+    votes: pl.DataFrame, model: str, incumbents: Incumbents, settings: PlacementSettings
+) -> pl.DataFrame:
+    """The human votes on a model that count toward its score, with it in seat A."""
+    own = meeting(incumbents.board, facing(votes, model))
+    dropped = ["tie", "both_bad"] if settings.rating.ties == "drop" else []
+    return own.filter(~pl.col("outcome").is_in(dropped))
+
+
+def _read(survey: Survey, judged: pl.DataFrame) -> tuple[Reading, dict[str, float]]:
+    """The target's score on the judge's board, and its luck by prompt."""
+    duels = meeting(survey.opponents, judged)
+    if (challenge := challenge_of(survey.opponents, duels, "vote")) is None:
+        raise RunError(
+            f"None of the opponents of {judged['model_a'][0]} has a battle that the judge could be "
+            "calibrated on. Sample more battles."
+        )
+    reading = challenge.reading(survey.typical_dispersion)
+    luck = duels.select(prompt=prompt_of(duels), luck=challenge.residuals(reading.score))
+    return reading, dict(luck.drop_nulls().group_by("prompt").sum().sort("prompt").iter_rows())
 
 
 def _joint_fit(
@@ -112,9 +140,16 @@ def _joint_fit(
 
 def _offset(incumbents: Incumbents, board: Ratings) -> float:
     """What to add to a board's scores so that the incumbents' mean is the same on both."""
-    own = incumbents.board.scores
-    scores = zip(board.models, board.scores, strict=True)
-    return float(np.mean([own[model] - score for model, score in scores if model in own]))
+    own, other = incumbents.board.scores, dict(zip(board.models, board.scores, strict=True))
+    return float(np.mean([own[model] - other[model] for model in incumbents.steady()]))
+
+
+def _opponents_variance(incumbents: Incumbents, votes: pl.DataFrame) -> float:
+    """Of the mean score of the opponents met, as measured from the incumbents' mean."""
+    models, steady = list(incumbents.board.scores), incumbents.steady()
+    met = dict(votes.group_by("model_b").agg(pl.col("count").sum()).iter_rows())
+    weights = [met.get(m, 0) / sum(met.values()) - (m in steady) / len(steady) for m in models]
+    return float(np.square(weights) @ incumbents.human_scores(models)[1])
 
 
 def _interval(estimate: Estimate) -> Interval:

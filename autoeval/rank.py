@@ -1,51 +1,74 @@
 """The method: sample, generate, vote, score."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
-from autoeval.arena import Arena
-from autoeval.battles import facing
-from autoeval.duels import answer_battles, sample_battles, usable_duels
-from autoeval.judges.base import Judge, Refit
-from autoeval.placement import Placement, place
+from autoeval.battles import involves
+from autoeval.duels import answer_battles, battles_for, judge_duels, plan_duels
+from autoeval.incumbents import rate_incumbents
+from autoeval.judges.base import Judge
+from autoeval.pack import Pack
+from autoeval.placement import Placement, place, usable_votes
 from autoeval.rating.ratings import Ratings
-from autoeval.reference import Reference, build_reference, rate_incumbents
+from autoeval.reference import Reference, build_reference
+from autoeval.spend import Meter
 from autoeval.store import Store
 from autoeval.targets import Target
 from data_schemas.placement import RankSettings
 
+_FIRST_ROUND = 50
+_LITTLE_TO_GAIN = 0.1  # of the variance, which is 5% of the width
+
 
 @dataclass(frozen=True)
 class RankedTarget:
+    target: Target
+    judge: Judge
     placement: Placement
     reference: Reference
     answered: pl.DataFrame  # every sampled battle, with the target's response and its status
-    judged: pl.DataFrame
+    judged: pl.DataFrame  # those that it answered; `vote` is null where the judge gave none
     human_votes: int
 
 
 def rank_target(
-    target: Target,
-    arena: Arena,
-    judge: Judge,
-    refit: Refit | None,
-    board: Ratings,
-    settings: RankSettings,
-    store: Store,
+    target: Target, pack: Pack, board: Ratings, settings: RankSettings, store: Store, meter: Meter
 ) -> RankedTarget:
     """Places one target on the human `board`. No other target has any part in it."""
-    before = arena.without([target.name])
-    incumbents = rate_incumbents(before.votes, settings)
-    early_votes = facing(arena.votes, target.name)
-    if target.name in judge.exposure.models and early_votes["count"].sum() < settings.enough_votes:
+    incumbents = rate_incumbents(pack.votes.filter(~involves([target.name])), settings)
+    reference = build_reference(incumbents, pack.survey, settings)
+    early_votes = usable_votes(pack.votes, target.name, incumbents, settings)
+    if (
+        target.name in pack.judge.exposure.models
+        and early_votes["count"].sum() < settings.enough_votes
+    ):
         early_votes = early_votes.clear()  # they trained the judge, and must not count twice
 
-    battles = sample_battles(arena.pool, incumbents, judge, target, settings)
-    answered = answer_battles(battles, target, store)
-    judged = judge.vote(usable_duels(answered, target, settings), store)
-    reference = build_reference(incumbents, before, judge, refit, settings, store)
-    placement = place(reference, judged, early_votes, board, settings)
+    for samples in _rounds(settings):
+        battles = battles_for(target, pack.battles, samples)
+        answered = answer_battles(battles, target, store, meter.accounts["target"])
+        judged = judge_duels(answered, pack.judge, settings, store, meter.accounts["judge"])
+        placement = place(reference, judged.drop_nulls("vote"), early_votes, board, settings)
+        if placement.estimate.avoidable_share < _LITTLE_TO_GAIN:
+            break
+    human_votes = int(early_votes["count"].sum())
+    return RankedTarget(target, pack.judge, placement, reference, answered, judged, human_votes)
 
-    judge.close()
-    return RankedTarget(placement, reference, answered, judged, int(early_votes["count"].sum()))
+
+def plan_target(
+    target: Target, pack: Pack, settings: RankSettings, store: Store, meter: Meter
+) -> None:
+    """Charges the meter with what `rank_target` would ask at most, and asks nothing."""
+    plan_duels(
+        battles_for(target, pack.battles, settings.samples), target, pack.judge, store, meter
+    )
+
+
+def _rounds(settings: RankSettings) -> Iterator[int]:
+    samples = _FIRST_ROUND
+    while settings.stop_early and samples < settings.samples:
+        yield samples
+        samples *= 2
+    yield settings.samples

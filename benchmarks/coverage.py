@@ -13,15 +13,17 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from autoeval.arena import Arena
+from autoeval.incumbents import rate_incumbents
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.placement import place
 from autoeval.rating.bradley_terry import MEAN_SCORE, POINTS_PER_LOGIT
-from autoeval.reference import build_reference, rate_incumbents
+from autoeval.reference import build_reference
+from autoeval.shortlist import shortlist
 from autoeval.store import Store
+from autoeval.survey import survey_incumbents
 from data_schemas.placement import PlacementSettings
 from data_schemas.tables import OUTCOME
-from pipelines.reports import table
+from pipelines.reports.tables import table
 
 SPREAD = 0.6  # of the models' strengths, in logits
 VOTES_A_MODEL = 1000
@@ -45,13 +47,22 @@ CASES = {
 }
 
 
-def run(seed: int, size: int, cases: dict[str, Case]) -> dict[str, tuple[bool, bool]]:
-    """For each case, whether the interval holds a typical target, and one above every incumbent."""
+class Outcome(NamedTuple):
+    """Whether each interval held the planted value."""
+
+    typical: bool
+    strongest: bool  # a target above every incumbent
+    gap: bool  # between two typical targets
+    p_best: float  # of the one that was put first
+    was_best: bool
+
+
+def run(seed: int, size: int, cases: dict[str, Case]) -> dict[str, Outcome]:
     random = np.random.default_rng([seed, size])
-    strength = random.normal(0, SPREAD, size + 2)
+    strength = random.normal(0, SPREAD, size + 3)
     strength[-1] = strength[:size].max() + SPREAD / 2
     truth = MEAN_SCORE + POINTS_PER_LOGIT * (strength - strength[:size].mean())
-    names = pl.Series([f"m{number}" for number in range(size + 2)])
+    names = pl.Series([f"m{number}" for number in range(size + 3)])
 
     # A row stands for many votes, which keeps 60 models quick.
     a, b = np.triu_indices(size, 1)
@@ -71,45 +82,79 @@ def run(seed: int, size: int, cases: dict[str, Case]) -> dict[str, tuple[bool, b
 
     held = {}
     for label, case in cases.items():
-        seen = strength * (not case.blind) + random.normal(0, case.bias, size + 2)
-        luck = random.normal(0, 0.8, (size + 2, 10 * (case.prompts or 0)))
+        seen = strength * (not case.blind) + random.normal(0, case.bias, size + 3)
+        luck = random.normal(0, 0.8, (size + 3, 10 * (case.prompts or 0)))
         judged = _judged(random, case, seen, luck, names)
         first = random.integers(size, size=size * 200)
         pool = judged(first, (first + random.integers(1, size, size=len(first))) % size, 10)
         with Store() as store:
-            arena = Arena(votes, pool.rename({"vote": "verdict"}))
-            reference = build_reference(incumbents, arena, ColumnJudge(""), None, settings, store)
-        results = []
-        for target in (size, size + 1):
-            duels = judged(np.full(SAMPLES, target), random.integers(size, size=SAMPLES), 1)
-            found = place(reference, duels, votes.clear(), incumbents.board.ratings, settings)
-            results.append(bool(found.headline.low <= truth[target] <= found.headline.high))
-        held[label] = tuple(results)
+            pool = pool.rename({"vote": "verdict"})
+            survey = survey_incumbents(incumbents, pool, ColumnJudge(""), None, settings, store)
+        reference = build_reference(incumbents, survey, settings)
+        opponents, placed = random.integers(size, size=SAMPLES), {}
+        for target in range(size, size + 3):
+            duels = judged(np.full(SAMPLES, target), opponents, 1)
+            placed[str(target)] = place(
+                reference, duels, votes.clear(), incumbents.ratings, settings
+            )
+        first_held, _, strongest_held = (
+            found.headline.low <= truth[int(name)] <= found.headline.high
+            for name, found in placed.items()
+        )
+        del placed[str(size + 2)]
+        compared = shortlist(placed, None, 1)
+        (gap,) = compared.gaps
+        true_gap = truth[int(gap.better)] - truth[int(gap.worse)]
+        gap_held, p_best = gap.low <= true_gap <= gap.high, compared.candidates[0].p_best
+        held[label] = Outcome(first_held, strongest_held, gap_held, p_best, true_gap > 0)
     return held
 
 
 def _judged(random, case, seen, luck, names):
+    """Targets meet the same prompts and the same answers, and so share half of their noise."""
+    opponents_noise = random.normal(0, case.noise / 2**0.5, len(seen) * 200)
+    prompts = random.random(len(opponents_noise))
+
     def judged(a, b, prompt_sets):
-        gap = seen[a] - seen[b] + random.normal(0, case.noise, len(a))
-        columns = {"model_a": names.gather(a), "model_b": names.gather(b), "count": 1}
+        size = len(a)
+        gap = (
+            seen[a] - seen[b] + random.normal(0, case.noise / 2**0.5, size) - opponents_noise[:size]
+        )
+        prompt = np.arange(size)
         if case.prompts:
-            prompt = random.integers(case.prompts * prompt_sets, size=len(a))
+            prompt = (prompts[:size] * case.prompts * prompt_sets).astype(int)
             gap += luck[a, prompt] - luck[b, prompt]
-            columns["prompt_id"] = pl.Series(prompt).cast(pl.String)
-        return pl.DataFrame(columns | {"vote": expit(case.slope * gap)})
+        return pl.DataFrame(
+            {
+                "model_a": names.gather(a),
+                "model_b": names.gather(b),
+                "count": 1,
+                "prompt_id": pl.Series(prompt).cast(pl.String),
+                "vote": expit(case.slope * gap),
+            }
+        )
 
     return judged
 
 
 def main(runs: int) -> None:
-    rows = []
+    rows, outcomes = [], []
     for size in (7, 20, 60):
         results = [run(seed, size, CASES) for seed in range(runs)]
         for label in CASES:
-            typical, strongest = np.mean([result[label] for result in results], axis=0)
-            rows.append([label, size, f"{typical:.1%}", f"{strongest:.1%}"])
+            outcomes += [result[label] for result in results]
+            shares = np.mean([outcome[:3] for outcome in outcomes[-runs:]], axis=0)
+            rows.append([label, size, *(f"{share:.1%}" for share in shares)])
     print(f"Coverage of the 95% interval, {runs} simulated arenas a row.\n")
-    print(table(["judge", "incumbents", "typical target", "above every incumbent"], rows))
+    print(table(["judge", "incumbents", "typical target", "above every incumbent", "gap"], rows))
+
+    p_best, was_best = np.array([outcome[3:] for outcome in outcomes]).T
+    band = np.digitize(p_best, [0.6, 0.7, 0.8, 0.9, 0.99])
+    rows = [
+        [f"{p_best[band == at].mean():.1%}", f"{was_best[band == at].mean():.1%}", sum(band == at)]
+        for at in np.unique(band)
+    ]
+    print(f"\n{table(['P(best) given', 'was best', 'cases'], rows)}")
 
 
 if __name__ == "__main__":

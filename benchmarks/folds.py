@@ -18,7 +18,7 @@ from autoeval.judges.light import LightScorer
 from autoeval.judges.reward import RewardJudge
 from autoeval.readers import iter_battles
 from data_schemas.training import TrainSettings
-from pipelines.reports import table
+from pipelines.reports.tables import table
 from rm_training.dataset import SPLIT
 from rm_training.evaluation import evaluate
 from rm_training.index import index_battles, split_draws

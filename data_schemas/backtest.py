@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue
 from data_schemas.base import Record, Stored
 from data_schemas.board import Interval
 from data_schemas.placement import PlacementSettings
+from data_schemas.spend import Purpose, Usage
 
 
 class BacktestSettings(PlacementSettings):
@@ -47,6 +48,7 @@ class HeldOutModel(Interval):
     """The calibrated estimate of one model, on the live board's scale."""
 
     model: str
+    informed: bool  # False where the judge had no say, and the estimate is the incumbents' mean
     live: Interval
     arena: Interval
     no_judge: Interval
@@ -66,6 +68,7 @@ class Backtest(Stored):
     length: Agreement | None  # the length judge, calibrated; None without text
     fused: FusedAgreement | None
     judge: dict[str, JsonValue]
+    usage: dict[Purpose, Usage]
     votes: list[str]
     settings: BacktestSettings
     autoeval_version: str

@@ -33,6 +33,28 @@ class RatingSettings(Settings):
     seed: int = Field(0, ge=0)
 
 
+class PublishedBoard(Settings):
+    """A leaderboard whose scale the scores are given on."""
+
+    file: str
+    category: str | None = None  # of Arena's JSON; None is the overall board
+    aliases: dict[str, str] = {}  # from a name in the votes to the name on that board
+
+
+class LinkReport(Record):
+    """How the votes' scale was joined to a published board's."""
+
+    board: str
+    category: str | None
+    shared: list[str]
+    unmatched: list[str]  # in the votes, and not on that board
+    too_uncertain: list[str]  # on both, with too few votes to link through
+    slope: float
+    half_width: float  # that linking adds, for a model of average strength
+    held_out_error: float | None  # of each shared model, linked through the others
+    held_out_coverage: float | None
+
+
 class Interval(Record):
     """A score with its 95% bounds. A bound is None where the votes set no limit."""
 
@@ -41,17 +63,15 @@ class Interval(Record):
     high: float | None
 
 
-class BoardRow(Record):
+class BoardRow(Interval):
     model: str
-    score: float
-    low: float | None
-    high: float | None
-    rank: int
-    best_rank: int
-    worst_rank: int
+    rank: int = 1  # these three are set once the row stands among others
+    best_rank: int = 1
+    worst_rank: int = 1
     votes: int
     source: Literal["human", "autoeval", "mixed"] = "human"
     note: str | None = None
+    published: float | None = None  # its score on the published board, if that lists it
 
 
 class Leaderboard(Stored):
@@ -61,4 +81,5 @@ class Leaderboard(Stored):
     outcomes: dict[str, int]
     style_coefficients: dict[str, float] = {}
     settings: RatingSettings
+    link: LinkReport | None = None
     warnings: list[str] = []

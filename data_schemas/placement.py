@@ -3,27 +3,38 @@
 from pydantic import Field, JsonValue
 
 from data_schemas.base import Record, Settings, Stored
-from data_schemas.board import BoardRow, Interval, RatingSettings
+from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, RatingSettings
+from data_schemas.judges import JudgeServerSettings
+from data_schemas.spend import Purpose, SpendSettings, Usage
 from data_schemas.targets import TargetSettings
 
 
 class PlacementSettings(Settings):
-    """What `rank` and `backtest` share. Described one by one in docs/ranking.md."""
+    """What `rank`, `pack` and `backtest` share. Described one by one in docs/ranking.md."""
 
     judge: str | None = None  # None: the light reward model, trained on the votes
+    judge_server: JudgeServerSettings = JudgeServerSettings()
     answers: str | None = None
     min_votes: int = Field(300, ge=1)
     enough_votes: int = Field(1000, ge=1)
     calibration_samples: int = Field(500, ge=20)
     seed: int = Field(0, ge=0)
     rating: RatingSettings = RatingSettings()
+    spend: SpendSettings = SpendSettings()
 
 
-class RankSettings(PlacementSettings):
-    targets: tuple[TargetSettings, ...] = Field(min_length=1)
-    samples: int = Field(500, ge=1)
+class PackSettings(PlacementSettings):
+    samples: int = Field(2000, ge=1)  # the most that a later `rank` can use
     multi_turn: bool = False
+
+
+class RankSettings(PackSettings):
+    targets: tuple[TargetSettings, ...] = ()
+    samples: int = Field(500, ge=1)
+    stop_early: bool = False
     max_lost: float = Field(0.2, ge=0, le=0.5)
+    top_k: int = Field(3, ge=1)
+    board: PublishedBoard | None = None
 
 
 class CalibrationReport(Record):
@@ -41,6 +52,13 @@ class TargetRow(BoardRow):
     arena: Interval  # the published recipe, whose interval counts sampling noise only
     soft_votes: int
     human_votes: int
+    sampling_share: float | None  # of the interval's variance; None once human votes have a part
+
+
+class Neighbour(Record):
+    model: str
+    rank: int
+    score: float
 
 
 class TargetReport(Record):
@@ -55,6 +73,31 @@ class TargetReport(Record):
     cut_by_judge: int
     win_rate: float
     calibration: CalibrationReport
+    neighbours: list[Neighbour] = []  # on the published board, best first
+
+
+class Candidate(Record):
+    model: str
+    p_best: float
+    p_top_k: float
+
+
+class Gap(Record):
+    """How far one candidate is above another, with its paired 95% interval."""
+
+    better: str
+    worse: str
+    gap: float
+    low: float
+    high: float
+    resolved: bool  # the interval is clear of zero
+    sampling_share: float | None
+
+
+class Shortlist(Record):
+    top_k: int
+    candidates: list[Candidate]
+    gaps: list[Gap]
 
 
 class Ranking(Stored):
@@ -62,7 +105,18 @@ class Ranking(Stored):
 
     models: list[TargetRow | BoardRow]
     targets: list[TargetReport]
+    shortlist: Shortlist | None  # None for a single target
+    link: LinkReport | None
+    usage: dict[Purpose, Usage]  # of this run alone: what the store already held is free
     votes: list[str]
     settings: RankSettings
     autoeval_version: str
+    warnings: list[str]
+
+
+class PromptExport(Stored):
+    """Where the prompts of a split run were written."""
+
+    file: str
+    prompts: int
     warnings: list[str]

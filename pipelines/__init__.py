@@ -7,16 +7,31 @@ if TYPE_CHECKING:
     from pipelines.backtesting import backtest
     from pipelines.demonstration import demo
     from pipelines.human_board import leaderboard
-    from pipelines.ranking import rank
+    from pipelines.packing import pack
+    from pipelines.planning import dry_run
+    from pipelines.ranking import export_prompts, rank
     from pipelines.scoring import score
     from pipelines.training import train
 
-__all__ = ["backtest", "demo", "leaderboard", "rank", "score", "train"]
+__all__ = [
+    "backtest",
+    "demo",
+    "dry_run",
+    "export_prompts",
+    "leaderboard",
+    "pack",
+    "rank",
+    "score",
+    "train",
+]
 
 _MODULES = {
     "backtest": "backtesting",
     "demo": "demonstration",
+    "dry_run": "planning",
+    "export_prompts": "ranking",
     "leaderboard": "human_board",
+    "pack": "packing",
     "rank": "ranking",
     "score": "scoring",
     "train": "training",

@@ -2,13 +2,15 @@
 
 import difflib
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from autoeval.errors import InputError
+
+CONFIG_FILE = "config.toml"
 
 SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
@@ -22,6 +24,17 @@ def read_config(path: Path | None) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from error
     except ValueError as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}. Mend it there.") from error
+
+
+def write_config(votes: Sequence[str | Path], settings: BaseModel, folder: Path) -> None:
+    """Saves every setting, defaults included, so that the run repeats even if those change."""
+    import tomlkit
+
+    from autoeval.files import write_bytes
+
+    values = {"votes": list(map(str, votes))} | settings.model_dump(mode="json", exclude_none=True)
+    heading = "# Give this file to --config to repeat the run, from the same working folder.\n"
+    write_bytes((heading + tomlkit.dumps(values)).encode(), folder / CONFIG_FILE)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

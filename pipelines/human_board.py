@@ -3,12 +3,27 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from autoeval import board
+from autoeval.board import leaderboard as fit_leaderboard
+from autoeval.board import needs_text, ranked
 from autoeval.readers import read_battles
-from data_schemas.board import Leaderboard, RatingSettings
+from data_schemas.board import Leaderboard, PublishedBoard, RatingSettings
 
 
-def leaderboard(votes: Sequence[str | Path], settings: RatingSettings | None = None) -> Leaderboard:
-    """Arena scores with 95% intervals. Text is read only if the settings need it."""
+def leaderboard(
+    votes: Sequence[str | Path],
+    settings: RatingSettings | None = None,
+    board: PublishedBoard | None = None,
+) -> Leaderboard:
+    """Arena scores with 95% intervals, on the scale of a published `board` if one is given.
+
+    Text is read only if the settings need it.
+    """
     settings = settings or RatingSettings()
-    return board.leaderboard(read_battles(votes, text=board.needs_text(settings)), settings)
+    human = fit_leaderboard(read_battles(votes, text=needs_text(settings)), settings)
+    if board is None:
+        return human
+    from autoeval.published import Link
+
+    link = Link.between(human, board)
+    rows = ranked([link.row(row) for row in human.models])
+    return human.model_copy(update={"models": rows, "link": link.report})

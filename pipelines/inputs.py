@@ -8,8 +8,7 @@ from typing import Self
 import polars as pl
 
 from autoeval.arena import Arena
-from autoeval.battles import has_text
-from autoeval.board import needs_text
+from autoeval.battles import has_text, models_in
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import ColumnJudge
@@ -38,7 +37,9 @@ class Inputs:
 
     @classmethod
     def read(cls, votes: Sequence[str | Path], settings: PlacementSettings) -> Self:
-        judge = open_judge(settings.judge, settings.seed) if settings.judge else None
+        judge = None
+        if settings.judge:
+            judge = open_judge(settings.judge, settings.seed, settings.judge_server)
         if isinstance(judge, ColumnJudge):
             battles = _with_verdicts(votes, judge, settings)
         else:
@@ -72,7 +73,10 @@ class Inputs:
             return judge, None
         settings = judge.card.settings.model_copy(update={"source_weights": (), "update": None})
         refit = _light_refit(self.battles.filter(known), settings, store, judge)
-        knows_too_much = learned.filter(known).height < learned.height
+        unknown = models_in(self.battles) - models_in(self.battles.filter(known))
+        knows_too_much = learned.filter(known).height < learned.height or bool(
+            unknown & judge.exposure.models
+        )
         return _fitted(refit) if knows_too_much else judge, refit
 
     def _learned_by(self, judge: Judge) -> pl.DataFrame:
@@ -117,7 +121,7 @@ def _with_verdicts(
             f"{judge.name} holds verdicts on the voted battles, and cannot judge other answers. "
             "Leave --answers out, or choose another judge."
         )
-    battles = read_battles(votes, text=needs_text(settings.rating), keep=[judge.column])
+    battles = read_battles(votes, keep=[judge.column])
     raw = f"raw.{judge.column}"
     return battles.with_columns(verdict=read_verdicts(battles[raw].alias(judge.column))).drop(raw)
 
@@ -125,7 +129,7 @@ def _with_verdicts(
 def _unused_answers(answers: pl.DataFrame, arena: Arena) -> Iterator[str]:
     if failed := int(answers["failed"].sum()):
         yield f"{failed:,} of {answers.height:,} recorded answers had failed, and were left out."
-    paired = {*arena.pool["model_a"].unique(), *arena.pool["model_b"].unique()}
+    paired = models_in(arena.pool)
     if unused := sorted(set(answers["model"].drop_nulls().unique()) - paired):
         yield (
             "These models' answers were not used, as they are not in the votes or share no prompt "

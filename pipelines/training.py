@@ -11,6 +11,7 @@ from autoeval.judges.trained import CARD_FILE, TrainedJudge
 from autoeval.readers import expand_sources, iter_battles
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.training import LIGHT, ModelCard, Source, TrainSettings
+from pipelines.config import write_config
 from rm_training.index import index_battles, votes_digest
 
 
@@ -33,9 +34,9 @@ def train(
     data = index_battles([partial(iter_battles, [source], names=False) for source in votes])
 
     if (out / CARD_FILE).exists():
-        card = TrainedJudge(out).card
-        if (card.data, card.settings) == (votes_digest(data.index), settings):
-            return card
+        finished = TrainedJudge(out).card
+        if (finished.data, finished.settings) == (votes_digest(data.index), settings):
+            return finished
         raise InputError(
             f"{out} already holds a model trained on other votes or with other settings. Choose "
             "another folder, or delete this one."
@@ -46,7 +47,9 @@ def train(
         Source(name=str(source), votes=counts[number], weight=weight)
         for number, (source, weight) in enumerate(zip(votes, weights, strict=True))
     ]
-    return train_model(data, sources, settings, previous, out)
+    if card := train_model(data, sources, settings, previous, out):
+        write_config(votes, settings, out)
+    return card
 
 
 def _inheriting(settings: TrainSettings, previous: TrainedJudge) -> TrainSettings:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from autoeval.battles import first_seen, involves, with_ids
+from autoeval.battles import first_seen, involves, models_in, with_ids
 from autoeval.errors import InputError
 from autoeval.hashing import as_numbers, digest, lottery
 from data_schemas.tables import DETAILS
@@ -98,14 +98,9 @@ def with_splits(index: pl.DataFrame, settings: TrainSettings) -> pl.DataFrame:
     return index.with_columns(split=split)
 
 
-def models_of(index: pl.DataFrame) -> list[str]:
-    names = {name for seat in ("model_a", "model_b") for name in index[seat].unique().drop_nulls()}
-    return sorted(names)
-
-
 def held_out_models(index: pl.DataFrame, settings: TrainSettings) -> list[str]:
     """The models kept out of training, so that the judge can be calibrated on strangers."""
-    known = models_of(index)
+    known = sorted(models_in(index))
     for name in settings.hold_out_models:
         if name not in known:
             closest = difflib.get_close_matches(name, known, n=1, cutoff=0)

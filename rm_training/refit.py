@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.battles import involves
+from autoeval.battles import involves, models_in
 from autoeval.hashing import digest
 from autoeval.judges.base import Exposure, Judge
 from autoeval.judges.features import Featurizer
@@ -18,7 +18,7 @@ from autoeval.store import Store
 from autoeval.version import VERSION
 from data_schemas.training import LIGHT, TrainSettings
 from rm_training.dataset import LEARNED, TrainingSet
-from rm_training.index import models_of, votes_digest
+from rm_training.index import votes_digest
 from rm_training.shards import Shards, featurize
 from rm_training.weights import with_weights
 
@@ -32,7 +32,7 @@ class LightRefit:
     def __init__(self, data: TrainingSet, settings: TrainSettings, store: Store) -> None:
         self._data, self._settings, self._store = data, settings, store
         self._featurizer = Featurizer(settings.features)
-        models = sorted(models_of(data.index.filter(LEARNED)), key=digest)
+        models = sorted(models_in(data.index.filter(LEARNED)), key=digest)
         self._groups = [frozenset(models[start::_GROUPS]) for start in range(_GROUPS)]
         self._judges: dict[frozenset[str], Judge | None] = {}
 
@@ -63,7 +63,7 @@ class LightRefit:
         shelf = self._store.shelf({"head_of": identity}, bytes)
         stored = shelf.get(["head"])
         head = LightHead.from_bytes(stored["head"]) if stored else self._fit(index, left_out)
-        exposure = Exposure(frozenset(models_of(learned)), np.unique(learned["prompt"].to_numpy()))
+        exposure = Exposure(frozenset(models_in(learned)), np.unique(learned["prompt"].to_numpy()))
         scorer = LightScorer(head, self._featurizer)
         judge = RewardJudge(LIGHT, scorer, identity, exposure, costly=is_costly(self._settings))
         if not stored:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from autoeval.battles import models_in
 from autoeval.files import write_bytes, write_record
 from autoeval.hashing import digest_files
 from autoeval.judges.base import Exposure
@@ -21,7 +22,7 @@ from data_schemas.finetune import FineTuned
 from data_schemas.training import LIGHT, HeldOut, ModelCard, Source, TrainSettings
 from rm_training.dataset import LEARNED, TrainingSet
 from rm_training.evaluation import evaluate
-from rm_training.index import held_out_models, models_of, votes_digest, with_splits
+from rm_training.index import held_out_models, votes_digest, with_splits
 from rm_training.light import fit_head
 from rm_training.shards import featurize
 from rm_training.update import memory_kept, with_replay
@@ -83,7 +84,7 @@ def train_model(
         training_battles=len(seen.battles),
         first_vote=first_vote,
         last_vote=last_vote,
-        models=sorted({*models_of(learned), *(old.models if old else [])}),
+        models=sorted({*models_in(learned), *(old.models if old else [])}),
         held_out_models=held_out_models(data.index, settings),
         tie=offsets[0] if has_ties else None,
         both_bad=offsets[1] if has_both_bad else None,
@@ -138,7 +139,7 @@ def _warnings(held_out: HeldOut | None, fine_tuned: FineTuned | None) -> Iterato
     elif held_out.model.accuracy <= held_out.length.accuracy:
         yield "On held-out votes this model does no better than picking the longer answer."
     if fine_tuned and fine_tuned.best_step == 0:
-        yield "No checkpoint did better on validation votes than the start, which was kept as it is."
+        yield "No checkpoint did better on validation votes than the start, which was kept."
     if fine_tuned and fine_tuned.cut:
         yield (
             f"{fine_tuned.cut:,} of {fine_tuned.battles:,} battles were cut to "

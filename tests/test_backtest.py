@@ -88,6 +88,35 @@ def test_a_time_split_knows_only_the_past(backtest, votes):
     assert gaps[0]["new"] - gaps[0]["newer"] == pytest.approx(gaps[1]["new"] - gaps[1]["newer"])
 
 
+def test_a_model_with_a_handful_of_early_votes_shifts_nobody(backtest, votes):
+    lucky = battles(6, 1, {"thin": 0, "m3": 0}, by_length).with_columns(
+        model_a=pl.lit("thin"),
+        model_b=pl.lit("m3"),
+        winner=pl.Series(["model_a"] * 5 + ["model_b"]),
+    )
+    later = battles(3000, 2, strengths() | {"new": 0.5, "thin": -1}, by_length)
+    later = later.with_columns(pl.col("timestamp") + timedelta(days=100))
+    table = pl.concat([votes.drop("judge"), lucky, later])
+    result = backtest(table, judge="length", cutoff=START.date() + timedelta(days=99))
+    assert abs(result.calibrated.bias) < 15
+
+
+def test_the_one_baseline_of_a_star_is_skipped_and_named(backtest):
+    star = pl.concat(
+        battles(320, seed, {"baseline": 0, name: strength}, by_length)
+        for seed, (name, strength) in enumerate(strengths().items())
+    )
+    result = backtest(star, judge="length")
+    assert len(result.models) == 8
+    assert any(text.endswith("to judge: baseline.") for text in result.warnings)
+
+
+def test_without_calibration_no_order_is_claimed(backtest):
+    result = backtest(battles(1000, models=strengths(4), respond=by_length), judge="length")
+    assert (result.calibrated.spearman, result.calibrated.h2h_10) == (0, 0.5)
+    assert result.arena.spearman == pytest.approx(1)
+
+
 def test_a_replay_with_release_dates_is_labelled_approximate(backtest, votes, tmp_path):
     tables = [
         answers(votes.head(200), strength, by_length, seed).with_columns(model=pl.lit(name))

@@ -56,8 +56,10 @@ def test_coverage_of_the_line(size, skill):
 
 def test_coverage_of_the_whole_placement():
     """A short form of `make coverage`."""
-    held = [typical for seed in range(40) for typical, _ in run(seed, 7, CASES).values()]
-    assert 0.89 < np.mean(held) < 1
+    held = [outcome for seed in range(40) for outcome in run(seed, 7, CASES).values()]
+    typical, _, gap, p_best, was_best = np.mean(held, axis=0)
+    assert 0.89 < min(typical, gap) <= max(typical, gap) < 1
+    assert p_best == pytest.approx(was_best, abs=0.08)
 
 
 def test_votes_on_one_prompt_are_not_independent():

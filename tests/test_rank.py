@@ -10,6 +10,7 @@ import pytest
 
 from tests.command_line import command
 from tests.loopback_server import completion, failure, serving
+from tests.ranking import api, bounds, row, varied
 from tests.text_arenas import (
     answers,
     battles,
@@ -22,52 +23,18 @@ from tests.text_arenas import (
 )
 
 
-@pytest.fixture(scope="module")
-def votes():
-    """An arena on which length is a perfect judge."""
-    return battles(4000, respond=by_length)
-
-
 @pytest.fixture
-def rank(tmp_path, capsys, votes):
-    def rank(*options, votes=votes, judge=("--judge", "length"), out="run"):
-        source = saved(votes, tmp_path / "votes.parquet")
-        return command(capsys, "rank", source, *judge, "--out", tmp_path / out, "--json", *options)
-
-    return rank
-
-
-@pytest.fixture
-def recorded(tmp_path, votes):
-    def recorded(name, strength, votes=votes, respond=by_length):
-        path = saved(answers(votes, strength, respond), tmp_path / f"{name}.parquet")
-        return "--target", f"file:{path}"
-
-    return recorded
-
-
-def row(result, name="new"):
-    return next(row for row in result["models"] if row["model"] == name)
-
-
-def bounds(row):
-    return [row["score"], row["low"], row["high"]]
-
-
-def varied(request):
-    return completion("x" * (120 + sum(request.prompt.encode()) * 37 % 200))
-
-
-def api(server):
-    return "--target", "api:served-model", "--base-url", server.url, "--name", "new"
+def votes(length_votes):
+    return length_votes
 
 
 @pytest.mark.parametrize("strength", [-0.6, 0.4])
 def test_a_perfect_judge_recovers_the_planted_strength(rank, recorded, strength):
     new = row(rank(*recorded("new", strength), "--samples", 3000).json)
-    for estimate in (new, new["arena"]):
+    # The headline also allows for the noise of a live score from 1,000 votes.
+    for estimate, widest in ((new, 110), (new["arena"], 40)):
         assert estimate["score"] == pytest.approx(points(strength), abs=15)
-        assert estimate["low"] < points(strength) < estimate["high"] < estimate["low"] + 60
+        assert estimate["low"] < points(strength) < estimate["high"] < estimate["low"] + widest
     assert (new["source"], new["soft_votes"], new["human_votes"]) == ("autoeval", 3000, 0)
 
 
@@ -121,6 +88,27 @@ def test_early_human_votes_take_over_smoothly(rank, recorded, votes):
     assert abs(rows[1]["score"] - rows[0]["score"]) < 15
     widths = [new["high"] - new["low"] for new in rows]
     assert widths[0] > widths[2] > widths[4]
+
+
+def test_a_judge_that_shares_the_humans_luck_is_not_too_sure_of_itself(
+    rank, recorded, votes, tmp_path
+):
+    """Its scores of the incumbents equal the human ones exactly, as they come from one sample."""
+    targets = [
+        "--target=file:" + saved(answers(votes, 0.4, by_length, seed), tmp_path / f"{seed}.parquet")
+        for seed in range(20)
+    ]
+    rows = [new for new in rank(*targets).json["models"] if new["source"] == "autoeval"]
+    assert sum(new["low"] < points(0.4) < new["high"] for new in rows) >= 18
+
+
+def test_votes_against_a_barely_known_opponent_say_little(rank, recorded, votes):
+    known = battles(6, 1, {"sibling": 0.4, "m3": -0.14}, by_length)
+    known = known.with_columns(winner=pl.Series(["model_a", "model_b"] * 3))
+    early = battles(900, 2, {"new": 0.4, "sibling": 0.4}, by_length)
+    new = row(rank(*recorded("new", 0.4), votes=pl.concat([votes, known, early])).json)
+    assert new["source"] == "mixed"
+    assert new["low"] < points(0.4) < new["high"]
 
 
 def test_the_default_judge_meets_everyone_as_a_stranger(rank, recorded, tmp_path, capsys):
@@ -230,10 +218,10 @@ def test_a_killed_run_goes_on_where_it_stopped(rank, tmp_path):
             run.send_signal(signal.SIGKILL)
         released.set()
         server.respond, server.requests = varied, []
-        assert rank(*options).json == unbroken
+        assert rank(*options).json["models"] == unbroken["models"]
         assert 20 <= len(server.requests) <= 21
         server.respond = lambda _: failure(500, "Must not be asked again")
-        assert rank(*options).json == unbroken
+        assert rank(*options).json["models"] == unbroken["models"]
 
 
 def test_a_server_that_is_down_is_named_and_finished_work_is_kept(rank):

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, 
 
 from autoeval.conversations import message
 from autoeval.errors import InputError, RunError
+from autoeval.spend import uncapped
 from autoeval.store import Store
 from autoeval.targets import collect_responses, open_target
 from autoeval.targets.chat_format import ChatFormat
@@ -73,7 +74,9 @@ def test_first_tokens_follow_the_softmax_at_the_temperature(folder):
         expected[tokenizer.decode([token])] += share
     settings = TargetSettings(model=f"hf:{folder}", temperature=0.8, max_tokens=1, batch_size=1000)
     contexts = {str(number): (message("user", "Hi"),) for number in range(2000)}
-    drawn = Counter(response.text for _, response in open_target(settings).generate(contexts))
+    drawn = Counter(
+        response.text for _, response in open_target(settings).generate(contexts, uncapped())
+    )
     for text, share in expected.most_common(4):
         assert drawn[text] / 2000 == pytest.approx(share, abs=4 * (share / 2000) ** 0.5)
 

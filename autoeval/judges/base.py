@@ -1,7 +1,7 @@
 """What every judge offers: a vote on each pair, and an account of itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from autoeval.hashing import as_numbers
+from autoeval.spend import Account
 from autoeval.store import Store
 
 
@@ -51,14 +52,33 @@ class Judge(ABC):
     costly = False
 
     @abstractmethod
-    def vote(self, battles: pl.DataFrame, store: Store) -> pl.DataFrame:
+    def vote(
+        self, battles: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
         """The battles with `vote` added, null where the judge gives none.
 
         A pointwise judge also adds `reward_a`, `reward_b`, `cut_a` and `cut_b`.
         """
 
+    def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:  # noqa: B027
+        """Charges the account with what `vote` would ask of a model; by default, nothing."""
+
     def close(self) -> None:  # noqa: B027 (most judges hold nothing)
         """Frees the memory of a loaded model."""
+
+
+def doubts_about(judged: pl.DataFrame, whose: str) -> Iterator[str]:
+    """What a judge left undone, or did badly, in these battles."""
+    cut = pl.any_horizontal(pl.lit(False), pl.col("^cut_[ab]$"))
+    flipped = pl.any_horizontal(pl.lit(False), pl.col("^flipped$"))
+    faults = {
+        "The judge gave no verdict on {}, which were left out.": pl.col("vote").is_null(),
+        "The judge could not read the whole of {}.": cut,
+        "The judge's verdict followed the order of the answers in {}.": flipped,
+    }
+    for sentence, rows in faults.items():
+        if count := judged.filter(rows)["count"].sum():
+            yield sentence.format(f"{count:,} of {whose} {judged['count'].sum():,} battles")
 
 
 # Gives the same kind of judge, trained without any battle of the named models; None if that

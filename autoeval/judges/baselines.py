@@ -4,6 +4,7 @@ import polars as pl
 
 from autoeval.battles import tickets
 from autoeval.judges.base import Judge
+from autoeval.spend import Account
 from autoeval.store import Store
 
 
@@ -21,7 +22,9 @@ class LengthJudge(Judge):
     name = "length"
     identity = {"judge": "length"}
 
-    def vote(self, battles: pl.DataFrame, store: Store) -> pl.DataFrame:
+    def vote(
+        self, battles: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
         return battles.with_columns(
             reward_a=response_length("conversation_a"), reward_b=response_length("conversation_b")
         ).with_columns(vote=((pl.col("reward_a") - pl.col("reward_b")).sign() + 1) / 2)
@@ -36,7 +39,9 @@ class RandomJudge(Judge):
     def __init__(self, seed: int = 0) -> None:
         self.identity = {"judge": "random", "seed": seed}
 
-    def vote(self, battles: pl.DataFrame, store: Store) -> pl.DataFrame:
+    def vote(
+        self, battles: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
         # The draw belongs to the side whose name sorts first, so that the seats do not matter.
         voted = []
         for first in (True, False):
@@ -58,5 +63,7 @@ class ColumnJudge(Judge):
         self.name = f"column:{column}"
         self.identity = {"judge": self.name}
 
-    def vote(self, battles: pl.DataFrame, store: Store) -> pl.DataFrame:
+    def vote(
+        self, battles: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
         return battles.with_columns(vote="verdict")

@@ -7,11 +7,13 @@ import polars as pl
 from pydantic import JsonValue
 from scipy.special import expit
 
-from autoeval.conversations import from_series
+from autoeval.conversations import from_series, text_of
 from autoeval.judges.base import Exposure, Judge
 from autoeval.judges.scorer import Scorer, Scores
 from autoeval.progress import track
+from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
 from autoeval.store import Store
+from data_schemas.messages import Conversation
 
 # Conversations scored between two writes to the store: the most that a kill can lose.
 _BATCH = 64
@@ -34,11 +36,10 @@ class RewardJudge(Judge):
         self.exposure = exposure
         self.costly = costly
 
-    def vote(self, battles: pl.DataFrame, store: Store) -> pl.DataFrame:
-        sides = pl.concat(
-            battles.select(key=f"key_{seat}", conversation=f"conversation_{seat}") for seat in "ab"
-        )
-        scored = self.rewards(sides, store).select("reward", "cut")
+    def vote(
+        self, battles: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
+        scored = self.rewards(_sides(battles), store, account).select("reward", "cut")
         a, b = scored.head(battles.height), scored.tail(battles.height)
         return battles.with_columns(
             reward_a=a["reward"],
@@ -48,18 +49,30 @@ class RewardJudge(Judge):
             vote=expit((a["reward"] - b["reward"]).to_numpy()),
         )
 
-    def rewards(self, table: pl.DataFrame, store: Store) -> pl.DataFrame:
+    def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:
+        self.plan_rewards(_sides(battles), store, account)
+
+    def plan_rewards(self, table: pl.DataFrame, store: Store, account: Account) -> None:
+        if self.costly:
+            for conversation in from_series(self._lookup(table, store)[1]["conversation"]):
+                account.charge(_tokens(conversation))
+
+    def rewards(
+        self, table: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
         """Adds `reward` and `cut` to a table of `key` and `conversation`, scoring each once."""
-        shelf = store.shelf(self.identity, str)
-        distinct = table.filter(pl.col("key").is_first_distinct())
-        known = shelf.get(distinct["key"].to_list())
-        missing = distinct.filter(~pl.col("key").is_in(list(known)))
+        known, missing = self._lookup(table, store)
+        account = account if account and self.costly else uncapped()
         batches = missing.iter_slices(_BATCH)
         if self.costly and missing.height:
             batches = track(batches, "Scoring", missing.height, size=len)
         for batch in batches:
-            scores = self.scorer.score(from_series(batch["conversation"]))
-            known |= self.remember(batch["key"].to_list(), scores, store)
+            rows = list(zip(batch["key"], from_series(batch["conversation"]), strict=True))
+            for wave in account.waves(rows, lambda row: _tokens(row[1])):
+                keys, conversations = zip(*wave, strict=True)
+                known |= self.remember(keys, self.scorer.score(conversations), store)
+                for conversation in conversations:
+                    account.charge(_tokens(conversation))
         stored = pl.DataFrame(
             {"key": list(known), "score": list(known.values())},
             schema={"key": pl.String, "score": pl.String},
@@ -84,3 +97,19 @@ class RewardJudge(Judge):
 
     def close(self) -> None:
         self.scorer.close()
+
+    def _lookup(self, table: pl.DataFrame, store: Store) -> tuple[dict[str, str], pl.DataFrame]:
+        """The stored scores, and the distinct conversations that have none."""
+        distinct = table.filter(pl.col("key").is_first_distinct())
+        known = store.shelf(self.identity, str).get(distinct["key"].to_list())
+        return known, distinct.filter(~pl.col("key").is_in(list(known)))
+
+
+def _sides(battles: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat(
+        battles.select(key=f"key_{seat}", conversation=f"conversation_{seat}") for seat in "ab"
+    )
+
+
+def _tokens(conversation: Conversation) -> Tokens:
+    return Tokens(sum(estimated_tokens(text_of(turn)) for turn in conversation))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 from scipy.stats import binomtest, kendalltau, rankdata
 
-from autoeval.rating.bradley_terry import TAIL, Floats
+from autoeval.rating.bradley_terry import TAIL, Floats, Mask
 from data_schemas.backtest import Agreement
 
 _ROUNDS = 2000
@@ -22,18 +22,18 @@ class Scored(NamedTuple):
     high: Floats
 
 
-def agreement(estimate: Scored, live: Scored, *, ordered: bool = True) -> Agreement:
+def agreement(estimate: Scored, live: Scored, informed: Mask | bool = True) -> Agreement:
     """Every figure of a backtest; docs/backtests.md defines them.
 
     Args:
-        ordered: False for a guess that treats all models alike, whose differences come only from
-            how the boards were aligned. Its rank figures are those of chance.
+        informed: False for an estimate that is just the other models' mean. Those differ only by
+            how the boards were aligned, so in the rank figures they all count as equal.
     """
     error = estimate.score - live.score
     covered = (estimate.low <= live.score) & (live.score <= estimate.high)
     width = estimate.high - estimate.low
     missed_by = np.maximum(estimate.low - live.score, live.score - estimate.high).clip(0)
-    order = estimate.score if ordered else np.zeros_like(error)
+    order = np.where(informed, estimate.score, live.score.mean())
 
     better, worse = np.nonzero(live.score[:, None] > live.score)
     live_gap, gap = live.score[better] - live.score[worse], order[better] - order[worse]

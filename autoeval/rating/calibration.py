@@ -32,15 +32,24 @@ class Estimate(NamedTuple):
     centre: float
     scale: float
     freedom: int
+    sampling_variance: float = 0.0  # the part of scale^2 that comes from the target's sample
+    avoidable_variance: float = 0.0  # the part of that which a larger sample would remove
+
+    @property
+    def sampling_share(self) -> float:
+        return min(1.0, self.sampling_variance / self.scale**2)
+
+    @property
+    def avoidable_share(self) -> float:
+        return self.avoidable_variance / self.scale**2
 
     @property
     def half_width(self) -> float:
         return self.scale * float(stdtrit(self.freedom, 1 - TAIL))
 
-    def reaching(self, score: float) -> "Estimate":
-        """Widened if need be, so that its 95% interval holds the score."""
-        stretch = max(1.0, abs(score - self.centre) / self.half_width)
-        return self._replace(scale=self.scale * stretch)
+    def widened(self, half_width: float) -> "Estimate":
+        """With at least that half-width."""
+        return self._replace(scale=self.scale * max(1.0, half_width / self.half_width))
 
 
 @dataclass(frozen=True)
@@ -59,11 +68,20 @@ class Calibration:
     skilled: bool = False
 
     def predict(self, judge_score: float = 0.0, sampling_variance: float = 0.0) -> Estimate:
-        distance = judge_score - self.judge_mean
-        variance = self.residual_variance * (1 + 1 / self.incumbents + self.leverage * distance**2)
-        variance += self.slope**2 * max(0.0, sampling_variance - self.sampling_variance)
-        freedom = self.incumbents - (2 if self.slope else 1)
-        return Estimate(self.human_mean + self.slope * distance, variance**0.5, freedom)
+        avoidable = self.slope**2 * max(0.0, sampling_variance - self.sampling_variance)
+        line_error = self.shared_variance(judge_score, judge_score)
+        return Estimate(
+            centre=self.human_mean + self.slope * (judge_score - self.judge_mean),
+            scale=(self.residual_variance + line_error + avoidable) ** 0.5,
+            freedom=self.incumbents - (2 if self.leverage else 1),
+            sampling_variance=self.slope**2 * sampling_variance,
+            avoidable_variance=avoidable,
+        )
+
+    def shared_variance(self, one: float, other: float) -> float:
+        """The covariance of the line's own error at two judge scores."""
+        distances = (one - self.judge_mean) * (other - self.judge_mean)
+        return self.residual_variance * (1 / self.incumbents + self.leverage * distances)
 
 
 def no_judge(human: Floats, human_variances: Floats) -> Calibration:
@@ -72,9 +90,18 @@ def no_judge(human: Floats, human_variances: Floats) -> Calibration:
 
 
 def calibrate(
-    judge: Floats, judge_variances: Floats, human: Floats, human_variances: Floats
+    judge: Floats,
+    judge_variances: Floats,
+    human: Floats,
+    human_variances: Floats,
+    covariance: float = 0.0,
 ) -> Calibration:
-    """The line through at least MIN_INCUMBENTS models' scores, given with their variances."""
+    """The line through at least MIN_INCUMBENTS models' scores, given with their variances.
+
+    Args:
+        covariance: Of the sampling errors of a model's two scores. Where both come from the same
+            battles their luck cancels in the residuals, and a target's will not: it is added back.
+    """
     size = len(human)
     x, y = judge - judge.mean(), human - human.mean()
     flat = no_judge(human, human_variances)
@@ -85,6 +112,7 @@ def calibrate(
     variance = max(residuals @ residuals / (size - 2), _LEAST_NOISE * human_variances.mean())
     t_value = slope * np.sqrt(x @ x / variance)
     shrinkage = 1 - t_value**-2 if t_value > 1 else 0.0
+    variance += 2 * shrinkage * slope * max(covariance, 0.0)
     return Calibration(
         incumbents=size,
         human_mean=flat.human_mean,

@@ -45,14 +45,27 @@ class Challenge:
         )
         expected = expit(self._logits(score))
         information = self.count @ (expected * (1 - expected))
-        cluster_size = self._squared_totals(np.ones_like(expected)) / votes
+        cluster_size = self._products(*np.ones((2, len(expected)))) / votes
         clusters = votes / cluster_size
-        observed = clusters * self._squared_totals(self.p_win - expected) / information
+        observed = clusters * self._products(*[self.p_win - expected] * 2) / information
         guessed = _PRIOR_CLUSTERS * typical_dispersion * cluster_size
         dispersion = (observed + guessed) / (clusters - 1 + _PRIOR_CLUSTERS)
         if saturated := bool(reachable != wins):
             dispersion = max(dispersion, 1.0)
         return Reading(score, POINTS_PER_LOGIT**2 * dispersion / information, dispersion, saturated)
+
+    def residuals(self, score: float) -> Floats:
+        return np.asarray(self.count * (self.p_win - expit(self._logits(score))))
+
+    def covariance(self, other: "Challenge") -> float:
+        """Of the sampling errors of two readings from the same battles, voted on by two parties."""
+        influences = []
+        for votes in (self, other):
+            expected = expit(votes._logits(votes.reading().score))
+            influences.append(
+                (votes.p_win - expected) / (votes.count @ (expected * (1 - expected)))
+            )
+        return POINTS_PER_LOGIT**2 * self._products(*influences)
 
     def log_likelihood(self, scores: Floats) -> Floats:
         against, row = np.unique(self.against, return_inverse=True)
@@ -63,8 +76,11 @@ class Challenge:
     def _logits(self, score: float) -> Floats:
         return (score - self.against) / POINTS_PER_LOGIT
 
-    def _squared_totals(self, values: Floats) -> float:
-        """The sum over clusters of the square of each one's total."""
+    def _products(self, first: Floats, second: Floats) -> float:
+        """The sum over clusters of the product of each one's two totals."""
         alone = self.cluster == NO_CLUSTER
-        totals = np.bincount(self.cluster[~alone], (self.count * values)[~alone])
-        return float(totals @ totals + self.count[alone] @ values[alone] ** 2)
+        one, other = (
+            np.bincount(self.cluster[~alone], (self.count * values)[~alone])
+            for values in (first, second)
+        )
+        return float(one @ other + self.count[alone] @ (first * second)[alone])

@@ -10,20 +10,23 @@ from autoeval.rating.challenger import Challenge
 _GRID = np.sinh(np.linspace(-5, 5, 801))  # fine near the centre, and out to 74 scales
 
 
-def fuse(prior: Estimate, votes: Challenge, enough_votes: int) -> tuple[float, float, float]:
+def fuse(
+    prior: Estimate, votes: Challenge, enough_votes: int, opponents_variance: float = 0.0
+) -> tuple[float, float, float]:
     """The posterior's median and 95% bounds, from fewer than `enough_votes` votes.
 
     The prior's precision fades as 1 - (votes / enough)^2, so the estimate has already met the human
     score when that takes over. Its t tails let votes overrule a judge that is far off. The
-    likelihood is divided by its dispersion, which allows for ties and for shared prompts.
+    likelihood is divided by its dispersion, which allows for ties and for shared prompts, and is
+    flattened further by the variance of the opponents' mean score.
     """
     scale = prior.scale / np.sqrt(1 - (votes.count.sum() / enough_votes) ** 2)
     human = votes.reading()
-    scores = np.union1d(prior.centre + scale * _GRID, human.score + human.variance**0.5 * _GRID)
+    variance = human.variance + opponents_variance
+    dispersion = human.dispersion * variance / human.variance
+    scores = np.union1d(prior.centre + scale * _GRID, human.score + variance**0.5 * _GRID)
     surprise = np.log1p(((scores - prior.centre) / scale) ** 2 / prior.freedom)
-    log_density = (
-        votes.log_likelihood(scores) / human.dispersion - surprise * (prior.freedom + 1) / 2
-    )
+    log_density = votes.log_likelihood(scores) / dispersion - surprise * (prior.freedom + 1) / 2
     mass = cumulative_trapezoid(np.exp(log_density - log_density.max()), scores, initial=0)
     median, low, high = np.interp(np.array([0.5, TAIL, 1 - TAIL]) * mass[-1], mass, scores)
     return float(median), float(low), float(high)

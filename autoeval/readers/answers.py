@@ -15,7 +15,7 @@ from autoeval.readers.table import Table
 from data_schemas.messages import Conversation, Message
 from data_schemas.tables import ANSWERS
 
-_FAILURE_MARKS = ("", "$ERROR$")
+FAILURE_MARKS = ("", "$ERROR$")
 
 
 def read_answers(source: str | Path) -> pl.DataFrame:
@@ -72,4 +72,4 @@ def _conversations(chunk: Chunk, columns: list[str]) -> list[Conversation]:
 
 
 def _has_failed(response: Message) -> bool:
-    return all(part.value.strip() in _FAILURE_MARKS for part in response.content)
+    return all(part.value.strip() in FAILURE_MARKS for part in response.content)

@@ -8,14 +8,17 @@ from urllib.parse import urlsplit
 
 import openai
 
-from autoeval.errors import InputError, RunError
+from autoeval.errors import CapReached, InputError, RunError
 from autoeval.progress import note
+from autoeval.spend import Account, Tokens, estimated_tokens
 from autoeval.targets.chat_reply import read_reply
 from autoeval.targets.target import brief
 from data_schemas.targets import Response, TargetSettings
 
 _KEY_VARIABLE = "OPENAI_API_KEY"
 _CONNECT_SECONDS = 10.0
+_TEMPLATE_TOKENS = 100  # what a server's chat template may add to a prompt
+_ALTERNATIVES = 5  # the most that every server with log-probabilities gives
 _SENT_FROM_SETTINGS = {"model", "messages", "temperature", "top_p", "seed", "stream", "n"}
 _TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
 
@@ -78,11 +81,42 @@ def refuse_clashes(extra_body: Mapping[str, object]) -> None:
         )
 
 
+class _MeteredHttp(openai.DefaultHttpxClient):
+    """Counts every request that leaves, the openai client's own retries included."""
+
+    def __init__(self, account: Account, max_tokens: int) -> None:
+        # A redirect could take the prompts to a host that the user did not name.
+        super().__init__(follow_redirects=False)
+        self._account, self._max_tokens = account, max_tokens
+
+    def send(self, request: Any, **options: Any) -> Any:
+        if request.method != "POST":
+            return super().send(request, **options)
+        # No token is shorter than a byte. A request that gets no reply is charged this much.
+        most = Tokens(len(request.content) + _TEMPLATE_TOKENS, self._max_tokens)
+        with self._account.request(most) as used:
+            response = super().send(request, **options)
+            if not response.is_success:
+                used.prompt = used.completion = 0
+                return response
+            reply = read_reply(response.read().decode(errors="replace"))
+            written = (reply.reasoning or "") + reply.text
+            used.prompt = reply.prompt_tokens or estimated_tokens(request.content.decode())
+            used.completion = reply.completion_tokens or min(
+                estimated_tokens(written), used.completion
+            )
+            return response
+
+
 class ChatClient:
     """Shared by threads. The openai client retries what is transient, and obeys Retry-After."""
 
-    def __init__(self, model: str, settings: TargetSettings) -> None:
+    def __init__(
+        self, model: str, settings: TargetSettings, account: Account, logprobs: bool
+    ) -> None:
         self._model = model
+        self._logprobs = logprobs
+        self._capped = account.caps_tokens
         self._settings = settings
         self._key = find_key(settings)
         self._refused_fields: set[str] = set()
@@ -93,8 +127,7 @@ class ChatClient:
             timeout=openai.Timeout(
                 settings.timeout, connect=min(settings.timeout, _CONNECT_SECONDS)
             ),
-            # A redirect could take the prompts to a host that the user did not name.
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+            http_client=_MeteredHttp(account, settings.max_tokens),
         )
 
     def close(self) -> None:
@@ -111,10 +144,17 @@ class ChatClient:
                 return self._connection_failure(error)
             except openai.APIStatusError as error:
                 status, complaint = error.status_code, self._hide_key(error.response.text)
+            if "logprobs" in fields and status in (400, 403, 422) and "logprobs" in complaint:
+                self._refused_fields.add("logprobs")
+                continue
             if status in (400, 413, 422):
                 if status == 413 or _OVERFLOW.search(complaint):
                     if not limited:
                         return Response(status="too_long", error=brief(complaint))
+                    if self._capped:  # then no request may leave without a limit
+                        return Response(
+                            status="error", error=f"lower max_tokens: {brief(complaint)}"
+                        )
                     # The room left is under the limit. Without one, a server gives all that room.
                     limited = False
                     continue
@@ -126,6 +166,8 @@ class ChatClient:
         settings = self._settings
         fields = {"temperature": settings.temperature, "top_p": settings.top_p, "seed": seed}
         fields = {name: value for name, value in fields.items() if name not in self._refused_fields}
+        if self._logprobs and "logprobs" not in self._refused_fields:
+            fields |= {"logprobs": True, "top_logprobs": _ALTERNATIVES}
         if limited:
             # The old name first: servers that lack the new one ignore it without a word, while
             # OpenAI's reasoning models refuse the old one aloud.
@@ -163,6 +205,8 @@ class ChatClient:
 
     def _connection_failure(self, error: openai.APIConnectionError) -> Response:
         cause = error.__cause__ or error
+        if isinstance(cause, CapReached):  # as older openai clients pass it on
+            raise cause
         # By name, since the openai client's HTTP library differs between its versions.
         if type(cause).__name__ in ("ConnectError", "ConnectTimeout"):
             raise self._stop(f"cannot be reached ({brief(cause)})", "Start it, or check --base-url")

@@ -1,6 +1,7 @@
 """Reading a chat completion, as the different servers write it."""
 
 import json
+import math
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -9,6 +10,8 @@ from data_schemas.targets import Response
 
 # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
 _Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
+
+_LAST_TOKENS = 8
 
 
 class _Part(BaseModel):
@@ -23,7 +26,18 @@ class _Message(BaseModel):
     reasoning_content: _Text | None = None
 
 
+class _Token(BaseModel):
+    token: _Text
+    logprob: float | None = None
+    top_logprobs: list["_Token"] | None = None
+
+
+class _Logprobs(BaseModel):
+    content: list[_Token] | None = None
+
+
 class _Choice(BaseModel):
+    logprobs: _Logprobs | None = None
     message: _Message = _Message()
     finish_reason: str | None = None
 
@@ -56,5 +70,22 @@ def read_reply(body: str) -> Response:
         text=content or message.refusal or "",
         reasoning=message.reasoning or message.reasoning_content,
         truncated=ending == "length",
+        last_tokens=_last_tokens(completion.choices[0].logprobs),
         **(completion.usage or _Usage()).model_dump(),
     )
+
+
+def _last_tokens(logprobs: _Logprobs | None) -> list[tuple[str, dict[str, float]]] | None:
+    if logprobs is None or not logprobs.content:
+        return None
+    return [
+        (
+            chosen.token,
+            {
+                other.token: min(other.logprob, 0.0)
+                for other in (chosen, *(chosen.top_logprobs or []))
+                if other.logprob is not None and math.isfinite(other.logprob)
+            },
+        )
+        for chosen in logprobs.content[-_LAST_TOKENS:]
+    ]

@@ -6,26 +6,32 @@ from contextlib import closing
 
 from autoeval.errors import RunError
 from autoeval.progress import track
-from autoeval.store import Store
+from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
+from autoeval.store import Shelf, Store
 from autoeval.targets.reasoning import strip_reasoning
-from autoeval.targets.target import Target
+from autoeval.targets.target import Target, chat_messages
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, Status
 
 _ENOUGH_TO_TELL = 20  # responses, before "most of them fail" means anything
+
+_TOKENS_A_MESSAGE = 8  # added by a chat template, roughly
 
 _FIXES: dict[Status, str] = {
     "too_long": "Give the model a longer context.",
     "empty": "Check the chat template.",
     "unfinished_reasoning": "Raise max_tokens, or check reasoning_tags.",
     "filtered": "Check the provider's content filter.",
-    "missing": "Record answers to these prompts.",
+    "missing": "Answer every exported prompt, and rank with the settings of the export.",
     "error": "Mend the cause and run again.",
 }
 
 
 def collect_responses(
-    target: Target, contexts: Mapping[str, Conversation], store: Store
+    target: Target,
+    contexts: Mapping[str, Conversation],
+    store: Store,
+    account: Account | None = None,
 ) -> dict[str, Response]:
     """The target's response to every context, with reasoning set apart.
 
@@ -33,20 +39,18 @@ def collect_responses(
         target: Its model is loaded only if the store lacks something, and freed afterwards.
         contexts: Conversations that stop before the response, keyed by `conversation_key`.
         store: Keeps each response as it arrives, so that a killed run goes on where it stopped.
+        account: Counts the requests, and stops them at its cap.
 
     Raises:
         RunError: Most requests fail, or one fails in a way that all the others would.
     """
-    shelf = store.shelf({"responses_of": target.identity}, str)
-    responses = {
-        key: Response.model_validate_json(stored) for key, stored in shelf.get(contexts).items()
-    }
+    shelf, responses = _shelf(target, store), _stored(target, contexts, store)
     tally = Counter(response.status for response in responses.values())
     _stop_if_most_fail(target, responses, tally, len(contexts))
     # Keys are hashes, so their order is a shuffle that does not depend on the order of the rows.
     wanted = {key: contexts[key] for key in sorted(contexts) if key not in responses}
     if wanted:
-        with closing(target.generate(wanted)) as arriving:
+        with closing(target.generate(wanted, account or uncapped())) as arriving:
             for key, raw in track(arriving, f"Asking {target.name}", len(contexts), len(responses)):
                 response = responses[key] = strip_reasoning(raw, target.settings.reasoning_tags)
                 if response.status != "error":
@@ -59,6 +63,35 @@ def collect_responses(
             "to ask for the rest."
         )
     return {key: responses[key] for key in contexts}
+
+
+def plan_responses(
+    target: Target,
+    contexts: Mapping[str, Conversation],
+    answer_tokens: int,
+    store: Store,
+    account: Account,
+) -> dict[str, Response]:
+    """Charges the account with what `collect_responses` would ask, and gives what is at hand."""
+    if target.recorded:
+        return collect_responses(target, contexts, store)
+    settings, responses = target.settings, _stored(target, contexts, store)
+    for key in contexts.keys() - responses.keys():
+        chat = chat_messages(contexts[key], settings.system_prompt)
+        prompt = sum(estimated_tokens(turn["content"]) + _TOKENS_A_MESSAGE for turn in chat)
+        account.charge(Tokens(prompt, min(answer_tokens, settings.max_tokens)))
+    return responses
+
+
+def _stored(
+    target: Target, contexts: Mapping[str, Conversation], store: Store
+) -> dict[str, Response]:
+    stored = _shelf(target, store).get(contexts)
+    return {key: Response.model_validate_json(response) for key, response in stored.items()}
+
+
+def _shelf(target: Target, store: Store) -> Shelf[str]:
+    return store.shelf({"responses_of": target.identity}, str)
 
 
 def _stop_if_most_fail(

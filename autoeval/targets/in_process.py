@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from autoeval.errors import InputError
 from autoeval.hashing import digest
+from autoeval.spend import Account, Tokens
 from autoeval.targets.chat_format import ChatFormat, Prompt
 from autoeval.targets.target import Responses, Target, brief, sampling_identity, sampling_seed
 from autoeval.targets.weights import find_weights
@@ -70,6 +71,7 @@ class InProcessTarget(Target):
         contexts: Mapping[str, Conversation],
         context_length: int,
         run: Callable[[list[Request]], Responses],
+        account: Account,
     ) -> Responses:
         """Runs the prompts that fit, and gives the others their status."""
         requests, refused = [], {}
@@ -86,7 +88,10 @@ class InProcessTarget(Target):
             else:
                 detail = f"{length} tokens, and the context holds {context_length}"
                 yield key, Response(status="too_long", prompt_tokens=length, error=detail)
-        yield from run(requests)
+        for wave in account.waves(requests, lambda r: Tokens(len(r.prompt.ids), r.max_tokens)):
+            for key, response in run(list(wave)):
+                account.charge(Tokens(response.prompt_tokens or 0, response.completion_tokens or 0))
+                yield key, response
         # Last, so that a few refusals are not taken for a run in which most requests fail.
         yield from refused.items()
 

@@ -6,11 +6,13 @@ from pathlib import Path
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.conversations import from_series, text_of
+from autoeval.battles import exchange_texts
 from autoeval.errors import InputError
 from autoeval.hashing import digest
 from autoeval.progress import note
 from autoeval.readers import read_answers
+from autoeval.readers.returned import read_returned
+from autoeval.spend import Account
 from autoeval.targets.target import Responses, Target
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
@@ -19,9 +21,11 @@ from data_schemas.targets import Response, TargetSettings
 class RecordedTarget(Target):
     """One model's answers in a file."""
 
+    recorded = True
+
     def __init__(self, source: str, settings: TargetSettings) -> None:
         self.settings = settings
-        model, answers = _one_model(read_answers(source), source, settings.name)
+        model, answers = _one_model(_read(source), source, settings.name)
         self.name = settings.name or model or Path(source.removesuffix(".gz")).stem
         # Sorting by hash makes the choice among repeats independent of the order of the rows.
         self._answers = answers.sort("failed", "key").unique(
@@ -29,8 +33,12 @@ class RecordedTarget(Target):
         )
         if repeats := len(answers) - len(self._answers):
             note(f"{source}: {repeats} answers repeat a prompt. One answer a prompt is used.")
-        # Failed calls stay covered, so that they are counted and not passed over.
-        self.covered = frozenset(self._answers["context_key"])
+        # Failed calls are among these, so that they are counted and not passed over.
+        keys = frozenset(self._answers["context_key"])
+        if "conversation" in answers.columns:
+            self.covered = keys
+        else:
+            self.exported = keys  # the sample stays whole, so that a missing answer shows
 
     @property
     def identity(self) -> dict[str, JsonValue]:
@@ -40,16 +48,19 @@ class RecordedTarget(Target):
             "reasoning_tags": list(self.settings.reasoning_tags),
         }
 
-    def generate(self, contexts: Mapping[str, Conversation]) -> Responses:
+    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         rows = self._answers.filter(pl.col("context_key").is_in(list(contexts)))
-        found = {
-            key: _response(text_of(conversation[-1]), failed)
-            for key, conversation, failed in zip(
-                rows["context_key"], from_series(rows["conversation"]), rows["failed"], strict=True
-            )
-        }
+        texts = (
+            rows["response"] if self.exported else exchange_texts(rows["conversation"])["response"]
+        )
+        found = dict(zip(rows["context_key"], map(_response, texts, rows["failed"]), strict=True))
         for key in contexts:
             yield key, found.get(key, Response(status="missing"))
+
+
+def _read(source: str) -> pl.DataFrame:
+    returned = read_returned(source)
+    return read_answers(source) if returned is None else returned
 
 
 def _one_model(

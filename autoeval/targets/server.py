@@ -7,6 +7,8 @@ from threading import Event, Thread
 
 from pydantic import JsonValue
 
+from autoeval.errors import CapReached
+from autoeval.spend import Account
 from autoeval.targets.chat_client import ChatClient, find_base_url, find_key, refuse_clashes
 from autoeval.targets.target import (
     Responses,
@@ -22,7 +24,8 @@ from data_schemas.targets import Response, TargetSettings
 class ServerTarget(Target):
     """The server is first called when an answer is needed, so a finished run does without it."""
 
-    def __init__(self, model: str, settings: TargetSettings) -> None:
+    def __init__(self, model: str, settings: TargetSettings, *, logprobs: bool = False) -> None:
+        self._logprobs = logprobs
         self.name = settings.name or model
         # The address goes into the settings, so that results show it even if a variable gave it.
         self.settings = settings.model_copy(update={"base_url": find_base_url(settings)})
@@ -34,17 +37,18 @@ class ServerTarget(Target):
     def identity(self) -> dict[str, JsonValue]:
         return {
             "kind": "api",
+            **({"logprobs": True} if self._logprobs else {}),
             "model": self._model,
             **self.settings.model_dump(include={"base_url", "revision", "extra_body"}),
             **sampling_identity(self.settings),
         }
 
-    def generate(self, contexts: Mapping[str, Conversation]) -> Responses:
+    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         settings = self.settings
         chats = {
             key: chat_messages(turns, settings.system_prompt) for key, turns in contexts.items()
         }
-        with closing(ChatClient(self._model, settings)) as client:
+        with closing(ChatClient(self._model, settings, account, self._logprobs)) as client:
             yield from _concurrently(
                 lambda key: client.ask(chats[key], sampling_seed(settings.seed, key)),
                 list(chats),
@@ -58,7 +62,7 @@ def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int)
     The threads are daemons: an executor would hold up Ctrl-C until its slowest request was over.
     """
     waiting: SimpleQueue[str] = SimpleQueue()
-    finished: SimpleQueue[tuple[str, Response] | Exception] = SimpleQueue()
+    finished: SimpleQueue[tuple[str, Response] | Exception | None] = SimpleQueue()
     stopped = Event()
 
     def work() -> None:
@@ -66,22 +70,31 @@ def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int)
             try:
                 key = waiting.get_nowait()
             except Empty:
-                return
+                break
             try:
                 finished.put((key, ask(key)))
             except Exception as error:
                 stopped.set()
                 finished.put(error)
+        finished.put(None)
 
     for key in keys:
         waiting.put(key)
+    working, cap = min(threads, len(keys)), None
     try:
-        for _ in range(min(threads, len(keys))):
+        for _ in range(working):
             Thread(target=work, daemon=True).start()
-        for _ in keys:
+        while working:
             result = finished.get()
-            if isinstance(result, Exception):
+            if result is None:
+                working -= 1
+            elif isinstance(result, CapReached):
+                cap = result  # the answers still on their way are paid for
+            elif isinstance(result, Exception):
                 raise result
-            yield result
+            else:
+                yield result
+        if cap:
+            raise cap
     finally:
         stopped.set()

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from autoeval.conversations import as_chat
 from autoeval.errors import InputError
 from autoeval.hashing import digest
+from autoeval.spend import Account
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 
@@ -20,12 +21,16 @@ class Target(ABC):
     Attributes:
         name: What the board calls it.
         settings: How it is run.
-        covered: The only context keys that it can answer, or None if it can answer any.
+        recorded: Its answers are at hand, and cost nothing.
+        covered: The context keys that its sample is limited to, or None for any.
+        exported: The context keys whose answers came back from a split run.
     """
 
     name: str
     settings: TargetSettings
+    recorded = False
     covered: frozenset[str] | None = None
+    exported: frozenset[str] = frozenset()
 
     @property
     @abstractmethod
@@ -33,7 +38,7 @@ class Target(ABC):
         """Everything that determines the answers, and nothing that only sets the pace."""
 
     @abstractmethod
-    def generate(self, contexts: Mapping[str, Conversation]) -> Responses:
+    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         """Yields each key once, in any order, with its response, inline reasoning and all.
 
         Whatever it loads is freed when the generator ends or is closed.

@@ -19,6 +19,7 @@ from transformers import (
 )
 
 from autoeval.errors import InputError, RunError
+from autoeval.spend import Account
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.target import Responses, brief
 from data_schemas.messages import Conversation
@@ -43,7 +44,7 @@ class TransformersTarget(InProcessTarget):
     def identity(self) -> dict[str, JsonValue]:
         return self._identity("hf", {"dtype": _placement()["dtype"], **self.settings.engine_args})
 
-    def generate(self, contexts: Mapping[str, Conversation]) -> Responses:
+    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         model = None
         try:
             model = self._load()
@@ -52,7 +53,7 @@ class TransformersTarget(InProcessTarget):
                 "max_position_embeddings",
                 self._format.tokenizer.model_max_length,
             )
-            yield from self._answer(contexts, context_length, partial(self._run, model))
+            yield from self._answer(contexts, context_length, partial(self._run, model), account)
         except torch.OutOfMemoryError as error:
             raise RunError(
                 f"{self.name} ran out of memory at batch_size {self.settings.batch_size}. Lower it "

@@ -15,6 +15,7 @@ from huggingface_hub import snapshot_download
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
+from autoeval.spend import Account
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.target import Responses, brief
 from data_schemas.messages import Conversation
@@ -35,7 +36,7 @@ class VllmTarget(InProcessTarget):
         if find_spec("vllm") is None:
             raise InputError(
                 f"The target {settings.model} needs vLLM. Install it with "
-                f"`pip install 'autoeval[vllm]'`, or use hf:{model}."
+                f"`pip install '.[vllm]'` in AutoEval's folder, or use hf:{model}."
             )
         super().__init__(model, settings)
 
@@ -43,14 +44,16 @@ class VllmTarget(InProcessTarget):
     def identity(self) -> dict[str, JsonValue]:
         return self._identity("vllm", self.settings.engine_args)
 
-    def generate(self, contexts: Mapping[str, Conversation]) -> Responses:
+    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         for variable, value in _ENVIRONMENT.items():
             os.environ.setdefault(variable, value)
         adapter = self._adapter_folder()
         engine = self._start(adapter)
         try:
             context_length = engine.model_config.max_model_len
-            yield from self._answer(contexts, context_length, partial(self._run, engine, adapter))
+            yield from self._answer(
+                contexts, context_length, partial(self._run, engine, adapter), account
+            )
         finally:
             # The weights live in the engine's own processes, which garbage collection may not end.
             engine.engine_core.shutdown()

@@ -4,11 +4,10 @@ import sys
 
 import typer
 
-from autoeval.errors import AutoEvalError
+from autoeval.errors import AutoEvalError, CapReached
 from autoeval.progress import note
-from pipelines.cli.board_commands import backtest, demo, leaderboard
+from pipelines.cli.board_commands import backtest, demo, leaderboard, pack, rank
 from pipelines.cli.model_commands import score, train
-from pipelines.cli.rank_command import rank
 
 app = typer.Typer(
     help="Rank a new model on the day it is released: Arena scores with honest intervals.",
@@ -16,13 +15,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (rank, leaderboard, backtest, train, score, demo):
+for command in (rank, pack, leaderboard, backtest, train, score, demo):
     app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="autoeval")
+    except CapReached as stop:
+        note(str(stop))
+        sys.exit(3)
     except AutoEvalError as error:
         note(f"Error: {error}")
         sys.exit(2)

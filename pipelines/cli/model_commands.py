@@ -9,9 +9,9 @@ import pipelines
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.training import TrainSettings
 from pipelines.cli import options as shared
-from pipelines.cli.options import given, option
+from pipelines.cli.options import option, taking
 from pipelines.cli.printing import show
-from pipelines.config import merged, read_config, validated
+from pipelines.cli.values import configured, given
 
 _MODEL, _VOTES, _TUNING = "Model", "Votes", "Fine-tuning"
 
@@ -20,8 +20,8 @@ def _tuning(name: str, text: str) -> Any:
     return option(_TUNING, text, (FineTuneSettings, name))
 
 
+@taking(shared.run)
 def train(
-    votes: shared.Votes,
     out: Annotated[Path, option(_MODEL, "The folder to save it in.")],
     backbone: Annotated[
         str | None, option(_MODEL, "light, or a transformers model.", (TrainSettings, "backbone"))
@@ -59,16 +59,14 @@ def train(
     learning_rate: Annotated[float | None, option(_TUNING, "The peak rate.")] = None,
     batch_size: Annotated[int | None, _tuning("batch_size", "Battles a step.")] = None,
     max_length: Annotated[int | None, option(_TUNING, "Tokens read of a conversation.")] = None,
-    config: shared.Config = None,
-    seed: shared.Seed = None,
-    as_json: shared.Json = False,
+    **options: Any,
 ) -> None:
     """Train a pointwise reward model on human votes."""
-    options = locals()
+    options |= locals()
     values = given(options, TrainSettings) | {"fine_tune": given(options, FineTuneSettings)}
-    settings = validated(TrainSettings, merged(read_config(config), values))
+    votes, settings = configured(TrainSettings, options, values)
     if card := pipelines.train(votes, out, settings):
-        show(card, as_json)
+        show(card, options["as_json"])
 
 
 def score(

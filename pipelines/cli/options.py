@@ -1,19 +1,24 @@
-"""The options that several commands share, and how options become settings.
+"""Groups of options that several commands share. Each is written once, as a signature.
 
 An option that is not given is None or False, so each default stays in its settings model.
 """
 
-import json
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from pydantic import BaseModel
 
-from autoeval.errors import InputError
 from data_schemas.board import RatingSettings
 from data_schemas.placement import PlacementSettings
+from data_schemas.targets import TargetSettings
+
+Command = Callable[..., None]
+
+GENERAL, PLACING, TARGETS = "Options", "Placing", "Targets"
+_BOARD, _JUDGE, _SPEND = "Board", "A judge on a server", "Spending"
 
 
 def option(
@@ -27,84 +32,167 @@ def flag(panel: str, name: str, text: str) -> Any:
     return option(panel, text, None, name)
 
 
-Votes = Annotated[
-    list[str], typer.Argument(help="Files, folders, globs or hf://datasets/... of human votes.")
-]
-Json = Annotated[bool, flag("Options", "--json", "Print the result as JSON.")]
-Config = Annotated[Path | None, option("Options", "A TOML file of settings. Options override it.")]
+def taking(*groups: Command) -> Callable[[Command], Command]:
+    """Gives a command the options of these groups, which arrive in its `**options`."""
+
+    def add(command: Command) -> Command:
+        parameters = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for function in (command, *groups)
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.kind != parameter.VAR_KEYWORD
+        ]
+        command.__dict__["__signature__"] = inspect.Signature(parameters)
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return add
+
+
+Json = Annotated[bool, flag(GENERAL, "--json", "Print the result as JSON.")]
 Seed = Annotated[
-    int | None, option("Options", "Fixes every random choice.", (RatingSettings, "seed"))
+    int | None, option(GENERAL, "Fixes every random choice.", (RatingSettings, "seed"))
 ]
-
-_BOARD = "Board"
-Reweight = Annotated[bool, flag(_BOARD, "--reweight", "Weigh every pair of models alike.")]
-ArenaExact = Annotated[
-    bool, flag(_BOARD, "--arena-exact", "Arena's own formulas, quirks included.")
-]
-Ci = Annotated[str | None, option(_BOARD, "sandwich or bootstrap.", (RatingSettings, "ci"))]
-Rounds = Annotated[int | None, option(_BOARD, "Resamples.", (RatingSettings, "bootstrap_rounds"))]
-Ties = Annotated[str | None, option(_BOARD, "half or drop.", (RatingSettings, "ties"))]
-Cluster = Annotated[
-    str | None,
-    option(_BOARD, "auto (by prompt_id), prompt (by text) or none.", (RatingSettings, "cluster")),
-]
-StyleControl = Annotated[bool, flag(_BOARD, "--style-control", "Take out length and markdown.")]
-StyleFeatures = Annotated[
-    str | None, option(_BOARD, "Control only for these of length,headers,bold,lists.")
-]
-AnchorOption = Annotated[str | None, option(_BOARD, "MODEL=SCORE: shifts every score to fit.")]
-
-PLACING = "Placing"
-JudgeOption = Annotated[
-    str | None,
-    option(
-        PLACING,
-        "A trained folder, length or random; for a backtest also column:NAME. Without one, the "
-        "light reward model is trained on the votes.",
-    ),
-]
-Answers = Annotated[
-    str | None, option(PLACING, "The incumbents' responses, for votes that have no text.")
-]
-MinVotes = Annotated[
-    int | None,
-    option(
-        PLACING, "Votes that a model needs to be calibrated on.", (PlacementSettings, "min_votes")
-    ),
-]
-EnoughVotes = Annotated[
-    int | None,
-    option(PLACING, "Human votes that replace the judge.", (PlacementSettings, "enough_votes")),
-]
+VOTES_HELP = "Files, folders, globs or hf://datasets/... of human votes"
 
 
-def given(options: Mapping[str, Any], kind: type[BaseModel]) -> dict[str, Any]:
-    """The options that were given and have the name of one of the model's fields."""
-    return {
-        name: value
-        for name, value in options.items()
-        if name in kind.model_fields and value is not None and value is not False and value != []
-    }
+def run(
+    votes: Annotated[
+        list[str] | None, typer.Argument(help=f"{VOTES_HELP}; for rank, or a pack.")
+    ] = None,
+    config: Annotated[
+        Path | None, option(GENERAL, "A TOML file of votes and settings. Options override it.")
+    ] = None,
+    seed: Seed = None,
+    as_json: Json = False,
+) -> None: ...
 
 
-def rating_values(options: Mapping[str, Any]) -> dict[str, Any]:
-    values = given(options, RatingSettings)
-    if "style_features" in values:
-        values["style_features"] = [name.strip() for name in values["style_features"].split(",")]
-        values["style_control"] = True
-    if "anchor" in values:
-        model, equals, score = values["anchor"].rpartition("=")
-        if not equals:
-            raise InputError(f"--anchor {score!r} has no score. Write MODEL=SCORE.")
-        values["anchor"] = {"model": model, "score": score}
-    return values
+def rating(
+    reweight: Annotated[
+        bool, flag(_BOARD, "--reweight", "Weigh every pair of models alike.")
+    ] = False,
+    arena_exact: Annotated[
+        bool, flag(_BOARD, "--arena-exact", "Arena's own formulas, quirks included.")
+    ] = False,
+    ci: Annotated[
+        str | None, option(_BOARD, "sandwich or bootstrap.", (RatingSettings, "ci"))
+    ] = None,
+    bootstrap_rounds: Annotated[
+        int | None, option(_BOARD, "Resamples.", (RatingSettings, "bootstrap_rounds"))
+    ] = None,
+    ties: Annotated[str | None, option(_BOARD, "half or drop.", (RatingSettings, "ties"))] = None,
+    cluster: Annotated[
+        str | None,
+        option(
+            _BOARD, "auto (by prompt_id), prompt (by text) or none.", (RatingSettings, "cluster")
+        ),
+    ] = None,
+    style_control: Annotated[
+        bool, flag(_BOARD, "--style-control", "Take out length and markdown.")
+    ] = False,
+    style_features: Annotated[
+        str | None, option(_BOARD, "Control only for these of length,headers,bold,lists.")
+    ] = None,
+    anchor: Annotated[str | None, option(_BOARD, "MODEL=SCORE: shifts every score to fit.")] = None,
+) -> None: ...
 
 
-def json_object(name: str, text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        flag_name = "--" + name.replace("_", "-")
-        raise InputError(
-            f"{flag_name} is not JSON ({error}). Write an object, such as '{{\"key\": 1}}'."
-        ) from error
+def published(
+    board: Annotated[
+        str | None,
+        option(_BOARD, "Give scores on this published board's scale: Arena's JSON, or a CSV."),
+    ] = None,
+    board_category: Annotated[
+        str | None, option(_BOARD, "Of Arena's JSON. By default, full.")
+    ] = None,
+    alias: Annotated[
+        list[str] | None, option(_BOARD, "OURS=THEIRS: a model's name on that board. Repeatable.")
+    ] = None,
+) -> None: ...
+
+
+def placing(
+    judge: Annotated[
+        str | None,
+        option(
+            PLACING,
+            "A trained folder, api:MODEL, length or random; for a backtest also column:NAME. "
+            "Without one, the light reward model is trained on the votes.",
+        ),
+    ] = None,
+    answers: Annotated[
+        str | None, option(PLACING, "The incumbents' responses, for votes that have no text.")
+    ] = None,
+    min_votes: Annotated[
+        int | None,
+        option(
+            PLACING,
+            "Votes that a model needs to be calibrated on.",
+            (PlacementSettings, "min_votes"),
+        ),
+    ] = None,
+    enough_votes: Annotated[
+        int | None,
+        option(PLACING, "Human votes that replace the judge.", (PlacementSettings, "enough_votes")),
+    ] = None,
+    calibration_samples: Annotated[
+        int | None,
+        option(
+            PLACING,
+            "Battles judged for each incumbent.",
+            (PlacementSettings, "calibration_samples"),
+        ),
+    ] = None,
+    base_url: Annotated[str | None, option(PLACING, "The server of api: models.")] = None,
+    api_key_env: Annotated[str | None, option(PLACING, "The variable with its key.")] = None,
+    judge_base_url: Annotated[str | None, option(_JUDGE, "Its own server, if it has one.")] = None,
+    judge_api_key_env: Annotated[
+        str | None, option(_JUDGE, "The variable with that one's key.")
+    ] = None,
+    judge_prompt: Annotated[
+        str | None, option(_JUDGE, "Text or a file, with {conversation}, {answer_a}, {answer_b}.")
+    ] = None,
+    dry_run: Annotated[
+        bool, flag(_SPEND, "--dry-run", "Count requests, tokens and cost; call no model.")
+    ] = False,
+    max_requests: Annotated[int | None, option(_SPEND, "Stop before sending more.")] = None,
+    max_total_tokens: Annotated[int | None, option(_SPEND, "Stop before using more.")] = None,
+    max_cost: Annotated[float | None, option(_SPEND, "Stop before spending more.")] = None,
+    target_price: Annotated[
+        str | None, option(_SPEND, "PROMPT,COMPLETION for a million tokens.")
+    ] = None,
+    judge_price: Annotated[str | None, option(_SPEND, "The same for the judge.")] = None,
+) -> None: ...
+
+
+def _setting(name: str, text: str) -> Any:
+    return option(TARGETS, text, (TargetSettings, name))
+
+
+def targets(
+    target: Annotated[
+        list[str] | None,
+        option(TARGETS, "vllm:MODEL, hf:MODEL, api:MODEL or file:PATH. Repeat it for several."),
+    ] = None,
+    name: Annotated[list[str] | None, option(TARGETS, "Its name; one for each target.")] = None,
+    temperature: Annotated[float | None, _setting("temperature", "0 is greedy.")] = None,
+    top_p: Annotated[float | None, _setting("top_p", "Nucleus sampling.")] = None,
+    max_tokens: Annotated[int | None, _setting("max_tokens", "The longest answer.")] = None,
+    system_prompt: Annotated[str | None, option(TARGETS, "Put before every prompt.")] = None,
+    chat_template: Annotated[str | None, option(TARGETS, "Jinja text, or a file.")] = None,
+    chat_template_args: Annotated[str | None, option(TARGETS, "JSON for the template.")] = None,
+    lora: Annotated[str | None, option(TARGETS, "An adapter's folder or hub name.")] = None,
+    revision: Annotated[str | None, option(TARGETS, "A hub branch, tag or commit.")] = None,
+    engine_args: Annotated[
+        str | None, option(TARGETS, "JSON for vLLM's LLM, or for from_pretrained.")
+    ] = None,
+    batch_size: Annotated[int | None, _setting("batch_size", "For hf: targets.")] = None,
+    trust_remote_code: Annotated[
+        bool, flag(TARGETS, "--trust-remote-code", "Run the model's own Python code.")
+    ] = False,
+    extra_body: Annotated[str | None, option(TARGETS, "JSON added to each request.")] = None,
+    concurrency: Annotated[int | None, _setting("concurrency", "Requests at once.")] = None,
+    retries: Annotated[int | None, _setting("retries", "After a passing fault.")] = None,
+    timeout: Annotated[float | None, _setting("timeout", "Seconds for a request.")] = None,
+) -> None: ...

@@ -1,0 +1,123 @@
+"""A reference pack as a folder: small, versioned and checksummed."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from autoeval.errors import InputError
+from autoeval.files import read_record, write_bytes, write_record, write_table
+from autoeval.hashing import digest_files
+from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.features import Featurizer
+from autoeval.judges.light import WEIGHTS_FILE, LightScorer
+from autoeval.judges.reward import RewardJudge
+from autoeval.judges.scorer import Scores
+from autoeval.judges.trained import read_head
+from autoeval.pack import Pack
+from autoeval.readers.hub import download, is_hub_address
+from autoeval.store import Store
+from data_schemas.pack import Checksums, PackedJudge, PackManifest
+
+MANIFEST_FILE = "pack.json"
+_CHECKSUMS_FILE = "checksums.json"
+_BATTLES_FILE = "battles.parquet"
+_VOTES_FILE = "votes.parquet"
+_FILES = (MANIFEST_FILE, _BATTLES_FILE, _VOTES_FILE, WEIGHTS_FILE)
+
+
+def describe_judge(judge: Judge) -> PackedJudge:
+    light = _light_scorer(judge)
+    frozen = light.featurizer.frozen if light else None
+    return PackedJudge(
+        name=judge.name,
+        identity=judge.identity,
+        models=sorted(judge.exposure.models),
+        embedded=light is not None,
+        features=frozen.weights.location if frozen else None,
+        language_model=frozen.weights.version if frozen else None,
+    )
+
+
+def check_vacant(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder. Choose another, or delete this one.")
+
+
+def save_pack(pack: Pack, manifest: PackManifest, folder: Path) -> None:
+    """The folder appears whole or not at all."""
+    # Prompts' hashes would be most of a large arena's size, and are seldom needed.
+    by_text = manifest.settings.rating.cluster == "prompt"
+    kept = f"^(model_.|outcome|p_a|style_.|prompt_id{'|prompt_key' * by_text})$"
+    votes = pack.votes.group_by(pl.col(kept)).agg(pl.col("count").sum()).sort(pl.all())
+    provenance = manifest.model_dump_json(include={"autoeval_version", "votes", "judge"})
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+        draft = Path(scratch) / "pack"
+        write_record(manifest, draft / MANIFEST_FILE)
+        write_table(pack.battles, draft / _BATTLES_FILE, provenance)
+        write_table(votes, draft / _VOTES_FILE, provenance)
+        if light := _light_scorer(pack.judge):
+            write_bytes(light.head.to_bytes(), draft / WEIGHTS_FILE)
+        write_record(Checksums(files=_checksums(draft)), draft / _CHECKSUMS_FILE)
+        check_vacant(folder)
+        draft.replace(folder)
+
+
+def find_pack(source: str | Path) -> Path | None:
+    """The local folder of a pack, fetched if it is on the hub; None for any other source."""
+    if not is_hub_address(str(source)):
+        folder = Path(source).expanduser()
+        marked = any((folder / name).is_file() for name in (MANIFEST_FILE, _CHECKSUMS_FILE))
+        return folder if marked else None
+    if "*" in str(source):
+        return None
+    try:
+        download(f"{str(source).rstrip('/')}/{MANIFEST_FILE}", [".json"])
+    except InputError:
+        return None
+    snapshot, names, _ = download(str(source), [".json", ".parquet", ".safetensors"])
+    return snapshot / min((Path(name).parent for name in names), key=lambda path: len(path.parts))
+
+
+def read_manifest(folder: Path) -> PackManifest:
+    """The manifest, once every file is found to be as it was saved."""
+    recorded, found = read_record(Checksums, folder / _CHECKSUMS_FILE).files, _checksums(folder)
+    manifest = read_record(PackManifest, folder / MANIFEST_FILE)
+    for name in sorted({*recorded, *found}):
+        if recorded.get(name) != found.get(name):
+            raise InputError(
+                f"{folder / name} is missing, damaged or changed: it does not match the pack's "
+                "checksum. Copy the pack again, or make it again."
+            )
+    return manifest
+
+
+def embedded_judge(folder: Path, packed: PackedJudge) -> Judge:
+    scorer = LightScorer(read_head(folder), Featurizer(packed.features, packed.language_model))
+    exposure = Exposure(frozenset(packed.models))
+    return RewardJudge(packed.name, scorer, packed.identity, exposure, costly=bool(packed.features))
+
+
+def load_pack(folder: Path, manifest: PackManifest, judge: Judge) -> Pack:
+    votes, battles = (
+        pl.read_parquet(folder / name, glob=False) for name in (_VOTES_FILE, _BATTLES_FILE)
+    )
+    return Pack(votes, battles, judge, manifest.survey)
+
+
+def store_rewards(pack: Pack, store: Store) -> None:
+    """Puts a loaded pack's rewards in the store, so that no opponent is paid for again."""
+    if isinstance(pack.judge, RewardJudge):
+        scores = Scores(pack.battles["reward_b"].to_numpy(), pack.battles["cut_b"].to_numpy())
+        pack.judge.remember(pack.battles["key_b"].to_list(), scores, store)
+
+
+def _light_scorer(judge: Judge) -> LightScorer | None:
+    if isinstance(judge, RewardJudge) and isinstance(judge.scorer, LightScorer):
+        return judge.scorer
+    return None
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {name: digest_files([folder / name]) for name in _FILES if (folder / name).is_file()}

@@ -1,0 +1,54 @@
+"""A reference pack: what is learned about the incumbents once, for any number of targets."""
+
+from pydantic import JsonValue
+
+from data_schemas.base import Record, Stored
+from data_schemas.board import Leaderboard, StyleFeature
+from data_schemas.placement import CalibrationReport, PackSettings
+from data_schemas.spend import Purpose, Usage
+
+
+class Opponents(Record):
+    """Fixed scores, and the worth of style in points, to read a challenger's votes against."""
+
+    scores: dict[str, float]
+    style_worth: dict[StyleFeature, float] = {}  # for each unit of gap in the challenger's favour
+    style_base: float = 0.0
+
+
+class Survey(Record):
+    """How a judge sees the incumbents, from its own votes alone."""
+
+    opponents: Opponents
+    typical_dispersion: float  # of one of this judge's votes
+    # Each one's score as a challenger, its variance, and its covariance with its human score.
+    readings: dict[str, tuple[float, float, float]]
+    known: list[str]  # those that their judge had been trained on
+    warnings: list[str]
+
+
+class PackedJudge(Record):
+    name: str
+    identity: dict[str, JsonValue]
+    models: list[str]  # that it was trained on
+    embedded: bool  # the light model, whose weights are in the pack
+    features: str | None = None
+    language_model: str | None = None
+
+
+class PackManifest(Stored):
+    autoeval_version: str
+    votes: list[str]
+    settings: PackSettings
+    judge: PackedJudge
+    battles: int
+    prompts: int
+    board: Leaderboard
+    survey: Survey | None
+    calibration: CalibrationReport
+    usage: dict[Purpose, Usage]
+    warnings: list[str]
+
+
+class Checksums(Stored):
+    files: dict[str, str]

@@ -1,0 +1,28 @@
+"""`--dry-run`: what a run would ask of models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from data_schemas.backtest import BacktestSettings
+from data_schemas.placement import PackSettings, RankSettings
+from data_schemas.spend import DryRun
+from pipelines.backtesting import plan_backtest
+from pipelines.packing import plan_pack
+from pipelines.ranking import plan_rank
+from pipelines.run_folder import DEFAULT_FOLDER
+
+
+def dry_run(
+    votes: Sequence[str | Path],
+    settings: PackSettings | BacktestSettings,
+    out: str | Path | None = None,
+) -> DryRun:
+    """The requests that `rank`, `pack` or `backtest` would make, whichever the settings are for.
+
+    What the store in `out` already holds is not counted. No model is called.
+    """
+    if isinstance(settings, BacktestSettings):
+        return plan_backtest(votes, settings, out)
+    if isinstance(settings, RankSettings):
+        return plan_rank(votes, settings, out or DEFAULT_FOLDER)
+    return plan_pack(votes, settings, out or DEFAULT_FOLDER)

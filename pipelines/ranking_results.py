@@ -1,0 +1,122 @@
+"""From placed targets to the rows, reports and warnings of a ranking."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from autoeval.battles import exchange_texts
+from autoeval.board import ranked
+from autoeval.judges.base import doubts_about
+from autoeval.published import Link
+from autoeval.rank import RankedTarget
+from autoeval.rating.linking import rescaled
+from autoeval.readers.returned import ID_PREFIX
+from data_schemas.board import BoardRow, Leaderboard
+from data_schemas.placement import Shortlist, TargetReport, TargetRow
+
+_IDS_SHOWN = 3
+
+
+def board_rows(
+    human: Leaderboard, results: list[RankedTarget], link: Link | None
+) -> list[BoardRow]:
+    rows = {row.model: row for row in (*human.models, *(_row(result, link) for result in results))}
+    return ranked([link.row(row) if link else row for row in rows.values()])
+
+
+def _row(result: RankedTarget, link: Link | None) -> TargetRow:
+    placement, soft_votes = result.placement, result.judged["vote"].count()
+    by_judge = placement.source == "autoeval"
+    uninformed = by_judge and not result.reference.calibration.slope
+    return TargetRow(
+        **placement.headline.model_dump(),
+        model=result.target.name,
+        votes=result.human_votes + (0 if placement.source == "human" else soft_votes),
+        source=placement.source,
+        note="The judge had no say: this is the incumbents' mean." if uninformed else None,
+        arena=rescaled(link.line, placement.arena) if link else placement.arena,
+        soft_votes=soft_votes,
+        human_votes=result.human_votes,
+        sampling_share=placement.estimate.sampling_share if by_judge else None,
+    )
+
+
+def target_report(result: RankedTarget, link: Link | None) -> TargetReport:
+    answered, judged, score = result.answered, result.judged, result.placement.headline.score
+    return TargetReport(
+        model=result.target.name,
+        settings=result.target.settings,
+        identity=result.target.identity,
+        judge=result.judge.identity,
+        battles=answered.height,
+        prompts=answered["prompt_key"].n_unique(),
+        statuses=dict(answered["status"].value_counts().sort("status").iter_rows()),
+        truncated=int(judged["truncated"].sum()),
+        cut_by_judge=judged.filter(pl.any_horizontal(False, pl.col("^cut_[ab]$"))).height,
+        win_rate=judged.select(pl.col("vote").mean()).item(),
+        calibration=result.reference.report,
+        neighbours=link.neighbours(link.line.predict(score).centre) if link else [],
+    )
+
+
+def votes_table(result: RankedTarget) -> pl.DataFrame:
+    """Every sampled battle, with the target as model A and `vote` as P(A wins)."""
+    verdicts = result.judged.select("battle", pl.col("^(vote|reward_[ab])$")).unique("battle")
+    table = result.answered.join(verdicts, on="battle", how="left", maintain_order="left")
+    side_a, side_b = (exchange_texts(table[f"conversation_{seat}"]) for seat in "ab")
+    return table.select(
+        "model_a",
+        "model_b",
+        (ID_PREFIX + pl.col("context_key")).alias("prompt_id"),
+        side_b["prompt"],
+        side_a["response"].alias("response_a"),
+        side_b["response"].alias("response_b"),
+        pl.col("^(reward_[ab]|vote)$"),
+        pl.col("status", "truncated", "reasoning", "error"),
+        context=pl.col("conversation_b").list.slice(0, pl.col("conversation_b").list.len() - 1),
+    )
+
+
+def target_warnings(result: RankedTarget, trained_on: frozenset[str]) -> Iterator[str]:
+    name, answered = result.target.name, result.answered
+    yield from result.reference.warnings
+    yield from result.placement.warnings
+    if name in result.judge.exposure.models:
+        yield (
+            f"{name} was in the judge's training data, so the judge may know its voice and the "
+            "estimate is not that of a new model. Its human votes are not combined with it."
+        )
+    elif name in trained_on:
+        yield f"{name} was in the judge's training data, so the judge was refitted without it."
+    if (lost := answered.filter(pl.col("status") != "ok")).height:
+        counts = lost["status"].value_counts().sort("status").iter_rows()
+        causes = ", ".join(f"{status}: {count}" for status, count in counts)
+        yield f"{name} has no answer in {lost.height} of {answered.height} battles ({causes})."
+    if returned := result.target.exported:
+        asked = set(answered["context_key"])
+        faults = {"have no answer": asked - returned, "are unknown or unused": returned - asked}
+        for fault, keys in faults.items():
+            if keys:
+                some = ", ".join(ID_PREFIX + key for key in sorted(keys)[:_IDS_SHOWN])
+                yield f"For {name}, {len(keys)} prompt ids {fault}, such as {some}."
+    if truncated := answered.filter("truncated", status="ok").height:
+        yield (
+            f"{truncated} of {name}'s {answered.height} answers reached the token limit and were "
+            "judged unfinished, which lowers its score. Raise --max-tokens to let them end."
+        )
+    yield from doubts_about(result.judged, f"{name}'s")
+
+
+def shortlist_warnings(compared: Shortlist | None, results: list[RankedTarget]) -> Iterator[str]:
+    if compared is None:
+        return
+    yield (
+        f"The best of {len(compared.candidates)} candidates is flattered: it was picked partly for "
+        "luck and for what this judge likes, so expect its live score to be somewhat lower."
+    )
+    asked = [set(result.answered["context_key"]) for result in results]
+    if (shared := len(set.intersection(*asked))) < min(map(len, asked)):
+        yield (
+            f"The candidates did not all answer the same prompts ({shared} are common to all), so "
+            "their gaps are less well paired."
+        )

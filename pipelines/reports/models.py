@@ -1,0 +1,76 @@
+"""Reports of `train` and `score`."""
+
+from collections.abc import Iterator
+
+from autoeval.progress import printable
+from data_schemas.rewards import Rewards
+from data_schemas.training import ModelCard
+from pipelines.reports.tables import table
+
+_OUTCOMES = {"win": "a side wins", "tie": "tie", "both_bad": "both bad"}
+
+
+def card_text(card: ModelCard) -> Iterator[str]:
+    models = f" of {len(card.models)} models" if card.models else ""
+    yield f"Trained {printable(card.backbone)} on {card.training_battles:,} battles{models}."
+    if (held_out := card.held_out) is None:
+        return
+    margin = "" if held_out.accuracy_margin is None else f" ± {held_out.accuracy_margin:.1%}"
+    yield table(
+        [
+            f"{held_out.decisive_votes:,} decisive held-out votes",
+            "accuracy",
+            "log loss",
+            "calibration error",
+            "four-way log loss",
+        ],
+        [
+            [
+                label,
+                f"{figures.accuracy:.1%}{note}",
+                f"{figures.log_loss:.3f}",
+                f"{figures.calibration_error:.3f}",
+                f"{figures.four_way_log_loss:.3f}",
+            ]
+            for label, figures, note in (
+                ("reward model", held_out.model, margin),
+                ("the longer answer wins", held_out.length, ""),
+            )
+        ],
+        left=(0, 1),
+    )
+    if held_out.equal_rewards:
+        yield f"In {held_out.equal_rewards:,} of them both rewards were equal: half right each."
+    yield table(
+        ["outcome", "predicted", "observed", "cases"],
+        [
+            [
+                _OUTCOMES[row.outcome],
+                f"{row.predicted:.0%}",
+                f"{row.observed:.0%}",
+                f"{row.cases:,}",
+            ]
+            for row in held_out.reliability
+        ],
+    )
+    for name, slices in held_out.slices.items():
+        yield table(
+            [name, "votes", "accuracy", "longer wins"],
+            [
+                [
+                    part.label,
+                    f"{part.votes:,}",
+                    f"{part.accuracy:.1%}",
+                    f"{part.length_accuracy:.1%}",
+                ]
+                for part in slices
+            ],
+        )
+
+
+def rewards_text(result: Rewards) -> Iterator[str]:
+    rows = [
+        [number, row.model or "", "-" if row.reward is None else f"{row.reward:.4f}"]
+        for number, row in enumerate(result.rewards, start=1)
+    ]
+    yield table(["row", "model", "reward"], rows, left=(1,))

@@ -1,0 +1,50 @@
+"""What every report is made of."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.cells import cell_len
+
+from autoeval.progress import printable
+from data_schemas.board import Interval
+from data_schemas.spend import Purpose, Usage
+
+
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)
+) -> str:
+    """Columns are right-aligned, but for those in `left`. Nothing is wrapped or cut."""
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        space = " " * (widths[column] - cell_len(cell))
+        return cell + space if column in left else space + cell
+
+    return "\n".join("  ".join(map(padded, range(len(widths)), line)).rstrip() for line in lines)
+
+
+def bounds_text(interval: Interval) -> str:
+    low, high = (
+        "open" if bound is None else f"{bound:.0f}" for bound in (interval.low, interval.high)
+    )
+    return f"{low} to {high}"
+
+
+def usage_text(usage: Mapping[Purpose, Usage]) -> str:
+    rows = [
+        [
+            purpose,
+            *(
+                f"{count:,}"
+                for count in (used.requests, used.prompt_tokens, used.completion_tokens)
+            ),
+            "-" if used.cost is None else f"{used.cost:.4f}",
+        ]
+        for purpose, used in usage.items()
+    ]
+    return table(["for", "requests", "prompt tokens", "completion tokens", "cost"], rows)
+
+
+def any_used(usage: Mapping[Purpose, Usage]) -> list[str]:
+    """The table, if a model was called at all."""
+    return [usage_text(usage)] if any(used.requests for used in usage.values()) else []
