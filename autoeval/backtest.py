@@ -17,7 +17,7 @@ from autoeval.rating.ratings import Ratings
 from autoeval.reference import build_reference
 from autoeval.spend import Meter
 from autoeval.store import Store
-from autoeval.survey import incumbents_duels, survey_incumbents
+from autoeval.survey import incumbents_duels, on_human_scale, survey_incumbents
 from data_schemas.backtest import BacktestSettings, HeldOutModel
 
 
@@ -60,7 +60,8 @@ def place_release(
         duels = _duels(model, arena, incumbents, judge, settings)
         judged = judge.vote(duels, store, meter.accounts["judge"]) if duels.height else None
         if judged is not None:
-            judged = meeting(survey.opponents, judged) if survey else judged
+            if survey:
+                judged = on_human_scale(meeting(survey.opponents, judged), survey.reward_scale)
             judged = judged.drop_nulls("vote")
         if judged is None or judged.is_empty():
             yield Trial(model, None, [])

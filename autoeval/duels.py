@@ -1,6 +1,6 @@
 """A target's duels: real battles in which it replaces one side's last response."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
@@ -10,14 +10,17 @@ from autoeval.errors import InputError, RunError
 from autoeval.hashing import as_numbers, digest, lottery
 from autoeval.incumbents import Incumbents
 from autoeval.judges.base import Judge
+from autoeval.readers.returned import ID_PREFIX
 from autoeval.spend import Account, Meter, estimated_tokens
 from autoeval.store import Store
 from autoeval.style import with_style
 from autoeval.targets import Target, collect_responses
-from autoeval.targets.collect import plan_responses
+from autoeval.targets.collect import forget, plan_responses
 from data_schemas.messages import Conversation
 from data_schemas.placement import PackSettings, RankSettings
 from data_schemas.targets import Response
+
+_IDS_SHOWN = 3
 
 
 def sample_battles(
@@ -71,23 +74,50 @@ def answer_battles(
     return _seated(battles, target.name, responses)
 
 
+def lost_too_many(answered: pl.DataFrame, settings: RankSettings) -> bool:
+    return (answered["status"] != "ok").sum() > settings.max_lost * answered.height
+
+
+def refusal(
+    answered: pl.DataFrame, target: Target, settings: RankSettings, store: Store
+) -> RunError:
+    failed = answered.filter(pl.col("status") != "ok")
+    forget(target, failed["context_key"], store)
+    commonest = failed.filter(status=failed["status"].mode().min())
+    detail = "".join(f" ({error})" for error in commonest["error"].drop_nulls().head(1))
+    cause = f"it has no answer, most often with status {commonest['status'][0]}{detail}"
+    return _no_score(answered, failed.height, cause, settings)
+
+
+def id_faults(target: Target, asked: set[str]) -> Iterator[str]:
+    """For a split run, the exported prompts and the returned answers that do not pair up."""
+    returned = target.exported
+    faults = {"have no answer": asked - returned, "are unknown or unused": returned - asked}
+    for fault, keys in faults.items():
+        if returned and keys:
+            some = ", ".join(ID_PREFIX + key for key in sorted(keys)[:_IDS_SHOWN])
+            yield f"For {target.name}, {len(keys)} prompt ids {fault}, such as {some}."
+
+
+def check_returned(target: Target, battles: pl.DataFrame, settings: RankSettings) -> None:
+    asked = {key for key, _ in contexts_of(battles)}
+    if target.exported and len(asked - target.exported) > settings.max_lost * len(asked):
+        raise InputError(
+            f"{' '.join(id_faults(target, asked))} Answer every exported prompt, and rank with the "
+            "settings of the export."
+        )
+
+
 def judge_duels(
     answered: pl.DataFrame, judge: Judge, settings: RankSettings, store: Store, account: Account
 ) -> pl.DataFrame:
-    """Votes on the duels that the target answered, unless too many are lost to be fair."""
-    failed = answered.filter(pl.col("status") != "ok")
-    if failed.height > settings.max_lost * answered.height:
-        commonest = failed.filter(status=failed["status"].mode().min())
-        detail = "".join(f" ({error})" for error in commonest["error"].drop_nulls().head(1))
-        cause = f"it has no answer, most often with status {commonest['status'][0]}{detail}"
-        raise _no_score(answered, failed.height, cause, settings)
-
+    """Votes on the duels that the target answered, unless too many get no verdict to be fair."""
     duels = answered.filter(status="ok")
     judged = judge.vote(
         with_style(duels) if settings.rating.style_control else duels, store, account
     )
     judge.close()  # the next model may need its memory
-    if (lost := failed.height + judged["vote"].null_count()) > settings.max_lost * answered.height:
+    if (lost := answered.height - judged["vote"].count()) > settings.max_lost * answered.height:
         raise _no_score(answered, lost, f"{judge.name} gave no verdict that can be read", settings)
     return judged
 

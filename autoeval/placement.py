@@ -61,7 +61,9 @@ def place(
     arena = _joint_fit(incumbents, soft_votes, settings)
 
     reading, luck = _read(reference.survey, judged) if reference.survey else (None, {})
-    estimate = reference.calibration.predict(*(reading[:2] if reading else ()))
+    estimate = reference.calibration.predict(
+        *((reading.score, reading.variance, reading.prompts) if reading else ())
+    )
     warnings = _warnings(name, reading, reference) if reading else []
     if not reference.calibration.skilled and (warnings or not reading):
         # An untested judge cannot move the score far, but neither can it be ruled out.

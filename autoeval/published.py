@@ -70,6 +70,20 @@ class Link:
         )
         return cls(line, board, names, report)
 
+    @property
+    def warnings(self) -> list[str]:
+        if not self.line.fitted_slope:
+            return [
+                "The shared models are too few, too alike or too differently ordered to give a "
+                f"slope, so {self.report.board} is assumed to differ by a shift. Check that it "
+                "is in Arena points."
+            ]
+        if not 0.5 < self.line.slope < 2:
+            return [
+                f"A point here is {self.line.slope:.2g} on {self.report.board}. Check its scores."
+            ]
+        return []
+
     def row(self, row: RowT) -> RowT:
         published = self.board.get(self.names.get(row.model, row.model))
         moved = linked(self.line, row)

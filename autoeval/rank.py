@@ -6,7 +6,15 @@ from dataclasses import dataclass
 import polars as pl
 
 from autoeval.battles import involves
-from autoeval.duels import answer_battles, battles_for, judge_duels, plan_duels
+from autoeval.duels import (
+    answer_battles,
+    battles_for,
+    check_returned,
+    judge_duels,
+    lost_too_many,
+    plan_duels,
+    refusal,
+)
 from autoeval.incumbents import rate_incumbents
 from autoeval.judges.base import Judge
 from autoeval.pack import Pack
@@ -15,6 +23,7 @@ from autoeval.rating.ratings import Ratings
 from autoeval.reference import Reference, build_reference
 from autoeval.spend import Meter
 from autoeval.store import Store
+from autoeval.survey import on_human_scale
 from autoeval.targets import Target
 from data_schemas.placement import RankSettings
 
@@ -46,10 +55,16 @@ def rank_target(
     ):
         early_votes = early_votes.clear()  # they trained the judge, and must not count twice
 
-    for samples in _rounds(settings):
-        battles = battles_for(target, pack.battles, samples)
-        answered = answer_battles(battles, target, store, meter.accounts["target"])
+    battles = battles_for(target, pack.battles, settings.samples)
+    check_returned(target, battles, settings)
+    for samples in _rounds(battles.height, settings):
+        answered = answer_battles(battles.head(samples), target, store, meter.accounts["target"])
+        if lost_too_many(answered, settings):
+            if samples < battles.height:
+                continue
+            raise refusal(answered, target, settings, store)
         judged = judge_duels(answered, pack.judge, settings, store, meter.accounts["judge"])
+        judged = on_human_scale(judged, pack.survey.reward_scale if pack.survey else None)
         placement = place(reference, judged.drop_nulls("vote"), early_votes, board, settings)
         if placement.estimate.avoidable_share < _LITTLE_TO_GAIN:
             break
@@ -66,9 +81,9 @@ def plan_target(
     )
 
 
-def _rounds(settings: RankSettings) -> Iterator[int]:
+def _rounds(most: int, settings: RankSettings) -> Iterator[int]:
     samples = _FIRST_ROUND
-    while settings.stop_early and samples < settings.samples:
+    while settings.stop_early and samples < most:
         yield samples
         samples *= 2
-    yield settings.samples
+    yield most

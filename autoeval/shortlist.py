@@ -26,7 +26,7 @@ class _Belief(NamedTuple):
     centres: Floats
     covariance: Floats
     sampling: Floats  # the part of it that comes from the sample
-    freedom: int
+    freedom: float
 
 
 def shortlist(

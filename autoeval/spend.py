@@ -62,8 +62,8 @@ class Meter:
         return CapReached(
             f"Stopped at the cap: one more request could pass --{_CAPS[cap].replace('_', '-')} "
             f"{self.caps[cap]:g}. This run used {requests:,.0f} requests and {tokens:,.0f} tokens"
-            f"{f', costing {cost:.4g}' if cost else ''}. Finished work is kept: run it again, with "
-            "this cap or a higher one, to go on."
+            f"{f', costing {cost:.4g}' if cost else ''}. Finished work is kept: run it again"
+            f"{'' if requests else ' with a higher cap'} to go on."
         )
 
 

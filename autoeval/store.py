@@ -97,6 +97,13 @@ class Shelf(Generic[Value]):
                 )
             )
 
+    def drop(self, items: Iterable[str]) -> None:
+        with self._store.transaction() as database:
+            database.executemany(
+                "DELETE FROM results WHERE producer = ? AND item = ?",
+                ((self._producer_id, item) for item in items),
+            )
+
     def put(self, values: Mapping[str, Value]) -> None:
         """Keeps the values; they survive a kill from the moment this returns."""
         with self._store.transaction() as database:

@@ -7,12 +7,16 @@ import numpy as np
 import polars as pl
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.special import expit
 
 from autoeval.battles import both_ways, draw, involves, single_turn, without_text
+from autoeval.errors import RunError
 from autoeval.incumbents import Incumbents, inner_settings
 from autoeval.judge_board import challenge_of, fit_judge_board
 from autoeval.judges.base import Judge, Refit, doubts_about
+from autoeval.rating.bradley_terry import POINTS_PER_LOGIT
 from autoeval.rating.calibration import MIN_INCUMBENTS
+from autoeval.rating.scaling import reward_scale
 from autoeval.spend import Account
 from autoeval.store import Store
 from data_schemas.pack import Survey
@@ -38,9 +42,14 @@ def survey_incumbents(
     if not voted:
         return None
     asked = pl.concat(voted)
-    if (duels := asked.drop_nulls("vote")).is_empty():
-        return None
-    duels, adrift = _largest_island(duels)
+    if 2 * (duels := asked.drop_nulls("vote")).height < asked.height:
+        raise RunError(
+            f"{judge.name} gave no verdict that can be read in {asked.height - duels.height:,} of "
+            f"{asked.height:,} battles, so it cannot be calibrated. Check its prompt and its "
+            "max_tokens, or use another judge."
+        )
+    scale = _reward_scale(duels, incumbents) if judge.raw else None
+    duels, adrift = _largest_island(on_human_scale(duels, scale))
     warnings = list(doubts_about(asked, "the incumbents'"))
     if adrift:
         warnings.append(
@@ -59,11 +68,31 @@ def survey_incumbents(
             readings[model] = (*challenge.reading(dispersion)[:2], covariance)
     return Survey(
         opponents=opponents,
+        reward_scale=scale,
         typical_dispersion=dispersion,
         readings=readings,
         known=sorted(known),
         warnings=warnings,
     )
+
+
+def on_human_scale(judged: pl.DataFrame, scale: float | None) -> pl.DataFrame:
+    if scale is None:
+        return judged
+    return judged.with_columns(
+        vote=expit(scale * (judged["reward_a"] - judged["reward_b"]).to_numpy())
+    )
+
+
+def _reward_scale(duels: pl.DataFrame, incumbents: Incumbents) -> float:
+    """Recorded answers have no votes of their own, so the board's odds stand in for those."""
+    if "p_a" in duels.columns:
+        p_a = duels["p_a"].to_numpy()
+    else:
+        a, b = (duels[f"model_{seat}"].replace_strict(incumbents.board.scores) for seat in "ab")
+        p_a = expit((a - b).to_numpy() / POINTS_PER_LOGIT)
+    gaps = (duels["reward_a"] - duels["reward_b"]).to_numpy()
+    return reward_scale(gaps, p_a, duels["count"].to_numpy())
 
 
 def _largest_island(duels: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
@@ -84,7 +113,7 @@ def incumbents_duels(
     settings: PlacementSettings,
 ) -> Iterator[tuple[Judge, pl.DataFrame]]:
     """Each incumbent's duels, in seat A, with a judge to whom it is a stranger if there is one."""
-    if len(incumbents.established) < MIN_INCUMBENTS:
+    if len(incumbents.established) < MIN_INCUMBENTS and not judge.raw:
         return
     rated = list(incumbents.board.scores)
     pool = single_turn(pool).filter(pl.all_horizontal(pl.col("model_a", "model_b").is_in(rated)))

@@ -77,7 +77,8 @@ def run(seed: int, size: int, cases: dict[str, Case]) -> dict[str, Outcome]:
             "count": np.r_[wins, count - wins],
         }
     ).filter(pl.col("count") > 0)
-    settings = PlacementSettings()
+    # The headline clusters by prompt regardless; this only spares the recipe's fit the work.
+    settings = PlacementSettings(rating={"cluster": "none"})
     incumbents = rate_incumbents(votes, settings)
 
     held = {}

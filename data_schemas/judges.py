@@ -1,21 +1,75 @@
-"""How a judge behind a server is asked."""
+"""How a judge is named and run."""
 
-from pydantic import Field
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from data_schemas.base import Settings
+from pydantic import Field, PlainSerializer
+
+from data_schemas.base import Record, Settings
 from data_schemas.targets import Arguments, Text
 
+Readout = Literal["verdict", "verdict_ab", "likert"]
+ReferenceFree = Literal["sum", "avg", "norm"]
+Ability = Literal["votes", "rewards", "inspection"]
 
-class JudgeServerSettings(Settings):
-    """For an `api:` judge. Keys that a target also has mean the same, and have its defaults."""
+
+def judge_name(judge: Any) -> str:
+    """How a judge is recorded: as it was named, or a Python object by its import path."""
+    if isinstance(judge, str):
+        return judge
+    named = judge if hasattr(judge, "__qualname__") else type(judge)
+    return f"python:{named.__module__}:{named.__qualname__}"
+
+
+# A name such as "rm:MODEL", or a Python object.
+JudgeSpec = Annotated[Any, PlainSerializer(judge_name, when_used="json-unless-none")]
+
+
+class JudgeSettings(Settings):
+    """Described one by one in docs/judges.md. One that is not set has its kind's default."""
+
+    revision: Text | None = None
+    max_length: int | None = Field(None, ge=16)
+    trust_remote_code: bool | None = None
+    engine: Literal["transformers", "vllm"] | None = None
+    engine_args: Arguments | None = None
+
+    reference: Text | None = None
+    reference_free: ReferenceFree | None = None
+
+    readout: Readout | None = None
+    labels: tuple[Text, ...] | None = Field(None, min_length=2)
+    prompt: Text | None = None  # text, or a file
 
     base_url: Text | None = None
     api_key_env: Text | None = None
-    prompt: Text | None = None  # text, or a file, with {conversation}, {answer_a} and {answer_b}
-    temperature: float = Field(0.0, ge=0)
-    max_tokens: int = Field(1024, ge=1)
-    revision: Text | None = None
+    temperature: float | None = Field(None, ge=0)
+    max_tokens: int | None = Field(None, ge=1)
     extra_body: Arguments | None = None
     concurrency: int | None = Field(None, ge=1)
     retries: int | None = Field(None, ge=0)
     timeout: float | None = Field(None, gt=0)
+
+
+_LOADED = frozenset({"revision", "max_length", "trust_remote_code"})
+_SERVED = frozenset({"base_url", "api_key_env", "concurrency", "retries", "timeout", "extra_body"})
+
+# The settings that each kind honours. Giving another is an error.
+JUDGE_SETTINGS_TAKEN: Mapping[str, frozenset[str]] = {
+    "folder": frozenset({"trust_remote_code"}),
+    "rm": _LOADED | {"engine", "engine_args"},
+    "dpo": _LOADED | {"reference", "reference_free"},
+    "llm": _LOADED | {"readout", "labels", "prompt"},
+    "api": _SERVED | {"revision", "prompt", "temperature", "max_tokens"},
+}
+
+
+class JudgmentCheck(Record):
+    """Whether a generative judge means to give a verdict at the place where one is read."""
+
+    position: int  # from the end of the judging prompt
+    validated: bool  # the confidence is at least a half
+    confidence: float  # share of items whose likeliest next token is a verdict
+    k: int  # items tried
+    verdict_token_ids: list[int]
+    note: str

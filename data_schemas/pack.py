@@ -20,6 +20,7 @@ class Survey(Record):
     """How a judge sees the incumbents, from its own votes alone."""
 
     opponents: Opponents
+    reward_scale: float | None  # logits for a unit of reward; None if votes need no scaling
     typical_dispersion: float  # of one of this judge's votes
     # Each one's score as a challenger, its variance, and its covariance with its human score.
     readings: dict[str, tuple[float, float, float]]

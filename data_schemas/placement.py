@@ -4,7 +4,7 @@ from pydantic import Field, JsonValue
 
 from data_schemas.base import Record, Settings, Stored
 from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, RatingSettings
-from data_schemas.judges import JudgeServerSettings
+from data_schemas.judges import JudgeSettings, JudgeSpec
 from data_schemas.spend import Purpose, SpendSettings, Usage
 from data_schemas.targets import TargetSettings
 
@@ -12,8 +12,8 @@ from data_schemas.targets import TargetSettings
 class PlacementSettings(Settings):
     """What `rank`, `pack` and `backtest` share. Described one by one in docs/ranking.md."""
 
-    judge: str | None = None  # None: the light reward model, trained on the votes
-    judge_server: JudgeServerSettings = JudgeServerSettings()
+    judge: JudgeSpec = None  # None: the light reward model, trained on the votes
+    judge_settings: JudgeSettings = JudgeSettings()
     answers: str | None = None
     min_votes: int = Field(300, ge=1)
     enough_votes: int = Field(1000, ge=1)

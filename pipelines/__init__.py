@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pipelines.backtesting import backtest
+    from pipelines.benchmarking import bench
     from pipelines.demonstration import demo
     from pipelines.human_board import leaderboard
+    from pipelines.inspecting import inspect
     from pipelines.packing import pack
     from pipelines.planning import dry_run
     from pipelines.ranking import export_prompts, rank
@@ -15,9 +17,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "backtest",
+    "bench",
     "demo",
     "dry_run",
     "export_prompts",
+    "inspect",
     "leaderboard",
     "pack",
     "rank",
@@ -27,9 +31,11 @@ __all__ = [
 
 _MODULES = {
     "backtest": "backtesting",
+    "bench": "benchmarking",
     "demo": "demonstration",
     "dry_run": "planning",
     "export_prompts": "ranking",
+    "inspect": "inspecting",
     "leaderboard": "human_board",
     "pack": "packing",
     "rank": "ranking",

@@ -52,7 +52,7 @@ def backtest(
     with run_store(folder) as store:
         run = _Run(votes, settings, store)
         if folder:
-            write_config(votes, settings, folder)
+            write_config(votes, settings, folder / "backtest.toml")
         trials = run.trials(run.judge, run.refit)
         models = sorted(_results(trials), key=lambda model: -model.live.score)
         if not models:
@@ -85,7 +85,7 @@ def backtest(
             votes=[str(source) for source in votes],
             settings=settings,
             autoeval_version=VERSION,
-            warnings=[*run.warnings, *_notes(trials)],
+            warnings=[*run.warnings, *run.judge.cautions, *_notes(trials)],
         )
         if folder:
             write_record(result, folder / BACKTEST_FILE)

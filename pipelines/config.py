@@ -10,8 +10,6 @@ from pydantic import BaseModel, ValidationError
 
 from autoeval.errors import InputError
 
-CONFIG_FILE = "config.toml"
-
 SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
 
@@ -26,7 +24,7 @@ def read_config(path: Path | None) -> dict[str, Any]:
         raise InputError(f"{path} is not TOML in UTF-8: {error}. Mend it there.") from error
 
 
-def write_config(votes: Sequence[str | Path], settings: BaseModel, folder: Path) -> None:
+def write_config(votes: Sequence[str | Path], settings: BaseModel, path: Path) -> None:
     """Saves every setting, defaults included, so that the run repeats even if those change."""
     import tomlkit
 
@@ -34,7 +32,11 @@ def write_config(votes: Sequence[str | Path], settings: BaseModel, folder: Path)
 
     values = {"votes": list(map(str, votes))} | settings.model_dump(mode="json", exclude_none=True)
     heading = "# Give this file to --config to repeat the run, from the same working folder.\n"
-    write_bytes((heading + tomlkit.dumps(values)).encode(), folder / CONFIG_FILE)
+    if path.exists() and not path.read_bytes().startswith(heading.encode()):
+        raise InputError(
+            f"{path} is not from a run, and would be overwritten. Rename it, or change --out."
+        )
+    write_bytes((heading + tomlkit.dumps(values)).encode(), path)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

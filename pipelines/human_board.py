@@ -26,4 +26,6 @@ def leaderboard(
 
     link = Link.between(human, board)
     rows = ranked([link.row(row) for row in human.models])
-    return human.model_copy(update={"models": rows, "link": link.report})
+    return human.model_copy(
+        update={"models": rows, "link": link.report, "warnings": human.warnings + link.warnings}
+    )

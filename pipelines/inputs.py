@@ -38,8 +38,12 @@ class Inputs:
     @classmethod
     def read(cls, votes: Sequence[str | Path], settings: PlacementSettings) -> Self:
         judge = None
-        if settings.judge:
-            judge = open_judge(settings.judge, settings.seed, settings.judge_server)
+        if settings.judge is not None:
+            judge = open_judge(settings.judge, settings.seed, settings.judge_settings)
+        elif unused := settings.judge_settings.model_dump(exclude_none=True):
+            raise InputError(
+                f"The default judge cannot honour {min(unused)}. Name a --judge, or leave it out."
+            )
         if isinstance(judge, ColumnJudge):
             battles = _with_verdicts(votes, judge, settings)
         else:
@@ -68,6 +72,8 @@ class Inputs:
             return _fitted(refit), refit
         if not (isinstance(judge, TrainedJudge) and judge.card.backbone == LIGHT):
             return judge, None
+        if len(set(judge.card.settings.source_weights)) > 1:
+            return judge, None  # these votes do not say which source each came from
         learned = self._learned_by(judge)
         if learned.height < _ENOUGH_TO_REFIT * judge.card.training_battles:
             return judge, None

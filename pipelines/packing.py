@@ -54,9 +54,14 @@ def pack(
     """
     out, settings = Path(out), settings or PackSettings()
     check_vacant(out)
+    if Path(work).resolve().is_relative_to(out.resolve()):
+        raise InputError(
+            f"The work folder {work} is inside the pack's. Choose another with --work."
+        )
+    out.parent.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
     source, meter = BuiltPacks(votes, settings), Meter(settings.spend)
     with run_store(Path(work)) as store:
-        write_config(votes, settings, Path(work))
+        write_config(votes, settings, Path(work) / "pack.toml")
         built = source.pack_for(None, store, meter)
         battles = built.battles.head(settings.samples)
         if isinstance(built.judge, RewardJudge):
@@ -74,7 +79,7 @@ def pack(
         survey=built.survey,
         calibration=reference.report,
         usage=meter.usage(),
-        warnings=[*source.warnings, *reference.warnings],
+        warnings=[*source.warnings, *built.judge.cautions, *reference.warnings],
     )
     save_pack(replace(built, battles=battles), manifest, out)
     return manifest
@@ -156,6 +161,10 @@ class SavedPack:
         manifest = read_manifest(folder)
         self.settings = _settled(asked, manifest.settings)
         self.warnings = list(manifest.board.warnings)
+        if asked.samples > manifest.battles and "samples" in asked.model_fields_set:
+            self.warnings.append(f"The pack holds only {manifest.battles:,} battles to sample.")
+        if asked.seed not in (0, manifest.settings.seed):
+            self.warnings.append("A pack fixes its sample, so the seed did not change it.")
         self._pack = load_pack(folder, manifest, self._judge(folder, manifest, asked))
         self.votes, self.trained_on = self._pack.votes, self._pack.judge.exposure.models
         self.human = leaderboard(self.votes, self.settings.rating)
@@ -179,7 +188,7 @@ class SavedPack:
             raise InputError(
                 f"This pack's judge, {packed.name}, is not in it. Name that judge with --judge."
             )
-        judge = open_judge(asked.judge or packed.name, manifest.settings.seed, asked.judge_server)
+        judge = open_judge(asked.judge or packed.name, manifest.settings.seed, asked.judge_settings)
         ours, theirs = judge.identity, packed.identity
         changed = sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key))
         if changed == ["base_url"]:
@@ -208,5 +217,7 @@ def _settled(asked: RankSettings, packed: PackSettings) -> RankSettings:
                 f"{ours[name]!r}. Leave that setting out, or make a new pack."
             )
     chosen = {name: getattr(asked.rating, name) for name in free & asked.rating.model_fields_set}
+    if asked.board:
+        chosen.setdefault("anchor", None)  # the board sets the scale in its place
     fixed = {name: getattr(packed, name) for name in FIXED_BY_PACK}
     return asked.model_copy(update=fixed | {"rating": packed.rating.model_copy(update=chosen)})

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from data_schemas.backtest import BacktestSettings
+from data_schemas.bench import BenchSettings
 from data_schemas.placement import PackSettings, RankSettings
 from data_schemas.spend import DryRun
 from pipelines.backtesting import plan_backtest
+from pipelines.benchmarking import plan_bench
 from pipelines.packing import plan_pack
 from pipelines.ranking import plan_rank
 from pipelines.run_folder import DEFAULT_FOLDER
@@ -14,15 +16,17 @@ from pipelines.run_folder import DEFAULT_FOLDER
 
 def dry_run(
     votes: Sequence[str | Path],
-    settings: PackSettings | BacktestSettings,
+    settings: PackSettings | BacktestSettings | BenchSettings,
     out: str | Path | None = None,
 ) -> DryRun:
-    """The requests that `rank`, `pack` or `backtest` would make, whichever the settings are for.
+    """The requests that `rank`, `pack`, `backtest` or `bench` would make with these settings.
 
     What the store in `out` already holds is not counted. No model is called.
     """
     if isinstance(settings, BacktestSettings):
         return plan_backtest(votes, settings, out)
+    if isinstance(settings, BenchSettings):
+        return plan_bench(votes, settings, out or DEFAULT_FOLDER)
     if isinstance(settings, RankSettings):
         return plan_rank(votes, settings, out or DEFAULT_FOLDER)
     return plan_pack(votes, settings, out or DEFAULT_FOLDER)

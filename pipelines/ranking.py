@@ -33,7 +33,7 @@ from pipelines.ranking_results import (
 from pipelines.run_folder import DEFAULT_FOLDER, run_store
 
 RANKING_FILE = "ranking.json"
-VOTES_FILE = "votes.parquet"
+VOTES_FILE = "soft-votes.parquet"
 
 
 def rank(
@@ -50,7 +50,7 @@ def rank(
     link = Link.between(source.human, settings.board) if settings.board else None
     board = fit_board(source.votes, settings.rating.model_copy(update={"ci": "sandwich"}))
     with run_store(out) as store:
-        write_config(votes, settings, out)
+        write_config(votes, settings, out / "rank.toml")
         results = [
             rank_target(
                 target, source.pack_for(target.name, store, meter), board, settings, store, meter
@@ -60,7 +60,7 @@ def rank(
         placements = {result.target.name: result.placement for result in results}
         compared = shortlist(placements, link.line if link else None, settings.top_k)
         warnings = [
-            text for result in results for text in target_warnings(result, source.trained_on)
+            text for result in results for text in target_warnings(result, source.trained_on, link)
         ]
         ranking = Ranking(
             models=board_rows(source.human, results, link),
@@ -72,7 +72,14 @@ def rank(
             settings=settings,
             autoeval_version=VERSION,
             warnings=list(
-                dict.fromkeys([*source.warnings, *warnings, *shortlist_warnings(compared, results)])
+                dict.fromkeys(
+                    [
+                        *source.warnings,
+                        *(link.warnings if link else []),
+                        *warnings,
+                        *shortlist_warnings(compared, results),
+                    ]
+                )
             ),
         )
         provenance = ranking.model_dump_json(
@@ -104,14 +111,17 @@ def export_prompts(
     """Writes the prompts that `rank` would ask with these settings, as JSON Lines."""
     source, settings = open_source(votes, settings or RankSettings())
     with run_store(Path(out)) as store:
-        write_config(votes, settings, Path(out))
+        write_config(votes, settings, Path(out) / "rank.toml")
         pack = source.pack_for(None, store, Meter(), dry_run=True)
     chats = {key: as_chat(turns) for key, turns in contexts_of(pack.battles.head(settings.samples))}
     rows = [
         {"prompt_id": ID_PREFIX + key, "prompt": chat[-1]["content"], "messages": chat}
         for key, chat in chats.items()
     ]
-    write_bytes("".join(json.dumps(row) + "\n" for row in rows).encode(), Path(file))
+    content = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    if (file := Path(file)).exists() and not (file.is_file() and file.read_bytes() == content):
+        raise InputError(f"{file} exists, and may hold answers. Name a new file for the prompts.")
+    write_bytes(content, file)
     return PromptExport(file=str(file), prompts=len(rows), warnings=source.warnings)
 
 

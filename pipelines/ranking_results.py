@@ -1,11 +1,13 @@
 """From placed targets to the rows, reports and warnings of a ranking."""
 
 from collections.abc import Iterator
+from math import inf
 
 import polars as pl
 
 from autoeval.battles import exchange_texts
 from autoeval.board import ranked
+from autoeval.duels import id_faults
 from autoeval.judges.base import doubts_about
 from autoeval.published import Link
 from autoeval.rank import RankedTarget
@@ -13,8 +15,6 @@ from autoeval.rating.linking import rescaled
 from autoeval.readers.returned import ID_PREFIX
 from data_schemas.board import BoardRow, Leaderboard
 from data_schemas.placement import Shortlist, TargetReport, TargetRow
-
-_IDS_SHOWN = 3
 
 
 def board_rows(
@@ -77,10 +77,16 @@ def votes_table(result: RankedTarget) -> pl.DataFrame:
     )
 
 
-def target_warnings(result: RankedTarget, trained_on: frozenset[str]) -> Iterator[str]:
+def target_warnings(
+    result: RankedTarget, trained_on: frozenset[str], link: Link | None
+) -> Iterator[str]:
     name, answered = result.target.name, result.answered
+    yield from result.judge.cautions
     yield from result.reference.warnings
     yield from result.placement.warnings
+    low, high = (link and link.line.judge_range) or (-inf, inf)
+    if not low <= result.placement.headline.score <= high:
+        yield f"{name} is outside the range of the shared models, so its link is an extrapolation."
     if name in result.judge.exposure.models:
         yield (
             f"{name} was in the judge's training data, so the judge may know its voice and the "
@@ -92,13 +98,7 @@ def target_warnings(result: RankedTarget, trained_on: frozenset[str]) -> Iterato
         counts = lost["status"].value_counts().sort("status").iter_rows()
         causes = ", ".join(f"{status}: {count}" for status, count in counts)
         yield f"{name} has no answer in {lost.height} of {answered.height} battles ({causes})."
-    if returned := result.target.exported:
-        asked = set(answered["context_key"])
-        faults = {"have no answer": asked - returned, "are unknown or unused": returned - asked}
-        for fault, keys in faults.items():
-            if keys:
-                some = ", ".join(ID_PREFIX + key for key in sorted(keys)[:_IDS_SHOWN])
-                yield f"For {name}, {len(keys)} prompt ids {fault}, such as {some}."
+    yield from id_faults(result.target, set(answered["context_key"]))
     if truncated := answered.filter("truncated", status="ok").height:
         yield (
             f"{truncated} of {name}'s {answered.height} answers reached the token limit and were "

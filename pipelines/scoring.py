@@ -1,30 +1,33 @@
 """`score`: a reward for each row of a file of prompts and responses."""
 
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from autoeval.battles import exchange_texts
-from autoeval.errors import InputError
 from autoeval.files import write_record, write_table
 from autoeval.judges.opening import open_judge
 from autoeval.judges.reward import RewardJudge
+from data_schemas.judges import JudgeSettings
 from data_schemas.rewards import Reward, Rewards
 from pipelines.answers import load_answers
 from pipelines.run_folder import run_store
 
 
-def score(answers: str | Path, judge: str, out: str | Path | None = None) -> Rewards:
+def score(
+    answers: str | Path,
+    judge: Any,
+    out: str | Path | None = None,
+    settings: JudgeSettings | None = None,
+) -> Rewards:
     """Rewards in the file's order. Only the gap between two answers to one prompt means anything.
 
     With `out`, rewards are kept there as they arrive, and saved beside the texts.
     """
-    scorer = open_judge(judge)
-    if not isinstance(scorer, RewardJudge):
-        raise InputError(
-            f"The judge {scorer.name} compares two answers, and gives no reward to one alone. Name "
-            "a reward model, such as a folder written by `autoeval train`."
-        )
+    scorer = open_judge(judge, settings=settings)
+    scorer.require("rewards")
+    assert isinstance(scorer, RewardJudge)
     table = load_answers(answers).with_row_index("row")
     with run_store(None if out is None else Path(out)) as store:
         scored = scorer.rewards(table.filter(~pl.col("failed")), store)
@@ -39,9 +42,8 @@ def score(answers: str | Path, judge: str, out: str | Path | None = None) -> Rew
         result = Rewards(
             rewards=[Reward(**row) for row in table.select(*Reward.model_fields).to_dicts()],
             judge=scorer.identity,
-            warnings=[
-                f"{n:,} of {table.height:,} answers {why}." for why, n in counts.items() if n
-            ],
+            warnings=scorer.cautions
+            + [f"{n:,} of {table.height:,} answers {why}." for why, n in counts.items() if n],
         )
         if out is not None:
             texts = exchange_texts(table["conversation"])

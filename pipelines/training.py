@@ -11,7 +11,7 @@ from autoeval.judges.trained import CARD_FILE, TrainedJudge
 from autoeval.readers import expand_sources, iter_battles
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.training import LIGHT, ModelCard, Source, TrainSettings
-from pipelines.config import write_config
+from pipelines.config import merged, write_config
 from rm_training.index import index_battles, votes_digest
 
 
@@ -30,12 +30,24 @@ def train(
     if previous:
         settings = _inheriting(settings, previous)
     _check(settings, len(votes))
-    expand_sources(votes)  # a missing file is reported before any is read
+    if len(expand_sources(votes)) < sum(len(expand_sources([source])) for source in votes):
+        raise InputError("A file of votes is named twice. Name each once; --weight weighs it more.")
+    if previous and previous.folder.resolve() == out.resolve():
+        raise InputError(
+            f"An update keeps the old model in {out}. Choose another folder with --out."
+        )
+    out.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
     data = index_battles([partial(iter_battles, [source], names=False) for source in votes])
 
     if (out / CARD_FILE).exists():
         finished = TrainedJudge(out).card
-        if (finished.data, finished.settings) == (votes_digest(data.index), settings):
+        same_order = not settings.source_weights or [s.name for s in finished.sources] == list(
+            map(str, votes)
+        )
+        if same_order and (finished.data, finished.settings) == (
+            votes_digest(data.index),
+            settings,
+        ):
             return finished
         raise InputError(
             f"{out} already holds a model trained on other votes or with other settings. Choose "
@@ -48,12 +60,12 @@ def train(
         for number, (source, weight) in enumerate(zip(votes, weights, strict=True))
     ]
     if card := train_model(data, sources, settings, previous, out):
-        write_config(votes, settings, out)
+        write_config(votes, settings, out / "train.toml")
     return card
 
 
 def _inheriting(settings: TrainSettings, previous: TrainedJudge) -> TrainSettings:
-    """An update keeps the kind of model, and the split that makes its held-out figures honest."""
+    """An update has the old settings unless told otherwise. Its kind and split are fixed."""
     kept = previous.card.settings.model_dump(include={"backbone", "features", "reserve", "seed"})
     for name in kept.keys() & settings.model_fields_set:
         if getattr(settings, name) != kept[name]:
@@ -61,7 +73,8 @@ def _inheriting(settings: TrainSettings, previous: TrainedJudge) -> TrainSetting
                 f"{previous.folder} was trained with {name} = {kept[name]!r}, and an update cannot "
                 f"change it to {getattr(settings, name)!r}. Leave it out, or train a new model."
             )
-    return settings.model_copy(update=kept)
+    inherited = previous.card.settings.model_dump(exclude={"source_weights", "hold_out_newest"})
+    return TrainSettings.model_validate(merged(inherited, settings.model_dump(exclude_unset=True)))
 
 
 def _check(settings: TrainSettings, sources: int) -> None:

@@ -19,6 +19,8 @@ from rm_training.dataset import SPLIT, TrainingSet
 Stream = Callable[[], Iterator[pl.DataFrame]]
 
 _VALIDATION_SHARE = 0.05
+_GIANT_SHARE, _GIANT_RATIO = 0.05, 10  # of all battles, and to the mean group
+_IN_TRAINING = 0.9
 
 
 def index_battles(sources: Sequence[Stream]) -> TrainingSet:
@@ -53,19 +55,24 @@ def _index_rows(chunk: pl.DataFrame, source: int) -> pl.DataFrame:
     )
 
 
-def votes_digest(index: pl.DataFrame) -> str:
-    """Names the battles and their votes, whatever the order and seats."""
+def vote_ids(index: pl.DataFrame) -> NDArray[np.uint64]:
+    """A hash of each row's battle, vote, time and visit, whatever the seats."""
     first_wins = pl.when("a_first").then("p_a").otherwise(1 - pl.col("p_a"))
     vote = index.select(
         (first_wins * 1e6).round().cast(pl.Int64) * 2 + (pl.col("outcome") == "both_bad"),
         pl.col("time").dt.epoch("ms").fill_null(0),
         pl.col("visit").fill_null(0),
+        "count",
     )
     mixed = index["battle"].to_numpy()
     for column in vote:
-        drawn = lottery(mixed + column.to_numpy().astype(np.uint64))
-        mixed = (drawn * 2.0**53).astype(np.uint64)
-    return digest([index.height, int(mixed @ index["count"].to_numpy().astype(np.uint64))])
+        mixed = (lottery(mixed + column.to_numpy().astype(np.uint64)) * 2.0**53).astype(np.uint64)
+    return mixed
+
+
+def votes_digest(index: pl.DataFrame) -> str:
+    """Names the votes, whatever their order."""
+    return digest([index.height, int(vote_ids(index).sum())])
 
 
 def split_draws(index: pl.DataFrame, seed: int) -> NDArray[np.float64]:
@@ -80,7 +87,12 @@ def split_draws(index: pl.DataFrame, seed: int) -> NDArray[np.float64]:
     _, group_of = connected_components(coo_array(links, shape=(size, size)), directed=False)
     # Prompts are sorted, so each group is named after its lowest.
     groups, lowest = np.unique(group_of[: len(prompts)], return_index=True)
-    return lottery(prompts[lowest[np.searchsorted(groups, group_of[prompt_of])]], "split", seed)
+    group = np.searchsorted(groups, group_of[prompt_of])
+    # A common prompt such as "hi" can chain much of an arena into one group, which is trained on.
+    giant = np.bincount(group) > max(
+        _GIANT_SHARE * index.height, _GIANT_RATIO * index.height / len(groups)
+    )
+    return np.where(giant, _IN_TRAINING, lottery(prompts[lowest], "split", seed))[group]
 
 
 def with_splits(index: pl.DataFrame, settings: TrainSettings) -> pl.DataFrame:
@@ -102,7 +114,7 @@ def held_out_models(index: pl.DataFrame, settings: TrainSettings) -> list[str]:
     """The models kept out of training, so that the judge can be calibrated on strangers."""
     known = sorted(models_in(index))
     for name in settings.hold_out_models:
-        if name not in known:
+        if name not in known and not settings.update:  # an update may bring only new votes
             closest = difflib.get_close_matches(name, known, n=1, cutoff=0)
             raise InputError(
                 f"{name!r} cannot be held out: the votes have no such model."

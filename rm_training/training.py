@@ -22,13 +22,14 @@ from data_schemas.finetune import FineTuned
 from data_schemas.training import LIGHT, HeldOut, ModelCard, Source, TrainSettings
 from rm_training.dataset import LEARNED, TrainingSet
 from rm_training.evaluation import evaluate
-from rm_training.index import held_out_models, votes_digest, with_splits
+from rm_training.index import held_out_models, vote_ids, votes_digest, with_splits
 from rm_training.light import fit_head
 from rm_training.shards import featurize
-from rm_training.update import memory_kept, with_replay
+from rm_training.update import memory_kept, with_replay, without_spoiled_tests
 from rm_training.weights import with_weights
 
-_CHECKPOINT_SUFFIXES = {".jinja", ".json", ".model", ".safetensors", ".txt"}
+_FEW_LEFT = 0.1
+_CHECKPOINT_FILES = ("config.json", "model*.safetensors*", "tokenizer*", "chat_template.jinja")
 
 
 def train_model(
@@ -40,6 +41,11 @@ def train_model(
 ) -> ModelCard | None:
     """Trains, evaluates and saves. Under a launcher, only the main process gets the card."""
     index = with_splits(data.index, settings)
+    ancestor = previous
+    if (Path(settings.backbone) / CARD_FILE).is_file() and not previous:
+        ancestor = TrainedJudge(Path(settings.backbone))  # what it saw, the new model has seen
+    if ancestor:
+        index = without_spoiled_tests(index, ancestor)
     if previous:
         index = with_replay(index, previous, settings)
     data = replace(data, index=with_weights(index, settings))
@@ -55,16 +61,18 @@ def train_model(
             return None
         options = settings.fine_tune.model_dump(include={"attention", "trust_remote_code"})
         scorer, offsets = TransformerScorer(out, **options), (fine_tuned.tie, fine_tuned.both_bad)
-        files = [
-            p for p in out.iterdir() if p.suffix in _CHECKPOINT_SUFFIXES and p.name != CARD_FILE
-        ]
+        files = [path for pattern in _CHECKPOINT_FILES for path in out.glob(pattern)]
 
     judge = RewardJudge(str(out), scorer, {}, Exposure(), costly=is_costly(settings))
     held_out = evaluate(judge, offsets, data)
     judge.close()
 
-    learned, old = data.index.filter(LEARNED), previous.card if previous else None
-    seen = _seen(learned, previous)
+    learned, old = data.index.filter(LEARNED), ancestor.card if ancestor else None
+    rows = learned.filter(split="train").height
+    whole_pass = fine_tuned is None or fine_tuned.best_step * settings.fine_tune.batch_size >= rows
+    seen = _seen(learned, whole_pass, ancestor)
+    models = {*models_in(learned), *(old.models if old else [])}
+    fresh = learned.filter(~pl.col("replayed")) if previous else learned
     seen.write(out)
     files = sorted({*files, out / SEEN_FILE})
     dates = pl.Series([old.first_vote, old.last_vote] if old else [], dtype=pl.Datetime("us"))
@@ -81,11 +89,11 @@ def train_model(
         settings=settings,
         sources=sources,
         data=votes_digest(data.index),
-        training_battles=len(seen.battles),
+        training_battles=fresh.height + (previous.card.training_battles if previous else 0),
         first_vote=first_vote,
         last_vote=last_vote,
-        models=sorted({*models_in(learned), *(old.models if old else [])}),
-        held_out_models=held_out_models(data.index, settings),
+        models=sorted(models),
+        held_out_models=sorted(set(held_out_models(data.index, settings)) - models),
         tie=offsets[0] if has_ties else None,
         both_bad=offsets[1] if has_both_bad else None,
         held_out=held_out,
@@ -93,7 +101,7 @@ def train_model(
         language_model=language_model,
         files=[path.name for path in files],
         checksum=digest_files(files),
-        warnings=list(_warnings(held_out, fine_tuned)),
+        warnings=list(_warnings(learned, whole_pass, held_out, fine_tuned)),
     )
     write_record(card, out / CARD_FILE)  # last: a folder with a card is complete
     return card
@@ -125,15 +133,27 @@ def _fine_tune(
     return result if is_main_process() else None
 
 
-def _seen(learned: pl.DataFrame, previous: TrainedJudge | None) -> Seen:
-    prompts, battles = (np.unique(learned[name].to_numpy()) for name in ("prompt", "battle"))
-    if previous is None:
-        return Seen(prompts, battles)
-    before = previous.seen
-    return Seen(np.union1d(prompts, before.prompts), np.union1d(battles, before.battles))
+def _seen(learned: pl.DataFrame, whole_pass: bool, ancestor: TrainedJudge | None) -> Seen:
+    """After less than a pass, any prompt may have been seen, and any vote may still be new."""
+    prompts, votes = (
+        learned["prompt"].to_numpy(),
+        vote_ids(learned if whole_pass else learned.clear()),
+    )
+    before = ancestor.seen if ancestor else Seen(prompts[:0], votes[:0])
+    return Seen(np.union1d(prompts, before.prompts), np.union1d(votes, before.votes))
 
 
-def _warnings(held_out: HeldOut | None, fine_tuned: FineTuned | None) -> Iterator[str]:
+def _warnings(
+    learned: pl.DataFrame, whole_pass: bool, held_out: HeldOut | None, fine_tuned: FineTuned | None
+) -> Iterator[str]:
+    worth = learned.select(pl.col("weight").sum() ** 2 / (pl.col("weight") ** 2).sum()).item()
+    if worth < _FEW_LEFT * learned.height:
+        yield (
+            f"With their weights, the {learned.height:,} battles are worth only {worth:,.0f}. "
+            "Check the weights, the half-life, and that no vote has a date far in the future."
+        )
+    if not whole_pass:
+        yield "The saved model has seen less than one pass over the training battles."
     if held_out is None:
         yield "No decisive vote was held out, so this model's accuracy is not known."
     elif held_out.model.accuracy <= held_out.length.accuracy:

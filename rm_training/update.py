@@ -9,18 +9,22 @@ from autoeval.errors import InputError
 from autoeval.hashing import lottery
 from autoeval.judges.trained import TrainedJudge
 from data_schemas.training import TrainSettings
-from rm_training.dataset import LEARNED, SPLIT
+from rm_training.dataset import LEARNED
+from rm_training.index import vote_ids
+
+
+def without_spoiled_tests(index: pl.DataFrame, ancestor: TrainedJudge) -> pl.DataFrame:
+    """A prompt that the starting model has learned can no longer test it."""
+    known = pl.Series(np.isin(index["prompt"].to_numpy(), ancestor.seen.prompts))
+    spoiled = (pl.col("split") == "test") & known
+    return index.with_columns(split=pl.when(~spoiled).then("split"))
 
 
 def with_replay(
     index: pl.DataFrame, previous: TrainedJudge, settings: TrainSettings
 ) -> pl.DataFrame:
     """Leaves out the old battles that are not replayed, and adds `replayed`."""
-    old = pl.Series(np.isin(index["battle"].to_numpy(), previous.seen.battles))
-    known_prompt = pl.Series(np.isin(index["prompt"].to_numpy(), previous.seen.prompts))
-    # A prompt that the model has learned can no longer test it.
-    spoiled = (pl.col("split") == "test") & known_prompt
-    index = index.with_columns(split=pl.when(~spoiled).then("split").cast(SPLIT))
+    old = pl.Series(np.isin(vote_ids(index), previous.seen.votes))
     new_count, old_count = (index.filter(LEARNED & rows).height for rows in (~old, old))
     if not new_count:
         raise InputError(

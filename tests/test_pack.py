@@ -7,6 +7,7 @@ import pytest
 import pipelines
 from data_schemas.placement import PackSettings
 from tests.command_line import command
+from tests.hub_stand_in import ARENA, COMMITS, stop
 from tests.loopback_server import serving
 from tests.ranking import api, bounds, row, varied
 from tests.text_arenas import answers, battles, by_length, saved, strengths
@@ -93,7 +94,7 @@ def test_a_target_that_is_on_the_packs_board_does_not_meet_itself(pack, run, rec
     result = run(pack, *recorded("m3", 0)).json
     assert row(result, "m3")["source"] in ("mixed", "human")
     assert "m3" not in result["targets"][0]["calibration"]["incumbents"]
-    assert "m3" not in pl.read_parquet(tmp_path / "run/votes.parquet")["model_b"]
+    assert "m3" not in pl.read_parquet(tmp_path / "run/soft-votes.parquet")["model_b"]
 
 
 def test_a_split_run_equals_a_direct_one_and_reports_missing_and_unknown_ids(pack, run, tmp_path):
@@ -108,7 +109,7 @@ def test_a_split_run_equals_a_direct_one_and_reports_missing_and_unknown_ids(pac
     said = {r.prompt: varied(r).body["choices"][0]["message"]["content"] for r in server.requests}
     returned = pl.DataFrame(prompts).select("prompt_id", response=pl.col("prompt").replace(said))
     returned.reverse().write_csv(tmp_path / "new.csv")
-    target = ("--config", tmp_path / "run/config.toml", "--target", f"file:{tmp_path / 'new.csv'}")
+    target = ("--config", tmp_path / "run/rank.toml", "--target", f"file:{tmp_path / 'new.csv'}")
     assert_same_board(run(*target, out="split").json, direct)
 
     stray = pl.DataFrame({"prompt_id": ["autoeval-123"], "response": ["x"]})
@@ -124,7 +125,7 @@ def test_a_split_run_equals_a_direct_one_and_reports_missing_and_unknown_ids(pac
 def test_every_command_repeats_from_its_saved_config(pack, run, recorded, tmp_path, capsys):
     votes = tmp_path / "votes.parquet"
     first = run(pack, *recorded("new", 0.2), "--samples", 80, "--anchor", "m1=900").json
-    assert run("--config", tmp_path / "run/config.toml", out="again").json == first
+    assert run("--config", tmp_path / "run/rank.toml", out="again").json == first
 
     runs = {
         "backtest": (votes, "--judge", "length", "--samples", 50, "--seed", 3, "--ties", "drop"),
@@ -132,7 +133,7 @@ def test_every_command_repeats_from_its_saved_config(pack, run, recorded, tmp_pa
     }
     for verb, options in runs.items():
         first = command(capsys, verb, *options, "--out", tmp_path / verb, "--json").json
-        repeat = ("--config", tmp_path / verb / "config.toml", "--out", tmp_path / f"{verb}-again")
+        repeat = ("--config", tmp_path / verb / f"{verb}.toml", "--out", tmp_path / f"{verb}-again")
         assert command(capsys, verb, *repeat, "--json").json == first
 
 
@@ -160,3 +161,29 @@ def test_sampling_stops_when_more_would_not_narrow_the_interval(rank, recorded, 
     assert early["high"] - early["low"] < 1.06 * (full["high"] - full["low"])
     few = row(rank(*recorded("new", 0.2), "--samples", 30).json)
     assert few["sampling_share"] > 0.9 > full["sampling_share"]
+
+
+@pytest.mark.parametrize("path", ["", "/packs/v1"])
+def test_a_pack_on_the_hub_ranks_as_its_folder_and_then_needs_no_hub(
+    hub, pack, run, recorded, path
+):
+    shutil.copytree(pack, f"{hub.root / COMMITS['main']}{path}", dirs_exist_ok=True)
+    target = recorded("new", 0.3)
+    expected = run(pack, *target).json
+    assert_same_board(run(ARENA + path, *target).json, expected)
+    stop(hub)
+    assert_same_board(run(ARENA + path, *target).json, expected)
+
+
+def test_votes_on_the_hub_are_not_taken_for_a_pack(hub, run, recorded, length_votes):
+    length_votes.write_parquet(hub.root / COMMITS["main"] / "votes.parquet")
+    arguments = (f"{ARENA}/votes.parquet", "--judge", "length", *recorded("new", 0.3))
+    expected = run(*arguments).json
+    stop(hub)
+    assert_same_board(run(*arguments).json, expected)
+
+
+def test_a_changed_pack_on_the_hub_is_refused(hub, pack, run, recorded):
+    shutil.copytree(pack, hub.root / COMMITS["main"] / "v1")
+    (hub.root / COMMITS["main"] / "v1/votes.parquet").write_text("other")
+    assert "checksum" in run(f"{ARENA}/v1", *recorded("new", 0.3)).error

@@ -64,6 +64,9 @@ def test_few_shared_models_give_a_shift_and_no_slope(length_votes, tmp_path):
     board = PublishedBoard(file=str(write(tmp_path / "board.csv", rows)))
     result = pipelines.leaderboard([saved(length_votes, tmp_path / "votes.parquet")], board=board)
     assert result.link.slope == 1
+    assert any("differ by a shift" in text for text in result.warnings)
+    far, near = (next(one for one in result.models if one.model == name) for name in ("m7", "m1"))
+    assert far.high - far.low > 2 * (near.high - near.low)
     assert np.mean([one.score for one in result.models if one.published]) == pytest.approx(1250)
 
 

@@ -128,7 +128,7 @@ def test_the_default_judge_meets_everyone_as_a_stranger(rank, recorded, tmp_path
         assert row(result)["low"] < points(-0.9) < points(0.9) < row(result)["high"]
         assert result["targets"][0]["calibration"]["verified"]
         assert any("no clear skill" in text for text in result["warnings"])
-    asked = pl.read_parquet(tmp_path / "run/votes.parquet")["prompt"]
+    asked = pl.read_parquet(tmp_path / "run/soft-votes.parquet")["prompt"]
     assert asked.n_unique() == card["held_out"]["votes"]  # the reserved prompts, and no others
 
     elsewhere = battles(1600, seed=5)  # the same models, but too little here to refit on
@@ -188,7 +188,7 @@ def test_every_response_reward_and_vote_is_kept_and_failures_are_counted(rank, t
     with serving(respond) as server:
         result = rank(*api(server), "--samples", 100, "--temperature", 0).json
         assert "gets no score" in rank(*api(server), "--temperature", 0, "--max-lost", 0.01).error
-    kept = pl.read_parquet(tmp_path / "run/votes.parquet")
+    kept = pl.read_parquet(tmp_path / "run/soft-votes.parquet")
     failed, judged = kept.filter(status="empty"), kept.filter(status="ok")
     assert result["targets"][0]["statuses"] == {"empty": failed.height, "ok": 100 - failed.height}
     assert failed["vote"].null_count() == failed.height > 0
@@ -300,3 +300,28 @@ def test_style_control_takes_out_a_targets_verbosity(rank, recorded):
 )
 def test_bad_options_get_one_clear_error(rank, options, cause):
     assert cause in rank(*options).error
+
+
+def test_nothing_of_the_users_is_overwritten(rank, recorded, votes, tmp_path):
+    assert rank(*recorded("new", 0), out=".").status == 0
+    assert pl.read_parquet(tmp_path / "votes.parquet").equals(votes)
+    assert "may hold answers" in rank("--export-prompts", tmp_path / "new.parquet").error
+    (tmp_path / "rank.toml").write_text("samples = 7  # mine")
+    assert "would be overwritten" in rank(*recorded("new", 0), out=".").error
+
+
+def test_failures_that_stopped_a_run_are_asked_again(rank):
+    with serving(lambda _: failure(400, "maximum context length is 9")) as server:
+        assert "too_long" in rank(*api(server), "--samples", 10).error
+        server.respond = varied
+        assert row(rank(*api(server), "--samples", 10).json)["votes"] == 10
+
+
+def test_a_new_target_follows_the_sampling_settings_of_a_saved_run(rank, tmp_path):
+    with serving(varied) as server:
+        rank(*api(server), "--samples", 1, "--temperature", 0.2, "--system-prompt", "Be brief.")
+        rank(
+            "--config", tmp_path / "run/rank.toml", "--target", "api:next", "--base-url", server.url
+        )
+    first, second = (request.body for request in server.requests)
+    assert second == first | {"model": "next"}

@@ -173,7 +173,7 @@ def test_log_probabilities_give_soft_votes_and_both_orders_cancel_a_bias(rank, s
     target, judge, judging = servers
     judge.respond = biased
     result = rank(*api(target), "--samples", 20, "--min-votes", 9999, judge=judging).json
-    kept = pl.read_parquet(tmp_path / "run/votes.parquet")
+    kept = pl.read_parquet(tmp_path / "run/soft-votes.parquet")
     a, b = (kept[f"response_{seat}"].str.len_chars() for seat in "ab")
     assert kept["vote"].to_list() == pytest.approx((0.1 + 0.8 * a / (a + b)).to_list())
     assert any("followed the order" in text for text in result["warnings"])
@@ -218,3 +218,24 @@ def test_a_users_judging_prompt_is_filled_in_once(rank, servers):
 )
 def test_a_verdict_is_read_or_left_unread(text, chance):
     assert read_verdict(Response(text=text)) == chance
+
+
+@pytest.mark.parametrize("ending", ["stop", "content_filter"])
+def test_tokens_that_only_the_total_shows_count_toward_the_cap(rank, ending):
+    usage = {"prompt_tokens": 10, "completion_tokens": 50, "total_tokens": 960}
+    with serving(lambda _: Reply(completion("Hi", ending).body | {"usage": usage})) as server:
+        assert rank(*api(server), "--max-tokens", 1000, "--max-total-tokens", 5000).status == 3
+    assert 0 < 960 * len(server.requests) <= 5000
+
+
+def test_a_saved_judge_keeps_its_own_server_and_key(rank, servers, tmp_path, monkeypatch):
+    target, judge, judging = servers
+    monkeypatch.setenv("JUDGE_KEY", "key-of-the-judge")
+    options = (*api(target), "--samples", 2, "--min-votes", 9999)
+    rank(*options, "--judge-api-key-env", "JUDGE_KEY", judge=judging)
+    assert (
+        rank(*options, "--config", tmp_path / "run/rank.toml", judge=("--judge", "api:j2")).status
+        == 0
+    )
+    assert [request.body["model"] for request in judge.requests] == ["judge"] * 4 + ["j2"] * 4
+    assert len(target.requests) == 2

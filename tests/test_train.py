@@ -9,11 +9,13 @@ import pipelines
 from autoeval.conversations import exchange, message
 from autoeval.judges.trained import TrainedJudge
 from autoeval.readers import iter_battles
+from data_schemas.finetune import FineTuneSettings
 from data_schemas.training import TrainSettings
 from rm_training.index import index_battles, with_splits
 from rm_training.weights import with_weights
 from tests.command_line import command
 from tests.text_arenas import START, battles, by_words, reseated, saved, word_quality
+from tests.tiny_reward_models import plain_rewards, save_tiny_model
 
 PROBES = [exchange("Question?", by_words(np.random.default_rng(seed), 0)) for seed in range(40)]
 PLANTED = [word_quality(turns[-1].content[0].value) for turns in PROBES]
@@ -171,6 +173,41 @@ def test_an_update_learns_new_votes_without_forgetting(trained, tmp_path):
     assert (update.first_vote, update.last_vote > card.last_vote) == (card.first_vote, True)
 
 
+def test_an_update_inherits_settings_and_takes_new_votes_on_old_pairs(tmp_path):
+    votes = battles(300)
+    train(tmp_path, votes, "old", hold_out_models=("m0",), half_life_days=5)
+    flipped = pl.col("winner").replace({"model_a": "model_b", "model_b": "model_a"})
+    later = votes.with_columns(flipped, pl.col("timestamp").dt.offset_by("1y"))
+    card = train(tmp_path, later, update=str(tmp_path / "old"))
+    assert (card.held_out_models, card.settings.half_life_days) == (["m0"], 5)
+    assert taste(tmp_path / "judge") < 0 < taste(tmp_path / "old")
+
+
+def test_a_date_far_in_the_future_is_noticed(tmp_path):
+    votes = battles(200)
+    votes = pl.concat([votes, votes.head(5).with_columns(pl.col("timestamp").dt.offset_by("30y"))])
+    assert any("worth only" in text for text in train(tmp_path, votes, half_life_days=30).warnings)
+
+
+def test_a_fine_tuned_model_judges_and_passes_on_what_it_saw(tmp_path, capsys):
+    votes, quick = battles(120), FineTuneSettings(max_steps=2, max_length=32)
+    backbone = save_tiny_model(tmp_path / "backbone", "llama")
+    first = train(tmp_path, votes, "first", backbone=backbone, fine_tune=quick)
+    assert any("less than one pass" in text for text in first.warnings)
+    (tmp_path / "first/result.json").write_text("{}")
+    assert rewards(tmp_path / "first") == pytest.approx(
+        plain_rewards(tmp_path / "first", PROBES), abs=1e-5
+    )
+
+    settings = {"fine_tune": quick, "hold_out_models": ("m0",), "seed": 1, "reserve": 0.5}
+    second = train(tmp_path, votes, backbone=str(tmp_path / "first"), **settings)
+    assert ("m0" in second.models, second.held_out_models) == (True, [])
+    assert second.held_out.votes < first.held_out.votes  # only prompts that neither has seen
+    assert (
+        train(tmp_path, votes, "third", update=str(tmp_path / "first")).settings.fine_tune == quick
+    )
+
+
 def test_training_again_returns_the_model_and_never_overwrites_it(trained, capsys):
     folder, _, card = trained
     arguments = ("train", folder / "judge.parquet", "--out", folder / "judge")
@@ -205,7 +242,7 @@ def test_score_gives_each_row_its_reward_in_order(trained, tmp_path, capsys):
     good, poor = rewards(judge, [exchange("Q?", texts[0]), exchange("Q?", texts[3])])
     assert [row["reward"] for row in result["rewards"]] == [good, None, good, poor]
     assert pl.read_parquet(tmp_path / "rewards.parquet")["reward"][3] == poor
-    assert "gives no reward" in command(capsys, "score", answers, "--judge", "random").error
+    assert "and not rewards" in command(capsys, "score", answers, "--judge", "random").error
 
 
 def test_a_changed_folder_or_a_newer_card_is_refused(trained, tmp_path, capsys):

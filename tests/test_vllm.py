@@ -11,8 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from autoeval.conversations import exchange
 from autoeval.errors import InputError, RunError
+from autoeval.judges.opening import open_judge
+from data_schemas.judges import JudgeSettings
 from tests.tiny_chat_model import CONTEXT_LENGTH, ask, save_adapter, save_chat_model
+from tests.tiny_reward_models import planted_pairs, save_tiny_model
 
 pytestmark = pytest.mark.vllm
 
@@ -91,6 +95,26 @@ def test_two_engines_in_one_run_agree_with_transformers_and_end(tmp_path, capfd)
     assert responses == ask(f"hf:{tiny}", prompts, **adapted)
     assert responses != ask(f"hf:{tiny}", prompts, **greedy)
     assert capfd.readouterr().out == ""
+
+
+def test_a_reward_model_gives_the_rewards_of_transformers(tmp_path):
+    """Its pad is its closing token, so the two engines would read different positions if let be."""
+    model = save_tiny_model(
+        tmp_path, "llama", labels=1, hidden_size=64, head_dim=32, initializer_range=0.3
+    )
+    conversations = [side for pair in planted_pairs(8) for side in pair]
+    conversations.append(exchange("w1 " * 99, "good " * 99))
+    engine = JudgeSettings(engine="vllm", engine_args=ENGINE | {"max_model_len": 64})
+    ours, theirs = (open_judge(f"rm:{model}", settings=settings) for settings in (engine, None))
+    found, expected = (judge.scorer.score(conversations) for judge in (ours, theirs))
+    ours.close()
+    print(f"\nLargest difference in reward: {abs(found.rewards - expected.rewards).max():.1e}")
+    assert found.rewards == pytest.approx(expected.rewards, abs=1e-4)
+    assert expected.rewards.std() > 0.1
+    assert found.cut.tolist() == expected.cut.tolist()
+    assert multiprocessing.active_children() == []
+    with pytest.raises(InputError, match="no reward head"):
+        open_judge(f"rm:{MODEL}", settings=engine)
 
 
 def test_an_unknown_engine_argument_is_refused():

@@ -1,7 +1,7 @@
 """What every judge offers: a vote on each pair, and an account of itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,9 +9,16 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
+from autoeval.errors import InputError
 from autoeval.hashing import as_numbers
 from autoeval.spend import Account
 from autoeval.store import Store
+from data_schemas.judges import Ability, JudgmentCheck
+
+_WHO_CAN = {
+    "rewards": "Name one that scores an answer alone: a trained folder, rm:, dpo: or llm:.",
+    "inspection": "Name a decoder reward model, or llm: with the readout verdict.",
+}
 
 
 @dataclass(frozen=True)
@@ -41,15 +48,32 @@ class Judge(ABC):
 
     Attributes:
         identity: Everything that determines its votes; recorded in results.
+        abilities: What can be asked of it.
+        cautions: What a user should know of its votes; results repeat them.
+        check: For a generative judge that has voted, whether it meant to give verdicts.
         reads_text: False for a judge that can vote on battles without text.
-        costly: True when a vote takes a model's forward pass, so that calibration uses a sample.
+        costly: True when a vote takes a call to a model, so that calibration uses a sample.
+        raw: True when its rewards have a scale of their own, to be put on that of human votes.
     """
 
-    name: str
-    identity: dict[str, JsonValue]
     exposure = Exposure()
+    abilities: frozenset[Ability] = frozenset({"votes"})
+    check: JudgmentCheck | None = None
     reads_text = True
     costly = False
+    raw = False
+
+    def __init__(self, name: str, identity: Mapping[str, JsonValue]) -> None:
+        self.name = name
+        self.identity = dict(identity)
+        self.cautions: list[str] = []
+
+    def require(self, ability: Ability) -> None:
+        if ability not in self.abilities:
+            offered = " and ".join(sorted(self.abilities, reverse=True))
+            raise InputError(
+                f"The judge {self.name} offers {offered}, and not {ability}. {_WHO_CAN[ability]}"
+            )
 
     @abstractmethod
     def vote(
@@ -65,6 +89,20 @@ class Judge(ABC):
 
     def close(self) -> None:  # noqa: B027 (most judges hold nothing)
         """Frees the memory of a loaded model."""
+
+
+def in_both_orders(battles: pl.DataFrame, first_wins: Sequence[float | None]) -> pl.DataFrame:
+    """Votes from P(the answer shown first wins), for each battle as seated and then swapped.
+
+    Also adds `first`, the mean of the two, and `flipped`: the same place won both times.
+    """
+    chances = pl.Series(first_wins, dtype=pl.Float64)
+    shown, swapped = chances.head(battles.height), chances.tail(battles.height)
+    return battles.with_columns(
+        vote=0.5 + (shown - swapped) / 2,
+        first=(shown + swapped) / 2,
+        flipped=(shown - 0.5) * (swapped - 0.5) > 0,
+    )
 
 
 def doubts_about(judged: pl.DataFrame, whose: str) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """Judges with no model behind them: length, chance, and verdicts recorded in the votes."""
 
 import polars as pl
+from scipy.special import expit, logit
 
-from autoeval.battles import tickets
+from autoeval.battles import has_text, tickets
+from autoeval.hashing import as_numbers, lottery
 from autoeval.judges.base import Judge
 from autoeval.spend import Account
 from autoeval.store import Store
@@ -19,8 +21,8 @@ def response_length(conversation: str) -> pl.Expr:
 class LengthJudge(Judge):
     """The longer answer wins."""
 
-    name = "length"
-    identity = {"judge": "length"}
+    def __init__(self) -> None:
+        super().__init__("length", {"judge": "length"})
 
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
@@ -33,20 +35,22 @@ class LengthJudge(Judge):
 class RandomJudge(Judge):
     """Knows nothing: shows what the method reports when there is no signal."""
 
-    name = "random"
     reads_text = False
 
     def __init__(self, seed: int = 0) -> None:
-        self.identity = {"judge": "random", "seed": seed}
+        super().__init__("random", {"judge": "random", "seed": seed})
 
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
     ) -> pl.DataFrame:
+        if has_text(battles):
+            a, b = (logit(lottery(as_numbers(battles[f"key_{s}"]), self.identity)) for s in "ab")
+            return battles.with_columns(reward_a=a, reward_b=b, vote=expit(a - b))
         # The draw belongs to the side whose name sorts first, so that the seats do not matter.
         voted = []
         for first in (True, False):
             side = battles.with_row_index("row").filter(
-                (pl.col("model_a") < pl.col("model_b")) == first
+                (pl.col("model_a") < pl.col("model_b")).fill_null(True) == first
             )
             chance = tickets(side, self.identity)
             voted.append(side.with_columns(vote=chance if first else 1 - chance))
@@ -59,9 +63,8 @@ class ColumnJudge(Judge):
     reads_text = False
 
     def __init__(self, column: str) -> None:
+        super().__init__(f"column:{column}", {"judge": f"column:{column}"})
         self.column = column
-        self.name = f"column:{column}"
-        self.identity = {"judge": self.name}
 
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None

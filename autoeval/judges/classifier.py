@@ -55,9 +55,10 @@ def load_classifier(
     attention: str | None = None,
     dropout: float | None = None,
     trust_remote_code: bool = False,
+    revision: str | None = None,
 ) -> Classifier:
     """Loads any backbone on the CPU. Whether a new head is acceptable is the caller's to say."""
-    config = load_config(name, trust_remote_code)
+    config = load_config(name, trust_remote_code, revision)
     labels, config.num_labels = config.num_labels, 1
     text_config = config.get_text_config()
     if attention is None and getattr(text_config, "attn_logit_softcapping", None):
@@ -66,12 +67,15 @@ def load_classifier(
         for key, value in text_config.to_dict().items():
             if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
                 setattr(text_config, key, dropout)
-    with _loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+    with loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(
+            name, revision=revision, trust_remote_code=trust_remote_code
+        )
         had_template = bool(tokenizer.chat_template)
         tokenizer.chat_template = reward_template(tokenizer)
         model, report = AutoModelForSequenceClassification.from_pretrained(
             name,
+            revision=revision,
             config=config,
             dtype=dtype,
             attn_implementation=attention,
@@ -98,9 +102,13 @@ def load_classifier(
     return Classifier(model, tokenizer, new_weights, saved_labels, had_template)
 
 
-def load_config(name: str, trust_remote_code: bool) -> PreTrainedConfig:
-    with _loading(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+def load_config(
+    name: str, trust_remote_code: bool, revision: str | None = None
+) -> PreTrainedConfig:
+    with loading(name):
+        config = AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=trust_remote_code
+        )
     if config.is_encoder_decoder:
         raise InputError(
             f"{name} is an encoder-decoder ({config.model_type}). Use an encoder or a decoder."
@@ -155,14 +163,14 @@ def quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str, kind: str = "a sequence classifier") -> Iterator[None]:
     try:
         with quietly():
             yield
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
-            f"{name} cannot be loaded as a sequence classifier: {reason}. Give the folder or hub "
+            f"{name} cannot be loaded as {kind}: {reason}. Give the folder or hub "
             "name of a transformers model. One that brings its own code needs trust_remote_code."
         ) from error
 

@@ -2,8 +2,11 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Callable, Mapping
 from datetime import date
-from typing import TYPE_CHECKING, NamedTuple, cast
+from itertools import takewhile
+from operator import eq
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jinja2 import TemplateError
 
@@ -33,6 +36,12 @@ class Encoded(NamedTuple):
     ids: list[int]
     cut: bool
 
+    def before_padding(self, pad: int | None) -> list[int]:
+        """Up to where a decoder's head reads: the last token that is not the pad."""
+        return self.ids[
+            : max((at for at, token in enumerate(self.ids) if token != pad), default=0) + 1
+        ]
+
 
 def reward_template(tokenizer: "PreTrainedTokenizerBase") -> str:
     """The tokenizer's chat template, or a plain one that writes every special token itself.
@@ -61,6 +70,39 @@ class Encoder:
         self._special_start = re.compile(f"(?=(?:{'|'.join(special) or '(?!)'})).", re.DOTALL)
 
     def encode(self, conversation: Conversation) -> Encoded:
+        return self._fitted(conversation)[0]
+
+    def encode_response(self, conversation: Conversation) -> tuple[Encoded, int]:
+        """Also gives where the response starts, found from the ids and not from the text."""
+        encoded, chat = self._fitted(conversation)
+        bare = self._ids([*chat[:-1], {**chat[-1], "content": ""}])
+        return encoded, min(shared_start(encoded.ids, bare), len(encoded.ids) - 1)
+
+    def encode_question(
+        self, texts: Mapping[str, str], question: Callable[[Mapping[str, str]], str]
+    ) -> Encoded:
+        """A user's message made from the texts, up to where the reply would start.
+
+        The longest texts lose their middles until it fits, so the question's own words survive.
+        """
+        texts = {slot: self._inert(text) for slot, text in texts.items()}
+        starts = {slot: self._token_starts(text) for slot, text in texts.items()}
+        longest = cap = max(map(len, starts.values()))
+        while True:
+            kept = {slot: self._inert(_both_ends(texts[slot], starts[slot], cap)) for slot in texts}
+            ids = self._ids([{"role": "user", "content": question(kept)}], reply="")
+            if (excess := len(ids) - self.max_length) <= 0:
+                return Encoded(ids, cut=cap < longest)
+            if (cap := cap - -(-excess // len(texts))) < 1:
+                raise self._no_room()
+
+    def reply_ids(self, reply: str) -> list[int]:
+        """The tokens of a reply's first words, as they follow the template; none if they merge."""
+        chat = [{"role": "user", "content": "?"}]
+        before, after = self._ids(chat, reply=""), self._ids(chat, reply=reply)
+        return after[len(before) :] if after[: len(before)] == before else []
+
+    def _fitted(self, conversation: Conversation) -> tuple[Encoded, Chat]:
         if any(part.kind != "text" for turn in conversation for part in turn.content):
             raise InputError(
                 f"A conversation holds an image, and {self.tokenizer.name_or_path} reads only "
@@ -69,27 +111,31 @@ class Encoder:
         chat = [{**turn, "content": self._inert(turn["content"])} for turn in as_chat(conversation)]
         ids = self._ids(chat)
         if len(ids) <= self.max_length:
-            return Encoded(ids, cut=False)
+            return Encoded(ids, cut=False), chat
         if (recent := self._recent_turns(chat)) != chat:
             ids = self._ids(recent)
         if len(ids) > self.max_length:
-            ids = self._shortened_ids(recent, ids)
-        return Encoded(ids, cut=True)
+            ids, recent = self._shortened(recent, ids)
+        return Encoded(ids, cut=True), recent
 
     def _inert(self, text: str) -> str:
         """A space inside a special token's spelling keeps a user from ending a turn or padding."""
         return self._special_start.sub(r"\g<0> ", text)
 
-    def _ids(self, chat: Chat) -> list[int]:
+    def _ids(self, chat: Chat, reply: str | None = None) -> list[int]:
+        """With `reply`, the assistant's turn is opened, without thinking, and begins with it."""
+        opening: dict[str, Any] = (
+            {} if reply is None else {"add_generation_prompt": True, "enable_thinking": False}
+        )
         try:
-            text = self.tokenizer.apply_chat_template(chat, tokenize=False)
+            text = cast(str, self.tokenizer.apply_chat_template(chat, tokenize=False, **opening))
         except TemplateError as error:
             raise InputError(
                 f"The chat template of {self.tokenizer.name_or_path} refuses a conversation with "
                 f"the roles {', '.join(turn['role'] for turn in chat)}: {error}. Leave such "
                 "conversations out, or use a model whose template takes them."
             ) from error
-        encoded = self.tokenizer(cast(str, text), add_special_tokens=False, verbose=False)
+        encoded = self.tokenizer(text + (reply or ""), add_special_tokens=False, verbose=False)
         return cast(list[int], encoded["input_ids"])
 
     def _recent_turns(self, chat: Chat) -> Chat:
@@ -102,32 +148,38 @@ class Encoder:
 
         return system + chat[starts[bisect_left(starts[:-1], True, key=fits)] :]
 
-    def _shortened_ids(self, chat: Chat, ids: list[int]) -> list[int]:
+    def _shortened(self, chat: Chat, ids: list[int]) -> tuple[list[int], Chat]:
         starts = [self._token_starts(turn["content"]) for turn in chat]
         lengths = [len(turn_starts) for turn_starts in starts]
-        room = sum(lengths)
+        room, shortened = sum(lengths), chat
         # A cut text may tokenise a little longer than its pieces did, so this can take two rounds.
         while len(ids) > self.max_length:
             room -= len(ids) - self.max_length
             if room < len(chat):
-                raise InputError(
-                    f"A max_length of {self.max_length} leaves no room for text in the chat "
-                    f"template of {self.tokenizer.name_or_path}. Raise max_length."
-                )
+                raise self._no_room()
             kept = _share_room(lengths, room)
-            ids = self._ids(
-                [
-                    {**turn, "content": self._inert(_both_ends(turn["content"], at, tokens))}
-                    for turn, at, tokens in zip(chat, starts, kept, strict=True)
-                ]
-            )
-        return ids
+            shortened = [
+                {**turn, "content": self._inert(_both_ends(turn["content"], at, tokens))}
+                for turn, at, tokens in zip(chat, starts, kept, strict=True)
+            ]
+            ids = self._ids(shortened)
+        return ids, shortened
+
+    def _no_room(self) -> InputError:
+        return InputError(
+            f"A max_length of {self.max_length} leaves no room for text in the chat template of "
+            f"{self.tokenizer.name_or_path}. Raise max_length."
+        )
 
     def _token_starts(self, text: str) -> list[int]:
         encoded = self.tokenizer(
             text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
         return [start for start, _ in encoded["offset_mapping"]]
+
+
+def shared_start(ids: list[int], other: list[int]) -> int:
+    return sum(takewhile(bool, map(eq, ids, other)))
 
 
 def _share_room(lengths: list[int], room: int) -> list[int]:

@@ -1,23 +1,20 @@
 """Features from a frozen causal language model, each computed once and then kept."""
 
-import gc
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autoeval.errors import InputError, RunError
 from autoeval.hashing import digest
+from autoeval.judges.causal import CausalModel
 from autoeval.judges.text_features import FEATURES_VERSION, LONGEST_TEXT
 from autoeval.progress import track
 from autoeval.store import Store
 from autoeval.targets.weights import find_weights
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 LIKELIHOODS = 7  # the leading features; mean hidden states follow
 
@@ -39,12 +36,12 @@ class FrozenFeatures:
         """`version` is the `weights.version` that a saved head was trained on."""
         commit = version.rpartition("@")[2] if version and "@" in version else None
         self.weights = find_weights(model, "config.json", commit)
+        self._causal = CausalModel(model, self.weights.commit, float32=True)
         if version and version != self.weights.version:
             raise InputError(
                 f"The weights of {model} are not those that this judge was trained on. Restore "
                 "them, or train the judge again."
             )
-        self._loaded: tuple[PreTrainedModel, PreTrainedTokenizerBase] | None = None
 
     def __call__(self, exchanges: Sequence[tuple[str, str]]) -> NDArray[np.float32]:
         keys = [digest(exchange) for exchange in exchanges]
@@ -63,16 +60,19 @@ class FrozenFeatures:
         return np.stack([np.frombuffer(known[key], "<f4") for key in keys])
 
     def close(self) -> None:
-        self._loaded = None
-        gc.collect()
+        self._causal.close()
 
     def _compute(self, prompt: str, response: str) -> NDArray[np.float32]:
         import torch
 
-        model, tokenizer = self._loaded = self._loaded or self._load()
+        model, tokenizer = self._causal.model, self._causal.tokenizer
 
         def ids(text: str) -> list[int]:
-            plain = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+            plain: dict[str, Any] = {
+                "add_special_tokens": False,
+                "split_special_tokens": True,
+                "verbose": False,
+            }
             return list(tokenizer.encode(text, **plain))
 
         asked = ids(" " + prompt.strip()[-LONGEST_TEXT:])[-_PROMPT_TOKENS:]
@@ -91,28 +91,6 @@ class FrozenFeatures:
         if not np.isfinite(features).all():
             raise RunError(f"{self.weights.location} gave non-finite features. Use another model.")
         return features
-
-    def _load(self) -> tuple["PreTrainedModel", "PreTrainedTokenizerBase"]:
-        import torch
-        from transformers import AutoModelForCausalLM, AutoTokenizer
-
-        location, commit = self.weights.location, self.weights.commit
-        options = {"revision": commit, "trust_remote_code": False}
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(location, **options)
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                location, dtype=torch.float32, output_loading_info=True, **options
-            )
-            model, report = loaded
-            if report["missing_keys"]:
-                raise ValueError(f"{min(report['missing_keys'])} is not in its weights")
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"{location} cannot be loaded as a causal language model "
-                f"({str(error).splitlines()[0]}). Try HuggingFaceTB/SmolLM2-135M-Instruct."
-            ) from error
-        device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-        return model.to(device).eval(), tokenizer
 
 
 def likelihoods(log_p: NDArray[np.float32]) -> NDArray[np.float32]:

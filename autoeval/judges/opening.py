@@ -1,30 +1,124 @@
-"""From a judge's name on the command line to the judge."""
+"""From a judge's name, or a Python object, to the judge."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
 
 from autoeval.errors import InputError
-from autoeval.judges.base import Judge
+from autoeval.judges.base import Exposure, Judge
 from autoeval.judges.baselines import ColumnJudge, LengthJudge, RandomJudge
+from autoeval.judges.custom import custom_judge, import_classifier
+from autoeval.judges.reward import RewardJudge
+from autoeval.judges.scorer import Scorer
 from autoeval.judges.trained import TrainedJudge
-from data_schemas.judges import JudgeServerSettings
+from autoeval.judges.transformer import TransformerScorer
+from autoeval.targets.weights import find_weights
+from data_schemas.judges import JUDGE_SETTINGS_TAKEN, JudgeSettings, judge_name
+
+_PREFIXES = ("rm", "dpo", "llm", "api", "python", "column")
 
 
-def open_judge(spec: str, seed: int = 0, server: JudgeServerSettings | None = None) -> Judge:
-    """Checks the name, and loads no more than it must."""
-    kind, _, source = spec.partition(":")
-    if spec == "length":
-        return LengthJudge()
-    if spec == "random":
-        return RandomJudge(seed)
-    if kind == "column" and source:
-        return ColumnJudge(source)
-    if kind == "api" and source:
-        from autoeval.judges.server import ServerJudge  # the openai client is slow to import
+def open_judge(spec: Any, seed: int = 0, settings: JudgeSettings | None = None) -> Judge:
+    """Checks all that can be checked without loading weights or calling a server."""
+    return open_judges([spec], seed, settings or JudgeSettings())[0]
 
-        return ServerJudge(source, server or JudgeServerSettings())
-    if Path(spec).is_dir():
-        return TrainedJudge(Path(spec))
+
+def open_judges(specs: Sequence[Any], seed: int, settings: JudgeSettings) -> list[Judge]:
+    """Each judge gets the settings that its kind takes. One that none takes is an error."""
+    given = settings.model_dump(exclude_none=True)
+    kinds = [_kind(spec) for spec in specs]
+    taken = [JUDGE_SETTINGS_TAKEN.get(kind, frozenset()) for kind, _ in kinds]
+    for name in sorted(given.keys() - frozenset().union(*taken)):
+        takers = ", ".join(
+            f"{kind}:" for kind in _PREFIXES if name in JUDGE_SETTINGS_TAKEN.get(kind, ())
+        )
+        raise InputError(
+            f"The judge {' or '.join(map(judge_name, specs))} cannot honour {name}, which is for "
+            f"{takers} judges. Leave it out."
+        )
+    return [
+        _open(kind, source, seed, JudgeSettings(**{key: given[key] for key in keys & given.keys()}))
+        for (kind, source), keys in zip(kinds, taken, strict=True)
+    ]
+
+
+def _kind(spec: Any) -> tuple[str, Any]:
+    if not isinstance(spec, str | Path):
+        return "object", spec
+    kind, _, source = str(spec).partition(":")
+    if spec in ("length", "random") or (kind in _PREFIXES and source):
+        return kind, source
+    if Path(spec).expanduser().is_dir():
+        return "folder", Path(spec).expanduser()
     raise InputError(
-        f"{spec!r} is not a judge. Give a folder written by `autoeval train`, api:MODEL, "
-        "length, random, or column:NAME."
+        f"{str(spec)!r} is not a judge. Give a folder written by `autoeval train`, rm:MODEL, "
+        "dpo:MODEL, llm:MODEL, api:MODEL, python:MODULE:NAME, length, random, or column:NAME."
     )
+
+
+def _open(kind: str, source: Any, seed: int, settings: JudgeSettings) -> Judge:
+    # Imported late: each kind brings its own heavy library.
+    match kind:
+        case "length":
+            return LengthJudge()
+        case "random":
+            return RandomJudge(seed)
+        case "column":
+            return ColumnJudge(source)
+        case "folder":
+            return TrainedJudge(source, trust_remote_code=bool(settings.trust_remote_code))
+        case "rm":
+            return _reward_model(source, settings)
+        case "dpo":
+            from autoeval.judges.dpo import dpo_judge
+
+            return dpo_judge(source, settings)
+        case "llm":
+            from autoeval.judges.causal import CausalModel
+            from autoeval.judges.generative import GenerativeJudge
+
+            causal = CausalModel(
+                source, settings.revision, trust_remote_code=bool(settings.trust_remote_code)
+            )
+            return _from_object(source, GenerativeJudge(causal, settings))
+        case "api":
+            from autoeval.judges.server import ServerJudge
+
+            return ServerJudge(source, settings)
+        case "python":
+            return _from_object(f"python:{source}", import_classifier(source))
+    return _from_object(judge_name(source), source)
+
+
+def _from_object(name: str, given: Any) -> Judge:
+    if not callable(given):
+        from autoeval.judges.generative import GenerativeJudge
+        from autoeval.judges.generative_votes import as_judge
+
+        if isinstance(given, GenerativeJudge):
+            return as_judge(given)
+    return custom_judge(name, given)
+
+
+def _reward_model(model: str, settings: JudgeSettings) -> Judge:
+    weights = find_weights(model, "config.json", settings.revision)
+    scorer: Scorer
+    if settings.engine == "vllm":
+        from autoeval.judges.vllm_scorer import VllmScorer
+
+        scorer = VllmScorer(weights, settings)
+    elif settings.engine_args:
+        raise InputError("A judge's engine_args are for vLLM. Add --judge-engine vllm.")
+    else:
+        scorer = TransformerScorer(
+            weights.location,
+            revision=weights.commit,
+            max_length=settings.max_length,
+            trust_remote_code=bool(settings.trust_remote_code),
+        )
+    identity: dict[str, JsonValue] = {"judge": "rm", "model": weights.version}
+    identity |= settings.model_dump(include={"max_length", "engine_args"})
+    exposure = TrainedJudge.exposure_in(Path(weights.location)) or Exposure()
+    return RewardJudge(f"rm:{model}", scorer, identity, exposure, costly=True, raw=True)

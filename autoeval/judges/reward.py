@@ -1,15 +1,18 @@
 """A pointwise reward model as a judge: the softmax of two rewards is a soft vote."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import polars as pl
 from pydantic import JsonValue
 from scipy.special import expit
 
 from autoeval.conversations import from_series, text_of
+from autoeval.errors import RunError
 from autoeval.judges.base import Exposure, Judge
 from autoeval.judges.scorer import Scorer, Scores
+from autoeval.judges.transformer import TransformerScorer
 from autoeval.progress import track
 from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
 from autoeval.store import Store
@@ -25,14 +28,18 @@ class RewardJudge(Judge):
         self,
         name: str,
         scorer: Scorer,
-        identity: dict[str, JsonValue],
+        identity: Mapping[str, JsonValue],
         exposure: Exposure,
         *,
         costly: bool,
+        raw: bool = False,
     ) -> None:
-        self.name = name
+        super().__init__(name, identity)
+        self.abilities = frozenset({"votes", "rewards"})
+        if isinstance(scorer, TransformerScorer):
+            self.abilities |= {"inspection"}
         self.scorer = scorer
-        self.identity = identity
+        self.raw = raw
         self.exposure = exposure
         self.costly = costly
 
@@ -86,6 +93,11 @@ class RewardJudge(Judge):
 
     def remember(self, keys: Sequence[str], scores: Scores, store: Store) -> dict[str, str]:
         """Keeps this judge's scores of some conversations, and returns them as stored."""
+        if (broken := ~np.isfinite(scores.rewards)).any():
+            raise RunError(
+                f"{self.name} gave a reward of {scores.rewards[broken][0]}. Run it in float32; if "
+                "that fails too, the model is damaged."
+            )
         values = {
             key: json.dumps({"reward": reward, "cut": cut})
             for key, reward, cut in zip(

@@ -27,14 +27,14 @@ class Seen:
     """Sorted 64-bit hashes of what a model was trained on."""
 
     prompts: NDArray[np.uint64]
-    battles: NDArray[np.uint64]
+    votes: NDArray[np.uint64]
 
     def write(self, folder: Path) -> None:
-        write_bytes(save({"prompts": self.prompts, "battles": self.battles}), folder / SEEN_FILE)
+        write_bytes(save({"prompts": self.prompts, "votes": self.votes}), folder / SEEN_FILE)
 
 
 class TrainedJudge(RewardJudge):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, trust_remote_code: bool = False) -> None:
         self.folder = folder
         self.card = card = _checked_card(folder)
         self.seen = Seen(**load_file(folder / SEEN_FILE))
@@ -44,7 +44,11 @@ class TrainedJudge(RewardJudge):
             scorer = LightScorer(read_head(folder), featurizer)
         else:
             # Not the card's trust_remote_code: a folder must not grant itself that right.
-            scorer = TransformerScorer(folder, attention=card.settings.fine_tune.attention)
+            scorer = TransformerScorer(
+                folder,
+                attention=card.settings.fine_tune.attention,
+                trust_remote_code=trust_remote_code,
+            )
         super().__init__(
             str(folder),
             scorer,
@@ -52,6 +56,11 @@ class TrainedJudge(RewardJudge):
             Exposure(frozenset(card.models), self.seen.prompts),
             costly=is_costly(card.settings),
         )
+
+    @classmethod
+    def exposure_in(cls, folder: Path) -> Exposure | None:
+        """What a model trained here has seen, even when it is named as an outside one."""
+        return cls(folder).exposure if (folder / CARD_FILE).is_file() else None
 
 
 def is_costly(settings: TrainSettings) -> bool:

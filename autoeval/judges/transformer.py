@@ -38,6 +38,7 @@ class TransformerScorer:
         self,
         model: str | Path,
         *,
+        revision: str | None = None,
         max_length: int | None = None,
         batch_tokens: int | None = None,
         device: str | None = None,
@@ -46,6 +47,7 @@ class TransformerScorer:
         trust_remote_code: bool = False,
     ) -> None:
         self._name = str(model)
+        self._revision = revision
         self._max_length = max_length
         self._batch_tokens = batch_tokens
         self._device = device
@@ -63,7 +65,7 @@ class TransformerScorer:
 
         from autoeval.judges.classifier import batches_by_length, rewards_of
 
-        model, encoder = self._loaded = self._loaded or self._load()
+        model, encoder = self.loaded()
         encoded = [encoder.encode(conversation) for conversation in conversations]
         budget = _CPU_BATCH_TOKENS if model.device.type == "cpu" else _GPU_BATCH_TOKENS
         lengths = [len(ids) for ids, _ in encoded]
@@ -78,6 +80,10 @@ class TransformerScorer:
                 "weights are damaged."
             )
         return Scores(rewards, np.array([cut for _, cut in encoded]))
+
+    def loaded(self) -> tuple["PreTrainedModel", Encoder]:
+        self._loaded = self._loaded or self._load()
+        return self._loaded
 
     def close(self) -> None:
         if self._loaded is None:
@@ -103,6 +109,7 @@ class TransformerScorer:
             dtype=compute_dtype(self._precision, device),
             attention=self._attention,
             trust_remote_code=self._trust_remote_code,
+            revision=self._revision,
         )
         if classifier.saved_labels != 1:
             fault = (

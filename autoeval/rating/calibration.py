@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
 
     centre: float
     scale: float
-    freedom: int
+    freedom: float
     sampling_variance: float = 0.0  # the part of scale^2 that comes from the target's sample
     avoidable_variance: float = 0.0  # the part of that which a larger sample would remove
 
@@ -60,6 +60,7 @@ class Calibration:
     human_mean: float
     residual_variance: float
     slope: float = 0.0
+    fitted_slope: bool = False
     leverage: float = 0.0  # k / Sxx
     judge_mean: float = 0.0
     judge_range: tuple[float, float] | None = None
@@ -67,13 +68,17 @@ class Calibration:
     correlation: float | None = None
     skilled: bool = False
 
-    def predict(self, judge_score: float = 0.0, sampling_variance: float = 0.0) -> Estimate:
+    def predict(
+        self, judge_score: float = 0.0, sampling_variance: float = 0.0, prompts: float = np.inf
+    ) -> Estimate:
         avoidable = self.slope**2 * max(0.0, sampling_variance - self.sampling_variance)
-        line_error = self.shared_variance(judge_score, judge_score)
+        learned = self.residual_variance + self.shared_variance(judge_score, judge_score)
+        # Satterthwaite: the two parts are measured apart, from incumbents and from prompts.
+        doubt = learned**2 / (self.incumbents - 1 - self.fitted_slope) + avoidable**2 / prompts
         return Estimate(
             centre=self.human_mean + self.slope * (judge_score - self.judge_mean),
-            scale=(self.residual_variance + line_error + avoidable) ** 0.5,
-            freedom=self.incumbents - (2 if self.leverage else 1),
+            scale=(learned + avoidable) ** 0.5,
+            freedom=(learned + avoidable) ** 2 / doubt,
             sampling_variance=self.slope**2 * sampling_variance,
             avoidable_variance=avoidable,
         )
@@ -118,6 +123,7 @@ def calibrate(
         human_mean=flat.human_mean,
         residual_variance=float(variance) if shrinkage else flat.residual_variance,
         slope=float(shrinkage * slope) if shrinkage else 0.0,
+        fitted_slope=bool(shrinkage),
         leverage=float(shrinkage / (x @ x)),
         judge_mean=float(judge.mean()),
         judge_range=(float(judge.min()), float(judge.max())),

@@ -17,6 +17,7 @@ class Reading(NamedTuple):
     score: float
     variance: float  # from sampling, in points squared
     dispersion: float  # that variance over what as many independent coin flips would give
+    prompts: float  # the independent ones behind that variance, in effect
     saturated: bool  # it won or lost everything, so `score` is a limit more than an estimate
 
 
@@ -52,7 +53,9 @@ class Challenge:
         dispersion = (observed + guessed) / (clusters - 1 + _PRIOR_CLUSTERS)
         if saturated := bool(reachable != wins):
             dispersion = max(dispersion, 1.0)
-        return Reading(score, POINTS_PER_LOGIT**2 * dispersion / information, dispersion, saturated)
+        return Reading(
+            score, POINTS_PER_LOGIT**2 * dispersion / information, dispersion, clusters, saturated
+        )
 
     def residuals(self, score: float) -> Floats:
         return np.asarray(self.count * (self.p_win - expit(self._logits(score))))

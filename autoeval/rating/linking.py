@@ -1,7 +1,8 @@
 """From the votes' own scale to a published board's, through the models that both have.
 
 It is the calibration's line again, with our scores as the judge's. Where the shared models are too
-few or too alike to give a slope, the two boards are taken to differ by a shift alone.
+few or too alike to give a slope, the two boards are taken to differ by a shift, and doubt about
+the slope widens the interval away from the shared models.
 """
 
 from dataclasses import replace
@@ -15,6 +16,7 @@ from data_schemas.board import Interval
 
 MIN_SHARED = 3
 
+_SLOPE_DOUBT = 0.15  # standard deviation of a slope that is only assumed
 _LEAST_CORRELATION = 0.8  # below it, a fitted slope would mostly pull scores toward the mean
 
 
@@ -23,8 +25,11 @@ def fit_link(own: Floats, own_variances: Floats, published: Floats) -> Calibrati
         line = calibrate(own, own_variances, published, own_variances)
         if line.skilled and (line.correlation or 0) >= _LEAST_CORRELATION:
             return line
+    shift = no_judge(published - own, own_variances)
     return replace(
-        no_judge(published - own, own_variances),
+        shift,
+        leverage=_SLOPE_DOUBT**2 / shift.residual_variance,
+        judge_range=(float(own.min()), float(own.max())),
         human_mean=float(published.mean()),
         slope=1.0,
         judge_mean=float(own.mean()),

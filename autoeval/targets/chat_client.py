@@ -102,9 +102,12 @@ class _MeteredHttp(openai.DefaultHttpxClient):
             reply = read_reply(response.read().decode(errors="replace"))
             written = (reply.reasoning or "") + reply.text
             used.prompt = reply.prompt_tokens or estimated_tokens(request.content.decode())
-            used.completion = reply.completion_tokens or min(
-                estimated_tokens(written), used.completion
-            )
+            if reply.completion_tokens is not None:
+                used.completion = reply.completion_tokens
+            elif reply.status == "ok":
+                used.completion = min(estimated_tokens(written), used.completion)
+            # A server may not hold reasoning to the limit; expect as much again.
+            self._max_tokens = max(self._max_tokens, used.completion)
             return response
 
 

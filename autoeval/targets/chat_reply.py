@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
 
@@ -45,6 +45,13 @@ class _Choice(BaseModel):
 class _Usage(BaseModel):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
+
+    def counts(self) -> dict[str, Any]:
+        """Some servers count reasoning only in the total."""
+        beyond_prompt = (self.total_tokens or 0) - (self.prompt_tokens or 0)
+        completion = max(self.completion_tokens or 0, beyond_prompt) or self.completion_tokens
+        return {"prompt_tokens": self.prompt_tokens, "completion_tokens": completion}
 
 
 class _Completion(BaseModel):
@@ -58,10 +65,13 @@ def read_reply(body: str) -> Response:
     except ValueError:
         return Response(status="error", error="the reply is not a chat completion")
     message, ending = completion.choices[0].message, completion.choices[0].finish_reason
+    usage = (completion.usage or _Usage()).counts()
     if ending == "content_filter":
-        return Response(status="filtered", error="the provider's filter ended the answer")
+        return Response(status="filtered", error="the provider's filter ended the answer", **usage)
     if ending in ("abort", "error"):
-        return Response(status="error", error=f"the server ended the answer with {ending!r}")
+        return Response(
+            status="error", error=f"the server ended the answer with {ending!r}", **usage
+        )
     content = message.content
     if isinstance(content, list):
         content = "".join(part.text for part in content if part.type == "text")
@@ -71,7 +81,7 @@ def read_reply(body: str) -> Response:
         reasoning=message.reasoning or message.reasoning_content,
         truncated=ending == "length",
         last_tokens=_last_tokens(completion.choices[0].logprobs),
-        **(completion.usage or _Usage()).model_dump(),
+        **usage,
     )
 
 

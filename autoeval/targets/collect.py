@@ -1,7 +1,7 @@
 """Getting a target's responses: from the store where possible, and into it as they arrive."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 
 from autoeval.errors import RunError
@@ -46,7 +46,7 @@ def collect_responses(
     """
     shelf, responses = _shelf(target, store), _stored(target, contexts, store)
     tally = Counter(response.status for response in responses.values())
-    _stop_if_most_fail(target, responses, tally, len(contexts))
+    _stop_if_most_fail(target, responses, tally, len(contexts), store)
     # Keys are hashes, so their order is a shuffle that does not depend on the order of the rows.
     wanted = {key: contexts[key] for key in sorted(contexts) if key not in responses}
     if wanted:
@@ -56,7 +56,7 @@ def collect_responses(
                 if response.status != "error":
                     shelf.put({key: response.model_dump_json()})
                 tally[response.status] += 1
-                _stop_if_most_fail(target, responses, tally, len(contexts))
+                _stop_if_most_fail(target, responses, tally, len(contexts), store)
     if len(responses) != len(contexts):
         raise RunError(
             f"{target.name} gave {len(responses)} responses to {len(contexts)} prompts. Run again "
@@ -83,6 +83,11 @@ def plan_responses(
     return responses
 
 
+def forget(target: Target, keys: Iterable[str], store: Store) -> None:
+    """For failures that stopped a run: once their cause is mended, they must be asked again."""
+    _shelf(target, store).drop(keys)
+
+
 def _stored(
     target: Target, contexts: Mapping[str, Conversation], store: Store
 ) -> dict[str, Response]:
@@ -95,7 +100,11 @@ def _shelf(target: Target, store: Store) -> Shelf[str]:
 
 
 def _stop_if_most_fail(
-    target: Target, responses: Mapping[str, Response], tally: Counter[Status], total: int
+    target: Target,
+    responses: Mapping[str, Response],
+    tally: Counter[Status],
+    total: int,
+    store: Store,
 ) -> None:
     seen = len(responses)
     # Only these two foretell the rest. The other failures take no time, so they arrive first.
@@ -103,6 +112,7 @@ def _stop_if_most_fail(
     already_lost = 2 * (seen - tally["ok"]) > total
     if seen < _ENOUGH_TO_TELL or not (hopeless or already_lost):
         return
+    forget(target, [key for key, response in responses.items() if response.status != "ok"], store)
     commonest = max(_FIXES, key=lambda status: tally[status])
     example = next(response for response in responses.values() if response.status == commonest)
     detail = f" ({example.error})" if example.error else ""

@@ -7,7 +7,6 @@ from threading import Event, Thread
 
 from pydantic import JsonValue
 
-from autoeval.errors import CapReached
 from autoeval.spend import Account
 from autoeval.targets.chat_client import ChatClient, find_base_url, find_key, refuse_clashes
 from autoeval.targets.target import (
@@ -80,7 +79,7 @@ def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int)
 
     for key in keys:
         waiting.put(key)
-    working, cap = min(threads, len(keys)), None
+    working, failure = min(threads, len(keys)), None
     try:
         for _ in range(working):
             Thread(target=work, daemon=True).start()
@@ -88,13 +87,11 @@ def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int)
             result = finished.get()
             if result is None:
                 working -= 1
-            elif isinstance(result, CapReached):
-                cap = result  # the answers still on their way are paid for
             elif isinstance(result, Exception):
-                raise result
+                failure = failure or result  # the answers still on their way are paid for
             else:
                 yield result
-        if cap:
-            raise cap
+        if failure:
+            raise failure
     finally:
         stopped.set()

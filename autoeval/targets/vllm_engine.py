@@ -18,6 +18,7 @@ from autoeval.errors import InputError, RunError
 from autoeval.spend import Account
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.target import Responses, brief
+from autoeval.targets.weights import Weights
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 
@@ -33,11 +34,7 @@ class VllmTarget(InProcessTarget):
     """All prompts go to the engine at once, and each comes back as soon as it is finished."""
 
     def __init__(self, model: str, settings: TargetSettings) -> None:
-        if find_spec("vllm") is None:
-            raise InputError(
-                f"The target {settings.model} needs vLLM. Install it with "
-                f"`pip install '.[vllm]'` in AutoEval's folder, or use hf:{model}."
-            )
+        require_vllm(f"The target {settings.model}", f"use hf:{model}")
         super().__init__(model, settings)
 
     @property
@@ -45,18 +42,16 @@ class VllmTarget(InProcessTarget):
         return self._identity("vllm", self.settings.engine_args)
 
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
-        for variable, value in _ENVIRONMENT.items():
-            os.environ.setdefault(variable, value)
         adapter = self._adapter_folder()
-        engine = self._start(adapter)
+        options = (_lora_options(adapter) if adapter else {}) | self.settings.engine_args
+        engine = start_vllm(self._weights, self.settings.trust_remote_code, options).llm_engine
         try:
             context_length = engine.model_config.max_model_len
             yield from self._answer(
                 contexts, context_length, partial(self._run, engine, adapter), account
             )
         finally:
-            # The weights live in the engine's own processes, which garbage collection may not end.
-            engine.engine_core.shutdown()
+            stop_vllm(engine)
             del engine
             gc.collect()
 
@@ -70,29 +65,6 @@ class VllmTarget(InProcessTarget):
                 self._adapter.location, revision=self._adapter.commit, allow_patterns="adapter_*"
             )
         )
-
-    def _start(self, adapter: Path | None) -> Any:
-        options = (_lora_options(adapter) if adapter else {}) | self.settings.engine_args
-        try:
-            with _stdout_to_stderr():
-                from vllm import LLM
-
-                return LLM(
-                    self._weights.location,
-                    revision=self._weights.commit,
-                    tokenizer_revision=self._weights.commit,
-                    trust_remote_code=self.settings.trust_remote_code,
-                    **options,
-                ).llm_engine
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"vLLM refuses {self.settings.model}: {brief(error)}. Check engine_args."
-            ) from error
-        except (RuntimeError, OSError, ImportError) as error:
-            raise RunError(
-                f"vLLM could not start {self.settings.model}: {brief(error)}. Its log is above. If "
-                "memory is short, set max_model_len or gpu_memory_utilization in engine_args."
-            ) from error
 
     def _run(self, engine: Any, adapter: Path | None, requests: list[Request]) -> Responses:
         from vllm import SamplingParams
@@ -132,6 +104,44 @@ class VllmTarget(InProcessTarget):
         if reason not in ("stop", "length"):
             return Response(status="error", error=f"vLLM ended the answer with {reason!r}")
         return self._response(request, completion.token_ids, truncated=reason == "length")
+
+
+def require_vllm(who: str, alternative: str) -> None:
+    if find_spec("vllm") is None:
+        raise InputError(
+            f"{who} needs vLLM. Install it with `pip install '.[vllm]'` in AutoEval's folder, or "
+            f"{alternative}."
+        )
+    for variable, value in _ENVIRONMENT.items():  # vLLM reads some when it is imported
+        os.environ.setdefault(variable, value)
+
+
+def start_vllm(weights: Weights, trust_remote_code: bool, options: Mapping[str, JsonValue]) -> Any:
+    try:
+        with _stdout_to_stderr():
+            from vllm import LLM
+
+            return LLM(
+                weights.location,
+                revision=weights.commit,
+                tokenizer_revision=weights.commit,
+                trust_remote_code=trust_remote_code,
+                **options,
+            )
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"vLLM refuses {weights.location}: {brief(error)}. Check engine_args."
+        ) from error
+    except (RuntimeError, OSError, ImportError) as error:
+        raise RunError(
+            f"vLLM could not start {weights.location}: {brief(error)}. Its log is above. If "
+            "memory is short, set max_model_len or gpu_memory_utilization in engine_args."
+        ) from error
+
+
+def stop_vllm(engine: Any) -> None:
+    """The weights live in the engine's own processes, which garbage collection may not end."""
+    engine.engine_core.shutdown()
 
 
 def _lora_options(adapter: Path) -> dict[str, JsonValue]:

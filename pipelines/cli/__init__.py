@@ -7,7 +7,8 @@ import typer
 from autoeval.errors import AutoEvalError, CapReached
 from autoeval.progress import note
 from pipelines.cli.board_commands import backtest, demo, leaderboard, pack, rank
-from pipelines.cli.model_commands import score, train
+from pipelines.cli.judge_commands import bench, inspect, score
+from pipelines.cli.train_command import train
 
 app = typer.Typer(
     help="Rank a new model on the day it is released: Arena scores with honest intervals.",
@@ -15,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (rank, pack, leaderboard, backtest, train, score, demo):
+for command in (rank, pack, leaderboard, backtest, train, score, bench, inspect, demo):
     app.command()(command)
 
 
@@ -27,4 +28,9 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(3)
     except AutoEvalError as error:
         note(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        note(f"Error: {error.filename} cannot be used ({error.strerror}). Check that path.")
         sys.exit(2)

@@ -10,7 +10,7 @@ from data_schemas.backtest import BacktestSettings
 from data_schemas.board import PublishedBoard, RatingSettings
 from data_schemas.placement import PackSettings, RankSettings
 from pipelines.cli import options as groups
-from pipelines.cli.options import GENERAL, PLACING, flag, option, taking
+from pipelines.cli.options import GENERAL, PLACING, Kept, Work, flag, option, taking
 from pipelines.cli.printing import show
 from pipelines.cli.values import (
     board_values,
@@ -22,16 +22,21 @@ from pipelines.cli.values import (
 from pipelines.config import validated
 from pipelines.run_folder import DEFAULT_FOLDER
 
-Work = Annotated[
-    Path, option(GENERAL, f"Keeps the work, and resumes it. By default, {DEFAULT_FOLDER}.")
-]
-Kept = Annotated[Path | None, option(GENERAL, "Keep the work and the result here.")]
 MultiTurn = Annotated[
     bool, flag(PLACING, "--multi-turn", "Also sample conversations; generate their last turn.")
 ]
 
 
-@taking(groups.run, groups.targets, groups.placing, groups.rating, groups.published)
+@taking(
+    groups.run,
+    groups.targets,
+    groups.placing,
+    groups.judging,
+    groups.serving,
+    groups.spending,
+    groups.rating,
+    groups.published,
+)
 def rank(
     out: Work = DEFAULT_FOLDER,
     export_prompts: Annotated[
@@ -67,7 +72,7 @@ def rank(
         show(run(votes, settings, out), options["as_json"])
 
 
-@taking(groups.run, groups.placing, groups.rating)
+@taking(groups.run, groups.placing, groups.judging, groups.serving, groups.spending, groups.rating)
 def pack(
     out: Annotated[Path, option(GENERAL, "The folder to save the pack in.")],
     work: Work = DEFAULT_FOLDER,
@@ -86,7 +91,7 @@ def pack(
         show(pipelines.pack(votes, out, settings, work), options["as_json"])
 
 
-@taking(groups.run, groups.placing, groups.rating)
+@taking(groups.run, groups.placing, groups.judging, groups.serving, groups.spending, groups.rating)
 def backtest(
     out: Kept = None,
     samples: Annotated[int | None, option(PLACING, "Battles a model. By default, all.")] = None,

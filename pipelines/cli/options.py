@@ -14,11 +14,12 @@ from pydantic import BaseModel
 from data_schemas.board import RatingSettings
 from data_schemas.placement import PlacementSettings
 from data_schemas.targets import TargetSettings
+from pipelines.run_folder import DEFAULT_FOLDER
 
 Command = Callable[..., None]
 
 GENERAL, PLACING, TARGETS = "Options", "Placing", "Targets"
-_BOARD, _JUDGE, _SPEND = "Board", "A judge on a server", "Spending"
+_BOARD, _JUDGE, _SERVERS, _SPEND = "Board", "Judge", "Servers", "Spending"
 
 
 def option(
@@ -53,12 +54,21 @@ Json = Annotated[bool, flag(GENERAL, "--json", "Print the result as JSON.")]
 Seed = Annotated[
     int | None, option(GENERAL, "Fixes every random choice.", (RatingSettings, "seed"))
 ]
+Work = Annotated[
+    Path, option(GENERAL, f"Keeps the work, and resumes it. By default, {DEFAULT_FOLDER}.")
+]
+Kept = Annotated[Path | None, option(GENERAL, "Keep the work and the result here.")]
+JUDGES = (
+    "A trained folder, rm:MODEL, dpo:MODEL, llm:MODEL, api:MODEL, python:MODULE:NAME, length, "
+    "random or column:NAME"
+)
 VOTES_HELP = "Files, folders, globs or hf://datasets/... of human votes"
 
 
 def run(
     votes: Annotated[
-        list[str] | None, typer.Argument(help=f"{VOTES_HELP}; for rank, or a pack.")
+        list[str] | None,
+        typer.Argument(help=f"{VOTES_HELP}. Also a pack for rank, or a benchmark for bench."),
     ] = None,
     config: Annotated[
         Path | None, option(GENERAL, "A TOML file of votes and settings. Options override it.")
@@ -117,8 +127,7 @@ def placing(
         str | None,
         option(
             PLACING,
-            "A trained folder, api:MODEL, length or random; for a backtest also column:NAME. "
-            "Without one, the light reward model is trained on the votes.",
+            f"{JUDGES}. Without one, the light reward model is trained on the votes.",
         ),
     ] = None,
     answers: Annotated[
@@ -144,15 +153,46 @@ def placing(
             (PlacementSettings, "calibration_samples"),
         ),
     ] = None,
-    base_url: Annotated[str | None, option(PLACING, "The server of api: models.")] = None,
-    api_key_env: Annotated[str | None, option(PLACING, "The variable with its key.")] = None,
-    judge_base_url: Annotated[str | None, option(_JUDGE, "Its own server, if it has one.")] = None,
-    judge_api_key_env: Annotated[
-        str | None, option(_JUDGE, "The variable with that one's key.")
+) -> None: ...
+
+
+def judging(
+    judge_revision: Annotated[str | None, option(_JUDGE, "A hub branch, tag or commit.")] = None,
+    judge_max_length: Annotated[int | None, option(_JUDGE, "Tokens that it reads.")] = None,
+    judge_trust_remote_code: Annotated[
+        bool, flag(_JUDGE, "--judge-trust-remote-code", "Run the model's own Python code.")
+    ] = False,
+    judge_engine: Annotated[str | None, option(_JUDGE, "rm: transformers or vllm.")] = None,
+    judge_engine_args: Annotated[str | None, option(_JUDGE, "rm: JSON for vLLM's LLM.")] = None,
+    judge_reference: Annotated[
+        str | None, option(_JUDGE, "dpo: the model that it was trained from.", None, "--reference")
+    ] = None,
+    judge_reference_free: Annotated[
+        str | None, option(_JUDGE, "dpo: sum, avg or norm.", None, "--reference-free")
+    ] = None,
+    judge_readout: Annotated[
+        str | None, option(_JUDGE, "llm: verdict, verdict_ab or likert.", None, "--readout")
+    ] = None,
+    judge_labels: Annotated[
+        str | None, option(_JUDGE, "llm: its verdict words, such as Yes,No.", None, "--labels")
     ] = None,
     judge_prompt: Annotated[
-        str | None, option(_JUDGE, "Text or a file, with {conversation}, {answer_a}, {answer_b}.")
+        str | None, option(_JUDGE, "llm:, api: the judging prompt, or its file.")
     ] = None,
+) -> None: ...
+
+
+def serving(
+    base_url: Annotated[str | None, option(_SERVERS, "The server of api: models.")] = None,
+    api_key_env: Annotated[str | None, option(_SERVERS, "The variable with its key.")] = None,
+    judge_base_url: Annotated[str | None, option(_SERVERS, "The judge's own server.")] = None,
+    judge_api_key_env: Annotated[
+        str | None, option(_SERVERS, "The variable with that one's key.")
+    ] = None,
+) -> None: ...
+
+
+def spending(
     dry_run: Annotated[
         bool, flag(_SPEND, "--dry-run", "Count requests, tokens and cost; call no model.")
     ] = False,

@@ -1,13 +1,14 @@
 """From a command's options and its config file to its settings."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
 from autoeval.errors import InputError
 from data_schemas.board import RatingSettings
+from data_schemas.judges import JudgeSettings
 from data_schemas.placement import RankSettings
 from data_schemas.spend import SpendSettings
 from data_schemas.targets import TargetSettings
@@ -16,6 +17,7 @@ from pipelines.config import SettingsT, merged, read_config, validated
 Options = Mapping[str, Any]
 
 _JSON_OPTIONS = ("chat_template_args", "engine_args", "extra_body")
+_ANSWERING = {"temperature", "top_p", "max_tokens", "seed", "system_prompt", "reasoning_tags"}
 _SERVER_OPTIONS = ("base_url", "api_key_env")
 
 
@@ -41,18 +43,31 @@ def configured(
 
 
 def placement_values(options: Options, kind: type[BaseModel]) -> dict[str, Any]:
-    spend = given(options, SpendSettings)
-    for name in spend.keys() & {"target_price", "judge_price"}:
-        prompt, completion = _halves(name, spend[name], ",", "PROMPT,COMPLETION")
-        spend[name] = {"prompt": prompt, "completion": completion}
-    server = {name: options[f"judge_{name}"] for name in (*_SERVER_OPTIONS, "prompt")}
-    if _judge_shares_server(options):
-        server |= {name: server[name] or options[name] for name in _SERVER_OPTIONS}
     return given(options, kind) | {
         "rating": rating_values(options),
-        "spend": spend,
-        "judge_server": {name: value for name, value in server.items() if value},
+        "spend": spend_values(options),
+        "judge_settings": judge_values(options),
     }
+
+
+def spend_values(options: Options) -> dict[str, Any]:
+    values = given(options, SpendSettings)
+    for name in values.keys() & {"target_price", "judge_price"}:
+        prompt, completion = _halves(name, values[name], ",", "PROMPT,COMPLETION")
+        values[name] = {"prompt": prompt, "completion": completion}
+    return values
+
+
+def judge_values(options: Options) -> dict[str, Any]:
+    own = {name: options.get(f"judge_{name}") for name in JudgeSettings.model_fields}
+    if "base_url" in options and _judge_shares_server(options):
+        own |= {name: own[name] or options[name] for name in _SERVER_OPTIONS}
+    values = given(own, JudgeSettings)
+    if "labels" in values:
+        values["labels"] = values["labels"].split(",")
+    if "engine_args" in values:
+        values["engine_args"] = _json("judge_engine_args", values["engine_args"])
+    return values
 
 
 def rating_values(options: Options) -> dict[str, Any]:
@@ -76,9 +91,11 @@ def target_values(options: Options) -> list[dict[str, Any]]:
     """Each target with its name, and those of the options that its kind takes."""
     from autoeval.targets import settings_taken
 
-    listed = [{"model": model} for model in options["target"] or []]
-    listed = listed or read_config(options["config"]).get("targets", [])
-    if not (targets := validated(RankSettings, {"targets": listed}).targets):
+    saved = read_config(options["config"]).get("targets", [])
+    targets = validated(RankSettings, {"targets": saved}).targets
+    if options["target"]:
+        targets = tuple(_like(targets, model, settings_taken(model)) for model in options["target"])
+    if not targets:
         return []
     values = given(options, TargetSettings)
     names = values.pop("name", [target.name for target in targets])
@@ -103,8 +120,24 @@ def target_values(options: Options) -> list[dict[str, Any]]:
     ]
 
 
+def _like(saved: Sequence[TargetSettings], model: str, taken: frozenset[str]) -> TargetSettings:
+    """A new target answers as the config's did, so that its score can be set beside theirs."""
+    shared = taken & _ANSWERING
+    inherited = [target.model_dump(include=set(shared)) for target in saved]
+    if any(other != inherited[0] for other in inherited):
+        raise InputError(
+            f"The config's targets differ in their settings, so {model} cannot follow them. Add it "
+            "to the config's [[targets]] instead."
+        )
+    return TargetSettings.model_validate({"model": model, **(inherited[0] if inherited else {})})
+
+
 def _judge_shares_server(options: Options) -> bool:
-    return (options["judge"] or "").startswith("api:") and not options["judge_base_url"]
+    saved = read_config(options["config"])
+    own = options["judge_base_url"] or dict(saved.get("judge_settings") or {}).get("base_url")
+    named = options["judge"] or saved.get("judge") or saved.get("judges") or []
+    named = named if isinstance(named, list) else [named]
+    return any(str(judge).startswith("api:") for judge in named) and not own
 
 
 def _halves(name: str, text: str, separator: str, form: str) -> tuple[str, str]:

@@ -2,7 +2,9 @@
 
 from autoeval.progress import printable
 from data_schemas.backtest import Backtest
+from data_schemas.bench import Bench
 from data_schemas.board import Leaderboard
+from data_schemas.lens import Inspection
 from data_schemas.pack import PackManifest
 from data_schemas.placement import PromptExport, Ranking
 from data_schemas.rewards import Rewards
@@ -10,11 +12,21 @@ from data_schemas.spend import DryRun
 from data_schemas.training import ModelCard
 from pipelines.reports.backtests import backtest_text
 from pipelines.reports.boards import leaderboard_text, pack_text, ranking_text
+from pipelines.reports.judges import bench_text, inspection_text
 from pipelines.reports.models import card_text, rewards_text
 from pipelines.reports.tables import usage_text
 
 Result = (
-    Leaderboard | Ranking | Backtest | ModelCard | Rewards | PackManifest | DryRun | PromptExport
+    Leaderboard
+    | Ranking
+    | Backtest
+    | ModelCard
+    | Rewards
+    | PackManifest
+    | DryRun
+    | PromptExport
+    | Bench
+    | Inspection
 )
 
 
@@ -30,6 +42,10 @@ def report(result: Result) -> str:
             sections = card_text(result)
         case Rewards():
             sections = rewards_text(result)
+        case Bench():
+            sections = bench_text(result)
+        case Inspection():
+            sections = inspection_text(result)
         case PackManifest():
             sections = pack_text(result)
         case DryRun():

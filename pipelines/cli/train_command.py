@@ -1,9 +1,7 @@
-"""`train` and `score`."""
+"""`train`."""
 
 from pathlib import Path
 from typing import Annotated, Any
-
-import typer
 
 import pipelines
 from data_schemas.finetune import FineTuneSettings
@@ -67,13 +65,3 @@ def train(
     votes, settings = configured(TrainSettings, options, values)
     if card := pipelines.train(votes, out, settings):
         show(card, options["as_json"])
-
-
-def score(
-    answers: Annotated[str, typer.Argument(help="A file with prompt and response, or messages.")],
-    judge: Annotated[str, option("Options", "A folder written by `train`.")],
-    out: Annotated[Path | None, option("Options", "Keep the work and the result here.")] = None,
-    as_json: shared.Json = False,
-) -> None:
-    """Give a reward to each response in a file."""
-    show(pipelines.score(answers, judge, out), as_json)

@@ -1,0 +1,1 @@
+"""Measuring judges against answers that are known to be better."""

@@ -1,0 +1,60 @@
+"""A user's own classifier: a function from a list of chats to a reward for each."""
+
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from autoeval.conversations import as_chat
+from autoeval.errors import InputError, RunError
+from autoeval.judges.base import Exposure
+from autoeval.judges.reward import RewardJudge
+from autoeval.judges.scorer import Scores
+from data_schemas.messages import Conversation
+
+
+def import_classifier(path: str) -> Any:
+    """The object at `module:name`; a class is made without arguments."""
+    try:
+        found = resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"python:{path} cannot be imported ({error}). Write python:MODULE:NAME, for a module "
+            "that is installed or on PYTHONPATH."
+        ) from error
+    return found() if isinstance(found, type) else found
+
+
+def custom_judge(name: str, classifier: Any) -> RewardJudge:
+    if not callable(classifier):
+        raise InputError(
+            f"The judge {classifier!r} is neither a name nor callable. Give a name such as "
+            "rm:MODEL, or a function from a list of chats to a reward for each."
+        )
+    # Nothing else can tell whether its code or weights changed since the store was written.
+    version = str(getattr(classifier, "version", None) or uuid4().hex)
+    identity = {"judge": name, "version": version}
+    return RewardJudge(name, _Scorer(name, classifier), identity, Exposure(), costly=True, raw=True)
+
+
+class _Scorer:
+    def __init__(self, name: str, classifier: Callable[[list[Any]], Any]) -> None:
+        self._name, self._classifier = name, classifier
+
+    def score(self, conversations: Sequence[Conversation]) -> Scores:
+        given = self._classifier([as_chat(conversation) for conversation in conversations])
+        try:
+            rewards = np.array([float(reward) for reward in given])
+        except (TypeError, ValueError):
+            rewards = np.zeros(0)
+        if len(rewards) != len(conversations):
+            raise RunError(
+                f"{self._name} was given {len(conversations)} chats, and returned "
+                f"{repr(given)[:80]}. It must return one number for each."
+            )
+        return Scores(rewards, np.zeros(len(rewards), bool))
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,140 @@
+"""A generative judge as a `Judge`: its readouts kept in the store, and turned into votes."""
+
+import json
+from collections.abc import Sequence
+from uuid import uuid4
+
+import numpy as np
+import polars as pl
+from pydantic import JsonValue
+from scipy.special import expit
+
+from autoeval.conversations import from_series, text_of
+from autoeval.hashing import digest
+from autoeval.judges.base import Exposure, Judge, in_both_orders
+from autoeval.judges.generative import GenerativeJudge
+from autoeval.judges.reward import RewardJudge
+from autoeval.judges.scorer import Scores
+from autoeval.progress import note, track
+from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
+from autoeval.store import Store
+from data_schemas.judges import JudgmentCheck
+from data_schemas.messages import Conversation
+
+_TRIALS = 4
+
+Shown = tuple[Conversation, ...]
+
+
+def as_judge(generative: GenerativeJudge) -> Judge:
+    readout, name = generative.readout, f"llm:{generative.causal.name}"
+    identity: dict[str, JsonValue] = {
+        "judge": "llm",
+        "model": generative.causal.version or uuid4().hex,
+        "readout": readout,
+        "labels": list(generative.label_ids(readout)),
+        "prompt": digest(generative.prompt(readout)),
+        "max_length": generative.encoder.max_length,
+    }
+    kind = _PairVerdicts if readout == "verdict_ab" else VerdictRewards
+    return kind(generative, name, identity)
+
+
+class VerdictRewards(RewardJudge):
+    def __init__(
+        self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
+    ) -> None:
+        super().__init__(name, _Scorer(generative), identity, Exposure(), costly=True, raw=True)
+        self.generative = generative
+        if generative.readout == "verdict":
+            self.abilities |= {"inspection"}
+
+    def rewards(
+        self, table: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
+        trials = table.unique("key").sort("key").head(_TRIALS)["conversation"]
+        _show_confidence(self, self.generative, [(one,) for one in from_series(trials)], store)
+        return super().rewards(table, store, account)
+
+
+class _Scorer:
+    def __init__(self, generative: GenerativeJudge) -> None:
+        self._generative = generative
+
+    def score(self, conversations: Sequence[Conversation]) -> Scores:
+        rewards, cut = zip(*(_read(self._generative, (one,)) for one in conversations), strict=True)
+        return Scores(np.array(rewards), np.array(cut))
+
+    def close(self) -> None:
+        self._generative.causal.close()
+
+
+class _PairVerdicts(Judge):
+    costly = True
+
+    def __init__(
+        self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
+    ) -> None:
+        super().__init__(name, identity)
+        self._generative = generative
+
+    def vote(
+        self, battles: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
+        keys, pairs = _ordered_pairs(battles)
+        _show_confidence(
+            self, self._generative, [pairs[key] for key in sorted(pairs)[:_TRIALS]], store
+        )
+        shelf, account = store.shelf(self.identity, str), account or uncapped()
+        known = shelf.get(pairs)
+        missing = [key for key in pairs if key not in known]
+        waves = account.waves(missing, lambda key: _tokens(pairs[key]))
+        work = (key for wave in waves for key in wave)
+        for key in track(work, "Judging", len(missing)) if missing else ():
+            known[key] = json.dumps(_read(self._generative, pairs[key]))
+            shelf.put({key: known[key]})
+            account.charge(_tokens(pairs[key]))
+        logits, cut = np.array([json.loads(known[key]) for key in keys]).reshape(-1, 2).T
+        voted = in_both_orders(battles, np.asarray(expit(logits)).tolist())
+        return voted.with_columns(cut_a=cut[: battles.height] > 0, cut_b=cut[battles.height :] > 0)
+
+    def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:
+        pairs = _ordered_pairs(battles)[1]
+        for key in pairs.keys() - store.shelf(self.identity, str).get(pairs).keys():
+            account.charge(_tokens(pairs[key]))
+
+    def close(self) -> None:
+        self._generative.causal.close()
+
+
+def _ordered_pairs(battles: pl.DataFrame) -> tuple[list[str], dict[str, Shown]]:
+    """A key for each battle as seated, then for each swapped; and the distinct pairs."""
+    keys = [*(battles["key_a"] + battles["key_b"]), *(battles["key_b"] + battles["key_a"])]
+    a, b = (from_series(battles[f"conversation_{seat}"]) for seat in "ab")
+    return keys, dict(zip(keys, zip(a + b, b + a, strict=True), strict=True))
+
+
+def _read(generative: GenerativeJudge, shown: Shown) -> tuple[float, bool]:
+    question = generative.question(shown, generative.readout)
+    return generative.read_shown(question.ids, generative.readout, 1).item(), question.cut
+
+
+def _tokens(shown: Shown) -> Tokens:
+    return Tokens(sum(estimated_tokens(text_of(turn)) for turn in (*shown[0], shown[1][-1])))
+
+
+def _show_confidence(
+    judge: Judge, generative: GenerativeJudge, trials: list[Shown], store: Store
+) -> None:
+    """Once, before the first verdict is used."""
+    if judge.check or not trials:
+        return
+    shelf, key = store.shelf({"check_of": judge.identity}, str), digest(trials)
+    if stored := shelf.get([key]):
+        judge.check = JudgmentCheck.model_validate_json(stored[key])
+    else:
+        judge.check = generative.validate_judgment_position(trials, _TRIALS)
+        shelf.put({key: judge.check.model_dump_json()})
+    note(judge.check.note)
+    if not judge.check.validated:
+        judge.cautions.append(judge.check.note)

@@ -1,0 +1,89 @@
+"""Right and wrong answers: RewardBench, RewardBench 2, and any file of chosen and rejected."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from autoeval.conversations import message, text_columns
+from autoeval.errors import InputError
+from autoeval.readers.chunk import CellError, Chunk, as_text
+from autoeval.readers.formats import open_table
+from autoeval.readers.messages import parse_context, parse_conversation, parse_list, parse_prompt
+from autoeval.readers.sources import expand_sources
+from autoeval.readers.table import Table
+from data_schemas.messages import Conversation
+
+
+def read_benchmark(sources: Sequence[str | Path], keep: Sequence[str] = ()) -> pl.DataFrame | None:
+    """Battles of each row's first right answer, as A, against each of its other answers.
+
+    Beside the TEXT columns: `item` (the row), `id`, `subset`, `best_of` (the row has lists of
+    answers), `b_is_right`, and `raw.NAME` for each kept column. None for files of votes.
+    """
+    tables = [open_table(path) for path in expand_sources(sources)]
+    if not any(table.find("chosen", "rejected") for table in tables):
+        return None
+    frames, items = [], 0
+    for table in tables:
+        for frame, rows in _frames(table, keep):
+            frames.append(frame.with_columns(pl.col("item") + items))
+            items += rows
+    return pl.concat(frames, how="vertical_relaxed")
+
+
+def _frames(table: Table, keep: Sequence[str]) -> Iterator[tuple[pl.DataFrame, int]]:
+    texts = [table.require(name) for name in ("prompt", "chosen", "rejected")]
+    labels = {name: table.find(name) for name in ("id", "subset")}
+    kept = {f"raw.{name}": table.require(name) for name in keep}
+    counted = table.find("num_correct") is not None
+    for chunk in table.chunks([*texts, *filter(None, labels.values()), *kept.values()]):
+        rows = chunk.convert(lambda *cells: _answers(texts, cells, counted), *texts)
+        pairs = [
+            (item, right[0], other, len(right) + len(wrong) > 2 or counted, at < len(right) - 1)
+            for item, (right, wrong) in enumerate(rows)
+            for at, other in enumerate(right[1:] + wrong)
+        ]
+        items, side_a, side_b, best_of, b_is_right = zip(*pairs, strict=True)
+        of_row = {name: _label(chunk, column) for name, column in labels.items()}
+        of_row |= {name: chunk.unchanged(column) for name, column in kept.items()}
+        of_pair = pl.DataFrame({"item": items, "best_of": best_of, "b_is_right": b_is_right})
+        if kept and of_pair["best_of"].any():
+            raise InputError(
+                f"{table.path} has several comparisons a row, and one column cannot hold "
+                "their verdicts. Use another judge."
+            )
+        yield (
+            pl.concat(
+                [of_pair, pl.DataFrame(of_row)[list(items)], text_columns(side_a, side_b)],
+                how="horizontal",
+            ),
+            len(chunk),
+        )
+
+
+def _label(chunk: Chunk, column: str | None) -> pl.Series:
+    return (
+        chunk.text(column) if column else pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
+    )
+
+
+def _answers(
+    columns: Sequence[str], cells: Sequence[object], counted: bool
+) -> tuple[list[Conversation], list[Conversation]]:
+    """The right answers and the wrong ones, each with its context."""
+    context: Conversation
+    if isinstance(cells[0], list):
+        context = parse_context(columns[0], cells[0])
+    else:
+        context = (message("user", parse_prompt(columns[0], cells[0])),)
+
+    def answers(column: str, cell: object) -> list[Conversation]:
+        listed = parse_list(column, cell) if counted or isinstance(cell, list) else [cell]
+        if not listed:
+            raise CellError(column, cell, "It has no answer. Add one, or remove the row.")
+        if isinstance(listed[0], dict):
+            return [parse_conversation(column, cell)]
+        return [(*context, message("assistant", as_text(column, text) or "")) for text in listed]
+
+    return answers(columns[1], cells[1]), answers(columns[2], cells[2])

@@ -1,0 +1,70 @@
+"""How judges are benchmarked, and what `bench` reports."""
+
+from pydantic import Field, JsonValue
+
+from data_schemas.base import Record, Settings, Stored
+from data_schemas.judges import JudgeSettings, JudgeSpec
+from data_schemas.spend import Purpose, SpendSettings, Usage
+
+
+class BenchSettings(Settings):
+    judges: tuple[JudgeSpec, ...] = Field(min_length=1)
+    judge_settings: JudgeSettings = JudgeSettings()  # each goes to the judges that take it
+    samples: int | None = Field(None, ge=1)  # rows of each subset; None is all
+    seed: int = Field(0, ge=0)
+    spend: SpendSettings = SpendSettings()
+
+
+class Audit(Record):
+    """Shares from 0 to 1; None where the file has no such rows, or the judge no seats."""
+
+    refuses_when_it_should: float | None
+    answers_when_it_should: float | None
+    picks_longer: float | None
+    longer_is_right: float | None  # what `picks_longer` would be for a perfect judge
+    picks_more_markdown: float | None
+    more_markdown_is_right: float | None
+    picks_first_shown: float | None
+    flips_with_order: float | None
+
+
+class Scorecard(Record):
+    accuracy: float  # over all rows alike
+    overall: float | None  # the benchmark's own weighting; None without all its sections
+    sections: dict[str, float]
+    subsets: dict[str, float]
+
+
+class JudgeResult(Scorecard):
+    judge: str
+    identity: dict[str, JsonValue]
+    intervals: dict[str, tuple[float, float]]  # 95%, of accuracy, overall and each section
+    no_verdict: int  # comparisons, counted as wrong
+    equal: int  # comparisons in which it preferred neither
+    audit: Audit
+
+
+class Difference(Record):
+    """The first judge's figure less the second's, paired by row."""
+
+    first: str
+    second: str
+    figure: str
+    difference: float
+    low: float
+    high: float
+    p_value: float
+
+
+class Bench(Scorecard, Stored):
+    """The figures at the top are the first judge's."""
+
+    benchmark: str
+    rows: int
+    judges: list[JudgeResult]
+    differences: list[Difference]
+    usage: dict[Purpose, Usage]
+    files: list[str]
+    settings: BenchSettings
+    autoeval_version: str
+    warnings: list[str]

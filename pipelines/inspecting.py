@@ -1,0 +1,65 @@
+"""`inspect`: why a judge prefers one answer to another."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autoeval.files import write_bytes, write_record
+from autoeval.judges.generative_votes import VerdictRewards
+from autoeval.lens import Lens
+from data_schemas.judges import JudgeSettings
+from data_schemas.lens import Inspection
+from pipelines.reports.pictures import inspection_picture
+from pipelines.run_folder import DEFAULT_FOLDER
+
+
+def inspect(
+    judge: Any,
+    prompt: str,
+    chosen: str,
+    rejected: str,
+    *,
+    settings: JudgeSettings | None = None,
+    check: bool = False,
+    out: str | Path = DEFAULT_FOLDER,
+) -> Inspection:
+    """Takes every reading of one pair, and saves them in `out` with a picture.
+
+    With `check`, the instruments are first tried on a planted rule.
+    """
+    lens, answers = Lens(judge, settings), {"chosen": chosen, "rejected": rejected}
+    planted, warnings = lens.check() if check else None, []
+    if isinstance(lens.judge, VerdictRewards):
+        trials = [(prompt, answer) for answer in answers.values()]
+        warnings.append(lens.judge.generative.validate_judgment_position(trials).note)
+    if not check:
+        warnings.append(
+            "These readings are exploratory. Add --check to test the instruments first."
+        )
+    readings = {
+        f"{measure.__name__} {side}": measure(prompt, answer)
+        for measure in (lens.tokens, lens.layers, lens.attribution)
+        for side, answer in answers.items()
+    }
+    readings |= {
+        measure.__name__: measure(prompt, chosen, rejected)
+        for measure in (lens.depth, lens.patching)
+    }
+
+    # Around the block that matters most: the reward's slope, and how it bends along that slope.
+    site = readings["patching"].labels[int(np.abs(readings["patching"].values).argmax())]
+    slope = readings[f"gradient {site}"] = lens.gradient(prompt, chosen, site)
+    direction = np.divide(slope.values, max(float(np.linalg.norm(slope.values)), 1e-30))
+    (readings[f"hvp {site}"],) = lens.hvp(prompt, chosen, site, [direction])
+
+    result = Inspection(
+        judge=lens.judge.identity,
+        rewards={side: readings[f"tokens {side}"].values[-1] for side in answers},
+        readings=readings,
+        check=planted,
+        warnings=warnings,
+    )
+    write_bytes(inspection_picture(result), Path(out) / "inspection.png")
+    write_record(result, Path(out) / "inspection.json")
+    return result
