@@ -5,7 +5,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-vllm example-arena backtest coverage shortlist folds memory parity
+.PHONY: demo test lint test-vllm example-arena backtest coverage shortlist rewardbench folds memory parity
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -47,6 +47,13 @@ coverage: $(ENV)
 
 shortlist: $(ENV)
 	$(BIN)/python -m benchmarks.shortlist "$(DATA)"
+
+# JUDGES="--judge FOLDER ..." adds trained models.
+SMOL := HuggingFaceTB/SmolLM2-135M
+rewardbench: $(ENV)
+	$(BIN)/autoeval bench "$(DATA)/bench/rewardbench.parquet" --judge random --judge length $(JUDGES)
+	$(BIN)/autoeval bench "$(DATA)/bench/rewardbench.parquet" --samples 3 --judge-max-length 256 \
+		--judge llm:$(SMOL)-Instruct --judge dpo:$(SMOL)-Instruct --reference $(SMOL)
 
 folds: $(ENV)
 	$(BIN)/python -m benchmarks.folds "$(DATA)/text/arena2023-battles.parquet" $(FEATURES)

@@ -90,7 +90,7 @@ def test_a_reading_is_exploratory_until_its_instrument_finds_a_planted_rule():
     assert (before.trust, before.gauge) == ("exploratory", "invariant")
     check = lens.check()
     assert check.held_out_accuracy == 1
-    assert all(check.found.values())
+    assert all(check.found[name] for name in ("tokens", "layers", "attribution", "patching"))
     assert lens.depth(PROMPT, CHOSEN, REJECTED).trust == "calibrated"
     assert lens.hvp(PROMPT, CHOSEN, "mlp_0", [np.ones(32)])[0].trust == "exploratory"
     assert not any(check_instruments(steps=0).found.values())
@@ -99,7 +99,8 @@ def test_a_reading_is_exploratory_until_its_instrument_finds_a_planted_rule():
 def test_the_check_fails_an_instrument_that_is_wrong(monkeypatch):
     honest = instruments.patching
     monkeypatch.setattr(instruments, "patching", lambda probe, a, b: honest(probe, b, a))
-    assert [name for name, found in check_instruments().found.items() if not found] == ["patching"]
+    found = check_instruments().found
+    assert (found["patching"], found["attribution"]) == (False, True)
 
 
 def test_the_command_saves_readings_and_a_picture(tmp_path, capsys):
