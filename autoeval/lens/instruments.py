@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from autoeval.judges.encoding import shared_start
 from autoeval.lens.probe import Probe
 
 _NO_GAP = 1e-8
@@ -43,14 +44,16 @@ def crystallization_layer(gaps: list[float]) -> int:
 def patching(probe: Probe, chosen: list[int], rejected: list[int]) -> dict[str, float]:
     """How far the chosen answer's reward falls when a block writes what it did for the other.
 
-    The leading positions that both have are replaced, and so is the last, where the reward is read.
+    The tokens that both end with are lined up from the end, and the rest from the start. Lining
+    all up from the start would mostly measure how far the closing template was displaced.
     """
     reward, other = probe.run(chosen).rewards_t[-1], probe.run(rejected).writes
-    shared, effects = min(len(chosen), len(rejected)), {}
+    tail = max(1, shared_start(chosen[::-1], rejected[::-1]))
+    head, effects = min(len(chosen), len(rejected)) - tail, {}
     for site in probe.sites[1:]:
 
         def patch(write_td: Tensor, theirs_td: Tensor = other[site]) -> Tensor:
-            return torch.cat([theirs_td[: shared - 1], write_td[shared - 1 : -1], theirs_td[-1:]])
+            return torch.cat([theirs_td[:head], write_td[head:-tail], theirs_td[-tail:]])
 
         effects[site] = float(reward - probe.run(chosen, {site: patch}).rewards_t[-1])
     return effects
