@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from autoeval.arena import Arena
-from autoeval.battles import draw, facing, single_turn
+from autoeval.battles import draw, facing, single_turn, without_text
 from autoeval.board import interval_of
 from autoeval.errors import InputError
 from autoeval.incumbents import Incumbents, rate_incumbents
@@ -38,6 +38,7 @@ class Trial:
     model: str
     result: HeldOutModel | None
     warnings: list[str]
+    judged: pl.DataFrame | None = None  # its duels, without their text
 
 
 def place_release(
@@ -81,7 +82,7 @@ def place_release(
             soft_votes=int(judged["count"].sum()),
             votes=int(facing(arena.votes, model)["count"].sum()),
         )
-        yield Trial(model, result, reference.warnings)
+        yield Trial(model, result, reference.warnings, without_text(judged))
 
 
 def duels_to_judge(

@@ -71,6 +71,13 @@ def interval_of(ratings: Ratings, model: str) -> Interval:
     return Interval(score=ratings.scores[row], low=low, high=high)
 
 
+def shifted(interval: Interval, points: float) -> Interval:
+    low, high = (
+        None if bound is None else bound + points for bound in (interval.low, interval.high)
+    )
+    return Interval(score=interval.score + points, low=low, high=high)
+
+
 def as_arrays(intervals: Iterable[Interval]) -> tuple[Floats, Floats, Floats]:
     """Scores and bounds, with open bounds infinite."""
     scores, low, high = np.array([(i.score, i.low, i.high) for i in intervals], np.float64).T

@@ -17,7 +17,7 @@ from autoeval.style import with_style
 from autoeval.targets import Target, collect_responses
 from autoeval.targets.collect import forget, plan_responses
 from data_schemas.messages import Conversation
-from data_schemas.placement import PackSettings, RankSettings
+from data_schemas.placement import PackSettings, SamplingSettings
 from data_schemas.targets import Response
 
 _IDS_SHOWN = 3
@@ -74,12 +74,12 @@ def answer_battles(
     return _seated(battles, target.name, responses)
 
 
-def lost_too_many(answered: pl.DataFrame, settings: RankSettings) -> bool:
+def lost_too_many(answered: pl.DataFrame, settings: SamplingSettings) -> bool:
     return (answered["status"] != "ok").sum() > settings.max_lost * answered.height
 
 
 def refusal(
-    answered: pl.DataFrame, target: Target, settings: RankSettings, store: Store
+    answered: pl.DataFrame, target: Target, settings: SamplingSettings, store: Store
 ) -> RunError:
     failed = answered.filter(pl.col("status") != "ok")
     forget(target, failed["context_key"], store)
@@ -99,7 +99,7 @@ def id_faults(target: Target, asked: set[str]) -> Iterator[str]:
             yield f"For {target.name}, {len(keys)} prompt ids {fault}, such as {some}."
 
 
-def check_returned(target: Target, battles: pl.DataFrame, settings: RankSettings) -> None:
+def check_returned(target: Target, battles: pl.DataFrame, settings: SamplingSettings) -> None:
     asked = {key for key, _ in contexts_of(battles)}
     if target.exported and len(asked - target.exported) > settings.max_lost * len(asked):
         raise InputError(
@@ -109,7 +109,7 @@ def check_returned(target: Target, battles: pl.DataFrame, settings: RankSettings
 
 
 def judge_duels(
-    answered: pl.DataFrame, judge: Judge, settings: RankSettings, store: Store, account: Account
+    answered: pl.DataFrame, judge: Judge, settings: SamplingSettings, store: Store, account: Account
 ) -> pl.DataFrame:
     """Votes on the duels that the target answered, unless too many get no verdict to be fair."""
     duels = answered.filter(status="ok")
@@ -151,7 +151,9 @@ def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) ->
     )
 
 
-def _no_score(answered: pl.DataFrame, lost: int, cause: str, settings: RankSettings) -> RunError:
+def _no_score(
+    answered: pl.DataFrame, lost: int, cause: str, settings: SamplingSettings
+) -> RunError:
     return RunError(
         f"{answered['model_a'][0]} gets no score: in {lost} of {answered.height} battles {cause}. "
         f"That is more than the {settings.max_lost:.0%} allowed. Mend it and run again, or raise "

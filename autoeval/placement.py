@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from autoeval.battles import facing, swap_seats, without_text
-from autoeval.board import as_arrays, fit_board, interval_of
+from autoeval.board import as_arrays, fit_board, interval_of, shifted
 from autoeval.errors import RunError
 from autoeval.incumbents import Incumbents
 from autoeval.judge_board import challenge_of, meeting, prompt_of
@@ -15,10 +15,12 @@ from autoeval.rating.calibration import Calibration, Estimate
 from autoeval.rating.challenger import Reading
 from autoeval.rating.fusion import fuse
 from autoeval.rating.ratings import Ratings
-from autoeval.reference import Reference
+from autoeval.rating.track_record import corrected
+from autoeval.reference import Reference, held_out_estimates
 from data_schemas.board import Interval
+from data_schemas.nightly import Correction
 from data_schemas.pack import Survey
-from data_schemas.placement import PlacementSettings
+from data_schemas.placement import CheckedEstimate, PlacementSettings
 from data_schemas.tables import OUTCOME
 
 
@@ -29,6 +31,7 @@ class Placement:
     headline: Interval
     source: Literal["autoeval", "mixed", "human"]
     calibrated: Interval  # the headline before any human vote
+    uncorrected: Interval  # and before any correction
     arena: Interval
     no_judge: Interval
     human_only: Interval | None
@@ -46,6 +49,7 @@ def place(
     early_votes: pl.DataFrame,
     scale: Ratings,
     settings: PlacementSettings,
+    correction: Correction | None = None,
 ) -> Placement:
     """The target's score, by the published recipe and calibrated.
 
@@ -54,6 +58,7 @@ def place(
         judged: The target's duels, with the target in seat A and the judge's `vote`.
         early_votes: Any of its `usable_votes`.
         scale: The board to show it on, aligned with the reference on the incumbents' mean.
+        correction: What earlier day-one estimates have shown about the calibration.
     """
     incumbents = reference.incumbents
     name = judged["model_a"][0]
@@ -73,6 +78,9 @@ def place(
         if widened != estimate:
             warnings.append(f"The interval of {name} was widened to hold the recipe's score.")
         estimate = widened
+    uncorrected = _interval(estimate)
+    if correction and reference.calibration.slope:
+        estimate = corrected(estimate, correction)
 
     headline = calibrated = _interval(estimate)
     source: Literal["autoeval", "mixed", "human"] = "autoeval"
@@ -92,18 +100,32 @@ def place(
 
     shift = -_offset(incumbents, scale)
     return Placement(
-        headline=_shifted(headline, shift),
+        headline=shifted(headline, shift),
         source=source,
-        calibrated=_shifted(calibrated, shift),
-        arena=_shifted(arena, shift),
-        no_judge=_shifted(_interval(incumbents.guess().predict()), shift),
-        human_only=human_only and _shifted(human_only, shift),
+        calibrated=shifted(calibrated, shift),
+        uncorrected=shifted(uncorrected, shift),
+        arena=shifted(arena, shift),
+        no_judge=shifted(_interval(incumbents.guess().predict()), shift),
+        human_only=human_only and shifted(human_only, shift),
         line=reference.calibration,
         judge_score=reading.score if reading else 0.0,
         estimate=estimate,
         luck=luck,
         warnings=[] if source == "human" else warnings,
     )
+
+
+def checked_estimates(reference: Reference, scale: Ratings) -> list[CheckedEstimate]:
+    """How the calibration does on each incumbent that it is not told about."""
+    shift = -_offset(reference.incumbents, scale)
+    return [
+        CheckedEstimate(
+            model=model,
+            estimate=shifted(_interval(estimate), shift),
+            live=interval_of(scale, model),
+        )
+        for model, estimate in held_out_estimates(reference).items()
+    ]
 
 
 def usable_votes(
@@ -137,7 +159,7 @@ def _joint_fit(
     # In seat B, as in the recipe: Arena's own style control is not blind to seats.
     votes = pl.concat([incumbents.votes, swap_seats(duels)], how="diagonal_relaxed")
     joint = fit_board(votes, settings.rating.model_copy(update={"anchor": None}))
-    return _shifted(interval_of(joint, duels["model_a"][0]), _offset(incumbents, joint))
+    return shifted(interval_of(joint, duels["model_a"][0]), _offset(incumbents, joint))
 
 
 def _offset(incumbents: Incumbents, board: Ratings) -> float:
@@ -157,13 +179,6 @@ def _opponents_variance(incumbents: Incumbents, votes: pl.DataFrame) -> float:
 def _interval(estimate: Estimate) -> Interval:
     centre, reach = estimate.centre, estimate.half_width
     return Interval(score=centre, low=centre - reach, high=centre + reach)
-
-
-def _shifted(interval: Interval, points: float) -> Interval:
-    low, high = (
-        None if bound is None else bound + points for bound in (interval.low, interval.high)
-    )
-    return Interval(score=interval.score + points, low=low, high=high)
 
 
 def _warnings(name: str, reading: Reading, reference: Reference) -> list[str]:

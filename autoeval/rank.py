@@ -25,7 +25,8 @@ from autoeval.spend import Meter
 from autoeval.store import Store
 from autoeval.survey import on_human_scale
 from autoeval.targets import Target
-from data_schemas.placement import RankSettings
+from data_schemas.nightly import Correction
+from data_schemas.placement import SamplingSettings
 
 _FIRST_ROUND = 50
 _LITTLE_TO_GAIN = 0.1  # of the variance, which is 5% of the width
@@ -37,13 +38,20 @@ class RankedTarget:
     judge: Judge
     placement: Placement
     reference: Reference
+    board: Ratings
     answered: pl.DataFrame  # every sampled battle, with the target's response and its status
     judged: pl.DataFrame  # those that it answered; `vote` is null where the judge gave none
     human_votes: int
 
 
 def rank_target(
-    target: Target, pack: Pack, board: Ratings, settings: RankSettings, store: Store, meter: Meter
+    target: Target,
+    pack: Pack,
+    board: Ratings,
+    settings: SamplingSettings,
+    store: Store,
+    meter: Meter,
+    correction: Correction | None = None,
 ) -> RankedTarget:
     """Places one target on the human `board`. No other target has any part in it."""
     incumbents = rate_incumbents(pack.votes.filter(~involves([target.name])), settings)
@@ -65,15 +73,18 @@ def rank_target(
             raise refusal(answered, target, settings, store)
         judged = judge_duels(answered, pack.judge, settings, store, meter.accounts["judge"])
         judged = on_human_scale(judged, pack.survey.reward_scale if pack.survey else None)
-        placement = place(reference, judged.drop_nulls("vote"), early_votes, board, settings)
+        voted = judged.drop_nulls("vote")
+        placement = place(reference, voted, early_votes, board, settings, correction)
         if placement.estimate.avoidable_share < _LITTLE_TO_GAIN:
             break
     human_votes = int(early_votes["count"].sum())
-    return RankedTarget(target, pack.judge, placement, reference, answered, judged, human_votes)
+    return RankedTarget(
+        target, pack.judge, placement, reference, board, answered, judged, human_votes
+    )
 
 
 def plan_target(
-    target: Target, pack: Pack, settings: RankSettings, store: Store, meter: Meter
+    target: Target, pack: Pack, settings: SamplingSettings, store: Store, meter: Meter
 ) -> None:
     """Charges the meter with what `rank_target` would ask at most, and asks nothing."""
     plan_duels(
@@ -81,7 +92,7 @@ def plan_target(
     )
 
 
-def _rounds(most: int, settings: RankSettings) -> Iterator[int]:
+def _rounds(most: int, settings: SamplingSettings) -> Iterator[int]:
     samples = _FIRST_ROUND
     while settings.stop_early and samples < most:
         yield samples

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoeval.incumbents import Incumbents
-from autoeval.rating.calibration import MIN_INCUMBENTS, Calibration, calibrate
+from autoeval.rating.calibration import MIN_INCUMBENTS, Calibration, Estimate, calibrate
 from autoeval.survey import FEWEST_JUDGED
 from data_schemas.pack import Survey
 from data_schemas.placement import CalibrationReport, PlacementSettings
@@ -36,8 +36,7 @@ def build_reference(
     strangers = [model for model in points if model not in survey.known]
     verified = len(strangers) >= MIN_INCUMBENTS
     points = strangers if verified else points
-    scores, variances, covariances = np.transpose([survey.readings[model] for model in points])
-    calibration = calibrate(scores, variances, *incumbents.human_scores(points), covariances.mean())
+    calibration = _line(incumbents, survey, points)
 
     warnings = list(survey.warnings)
     if not verified:
@@ -52,6 +51,24 @@ def build_reference(
         )
     report = _report(calibration, points, verified)
     return Reference(incumbents, survey, calibration, report, warnings)
+
+
+def held_out_estimates(reference: Reference) -> dict[str, Estimate]:
+    """Each incumbent on the line, as the line through all the others places it."""
+    survey, points = reference.survey, reference.report.incumbents
+    if survey is None:
+        return {}
+    return {
+        model: _line(
+            reference.incumbents, survey, [other for other in points if other != model]
+        ).predict(*survey.readings[model][:2])
+        for model in points
+    }
+
+
+def _line(incumbents: Incumbents, survey: Survey, points: list[str]) -> Calibration:
+    scores, variances, covariances = np.transpose([survey.readings[model] for model in points])
+    return calibrate(scores, variances, *incumbents.human_scores(points), covariances.mean())
 
 
 def _uncalibrated(incumbents: Incumbents, reason: str) -> Reference:

@@ -4,7 +4,7 @@ A request is let through only if the run stays under every cap even when that re
 those under way, use the most tokens that they can.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Condition
@@ -12,8 +12,10 @@ from typing import TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from autoeval.errors import CapReached, InputError
+from autoeval.hashing import digest
 from data_schemas.spend import Price, Purpose, SpendSettings, Usage
 
 T = TypeVar("T")
@@ -47,6 +49,7 @@ class Meter:
         self.spent = np.zeros(len(_CAPS))
         self.under_way: list[NDArray[np.float64]] = []
         self.changed = Condition()
+        self.foreseen: set[tuple[str, str]] = set()
         if settings.max_cost is not None and not (settings.target_price or settings.judge_price):
             raise InputError("A cap on cost needs prices. Give --target-price or --judge-price.")
 
@@ -94,6 +97,14 @@ class Account:
             self._tokens.prompt += tokens.prompt
             self._tokens.completion += tokens.completion
             self._meter.spent += self._amount(tokens)
+
+    def foresee(self, producer: Mapping[str, JsonValue], requests: Mapping[str, Tokens]) -> None:
+        """For a dry run. A real one would store each result, so an item counts only once."""
+        name = digest(producer)
+        for item, tokens in requests.items():
+            if (name, item) not in self._meter.foreseen:
+                self._meter.foreseen.add((name, item))
+                self.charge(tokens)
 
     @contextmanager
     def request(self, most: Tokens) -> Iterator[Tokens]:

@@ -16,9 +16,11 @@ from autoeval.judge_board import challenge_of, fit_judge_board
 from autoeval.judges.base import Judge, Refit, doubts_about
 from autoeval.rating.bradley_terry import POINTS_PER_LOGIT
 from autoeval.rating.calibration import MIN_INCUMBENTS
+from autoeval.rating.reliability import reliability
 from autoeval.rating.scaling import reward_scale
 from autoeval.spend import Account
 from autoeval.store import Store
+from data_schemas.judges import Reliability
 from data_schemas.pack import Survey
 from data_schemas.placement import PlacementSettings
 
@@ -71,9 +73,18 @@ def survey_incumbents(
         reward_scale=scale,
         typical_dispersion=dispersion,
         readings=readings,
+        reliability=reliability_of(duels),
         known=sorted(known),
         warnings=warnings,
     )
+
+
+def reliability_of(judged: pl.DataFrame) -> Reliability | None:
+    """A battle that was judged once for each of its models counts once."""
+    if "p_a" not in judged.columns:
+        return None
+    once = judged.filter(pl.col("model_a") == pl.col("model_a").min().over("battle"))
+    return reliability(*(once[name].to_numpy() for name in ("vote", "p_a", "count")))
 
 
 def on_human_scale(judged: pl.DataFrame, scale: float | None) -> pl.DataFrame:

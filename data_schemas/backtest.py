@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 
 from data_schemas.base import Record, Stored
 from data_schemas.board import Interval
+from data_schemas.judges import Reliability
 from data_schemas.placement import PlacementSettings
 from data_schemas.spend import Purpose, Usage
 
@@ -59,6 +60,7 @@ class HeldOutModel(Interval):
 
 
 class Backtest(Stored):
+    domain: str | None = None
     form: Literal["each model held out", "time split", "approximate time split"]
     replay: bool
     models: list[HeldOutModel]
@@ -67,9 +69,11 @@ class Backtest(Stored):
     no_judge: Agreement
     length: Agreement | None  # the length judge, calibrated; None without text
     fused: FusedAgreement | None
+    reliability: Reliability | None  # None in a replay, whose battles nobody voted on
     judge: dict[str, JsonValue]
     usage: dict[Purpose, Usage]
     votes: list[str]
     settings: BacktestSettings
     autoeval_version: str
     warnings: list[str]
+    other_domains: list["Backtest"] = []

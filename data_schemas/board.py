@@ -77,9 +77,11 @@ class BoardRow(Interval):
 class Leaderboard(Stored):
     """The human board, best model first."""
 
+    domain: str | None = None
     models: list[BoardRow]
     outcomes: dict[str, int]
     style_coefficients: dict[str, float] = {}
     settings: RatingSettings
     link: LinkReport | None = None
     warnings: list[str] = []
+    other_domains: list["Leaderboard"] = []

@@ -73,3 +73,19 @@ class JudgmentCheck(Record):
     k: int  # items tried
     verdict_token_ids: list[int]
     note: str
+
+
+class ReliabilityBin(Record):
+    """Among cases that were given about this probability, how often they came true."""
+
+    predicted: float
+    observed: float
+    cases: int
+
+
+class Reliability(Record):
+    """How a judge's votes compare with decisive human votes on the same battles."""
+
+    votes: int
+    accuracy: float
+    bins: list[ReliabilityBin]  # each vote is two cases, one for each side

@@ -4,6 +4,7 @@ from pydantic import JsonValue
 
 from data_schemas.base import Record, Stored
 from data_schemas.board import Leaderboard, StyleFeature
+from data_schemas.judges import Reliability
 from data_schemas.placement import CalibrationReport, PackSettings
 from data_schemas.spend import Purpose, Usage
 
@@ -24,6 +25,7 @@ class Survey(Record):
     typical_dispersion: float  # of one of this judge's votes
     # Each one's score as a challenger, its variance, and its covariance with its human score.
     readings: dict[str, tuple[float, float, float]]
+    reliability: Reliability | None  # None where people did not vote on the judged battles
     known: list[str]  # those that their judge had been trained on
     warnings: list[str]
 

@@ -4,7 +4,9 @@ from pydantic import Field, JsonValue
 
 from data_schemas.base import Record, Settings, Stored
 from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, RatingSettings
-from data_schemas.judges import JudgeSettings, JudgeSpec
+from data_schemas.domains import Domains
+from data_schemas.judges import JudgeSettings, JudgeSpec, Reliability
+from data_schemas.messages import Conversation
 from data_schemas.spend import Purpose, SpendSettings, Usage
 from data_schemas.targets import TargetSettings
 
@@ -15,6 +17,8 @@ class PlacementSettings(Settings):
     judge: JudgeSpec = None  # None: the light reward model, trained on the votes
     judge_settings: JudgeSettings = JudgeSettings()
     answers: str | None = None
+    domains: Domains = ()
+    opponents: tuple[TargetSettings, ...] = ()  # incumbents, to answer a domain's own prompts
     min_votes: int = Field(300, ge=1)
     enough_votes: int = Field(1000, ge=1)
     calibration_samples: int = Field(500, ge=20)
@@ -28,11 +32,17 @@ class PackSettings(PlacementSettings):
     multi_turn: bool = False
 
 
-class RankSettings(PackSettings):
-    targets: tuple[TargetSettings, ...] = ()
+class SamplingSettings(PackSettings):
+    """What `rank` and `nightly` share."""
+
     samples: int = Field(500, ge=1)
     stop_early: bool = False
     max_lost: float = Field(0.2, ge=0, le=0.5)
+    no_text: bool = False  # leave prompts and responses out of the results and the report
+
+
+class RankSettings(SamplingSettings):
+    targets: tuple[TargetSettings, ...] = ()
     top_k: int = Field(3, ge=1)
     board: PublishedBoard | None = None
 
@@ -61,6 +71,23 @@ class Neighbour(Record):
     score: float
 
 
+class CheckedEstimate(Record):
+    """An incumbent, placed through the calibration on all the others, beside its human score."""
+
+    model: str
+    estimate: Interval
+    live: Interval
+
+
+class ShownBattle(Record):
+    """Each conversation ends with that side's response; before it they are the same."""
+
+    opponent: str
+    vote: float  # P(the target wins)
+    target_side: Conversation
+    opponent_side: Conversation
+
+
 class TargetReport(Record):
     model: str
     settings: TargetSettings
@@ -74,6 +101,10 @@ class TargetReport(Record):
     win_rate: float
     calibration: CalibrationReport
     neighbours: list[Neighbour] = []  # on the published board, best first
+    incumbents: list[CheckedEstimate]  # empty when the judge is not calibrated
+    reliability: Reliability | None  # on the incumbents' battles
+    best_battles: list[ShownBattle]  # both are empty under `no_text`
+    worst_battles: list[ShownBattle]
 
 
 class Candidate(Record):
@@ -103,6 +134,7 @@ class Shortlist(Record):
 class Ranking(Stored):
     """The human board with the targets placed on it, best model first."""
 
+    domain: str | None = None
     models: list[TargetRow | BoardRow]
     targets: list[TargetReport]
     shortlist: Shortlist | None  # None for a single target
@@ -112,6 +144,7 @@ class Ranking(Stored):
     settings: RankSettings
     autoeval_version: str
     warnings: list[str]
+    other_domains: list["Ranking"] = []
 
 
 class PromptExport(Stored):

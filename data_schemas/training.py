@@ -7,6 +7,7 @@ from pydantic import Field
 
 from data_schemas.base import Record, Settings, Stored
 from data_schemas.finetune import FineTuned, FineTuneSettings
+from data_schemas.judges import ReliabilityBin
 
 LIGHT = "light"
 
@@ -48,13 +49,8 @@ class Slice(Record):
     length_accuracy: float
 
 
-class ReliabilityRow(Record):
-    """Among votes where an outcome was given about this probability, how often it happened."""
-
+class ReliabilityRow(ReliabilityBin):
     outcome: Literal["win", "tie", "both_bad"]
-    predicted: float
-    observed: float
-    cases: int
 
 
 class HeldOut(Record):

@@ -17,6 +17,7 @@ from autoeval.progress import track
 from autoeval.rating.agreement import Scored, agreement
 from autoeval.spend import Meter
 from autoeval.store import Store
+from autoeval.survey import reliability_of
 from autoeval.version import VERSION
 from data_schemas.backtest import (
     Agreement,
@@ -80,6 +81,9 @@ def backtest(
             no_judge=_agreement(models, "no_judge"),
             length=length,
             fused=_fused(models),
+            reliability=reliability_of(
+                pl.concat(trial.judged for trial in trials if trial.judged is not None)
+            ),
             judge=run.judge.identity,
             usage=run.meter.usage(),
             votes=[str(source) for source in votes],

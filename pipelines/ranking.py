@@ -64,7 +64,7 @@ def rank(
         ]
         ranking = Ranking(
             models=board_rows(source.human, results, link),
-            targets=[target_report(result, link) for result in results],
+            targets=[target_report(result, link, settings.no_text) for result in results],
             shortlist=compared,
             link=link.report if link else None,
             usage=meter.usage(),

@@ -7,14 +7,18 @@ import polars as pl
 
 from autoeval.battles import exchange_texts
 from autoeval.board import ranked
+from autoeval.conversations import from_series
 from autoeval.duels import id_faults
 from autoeval.judges.base import doubts_about
+from autoeval.placement import checked_estimates
 from autoeval.published import Link
 from autoeval.rank import RankedTarget
 from autoeval.rating.linking import rescaled
 from autoeval.readers.returned import ID_PREFIX
 from data_schemas.board import BoardRow, Leaderboard
-from data_schemas.placement import Shortlist, TargetReport, TargetRow
+from data_schemas.placement import CheckedEstimate, Shortlist, ShownBattle, TargetReport, TargetRow
+
+_BATTLES_SHOWN = 3
 
 
 def board_rows(
@@ -41,8 +45,12 @@ def _row(result: RankedTarget, link: Link | None) -> TargetRow:
     )
 
 
-def target_report(result: RankedTarget, link: Link | None) -> TargetReport:
+def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> TargetReport:
     answered, judged, score = result.answered, result.judged, result.placement.headline.score
+    checked, survey = checked_estimates(result.reference, result.board), result.reference.survey
+    by_vote = judged.drop_nulls("vote").sort("vote", "battle")
+    by_vote = by_vote.unique("context_key", keep="first", maintain_order=True)
+    shown = 0 if no_text else min(_BATTLES_SHOWN, by_vote.height // 2)
     return TargetReport(
         model=result.target.name,
         settings=result.target.settings,
@@ -56,7 +64,26 @@ def target_report(result: RankedTarget, link: Link | None) -> TargetReport:
         win_rate=judged.select(pl.col("vote").mean()).item(),
         calibration=result.reference.report,
         neighbours=link.neighbours(link.line.predict(score).centre) if link else [],
+        incumbents=[_linked(one, link) for one in checked] if link else checked,
+        reliability=survey.reliability if survey else None,
+        best_battles=_shown(by_vote.reverse().head(shown)),
+        worst_battles=_shown(by_vote.head(shown)),
     )
+
+
+def _linked(one: CheckedEstimate, link: Link) -> CheckedEstimate:
+    both = {name: rescaled(link.line, getattr(one, name)) for name in ("estimate", "live")}
+    return one.model_copy(update=both)
+
+
+def _shown(duels: pl.DataFrame) -> list[ShownBattle]:
+    sides = (from_series(duels[f"conversation_{seat}"]) for seat in "ab")
+    return [
+        ShownBattle(opponent=opponent, vote=vote, target_side=ours, opponent_side=theirs)
+        for opponent, vote, ours, theirs in zip(
+            duels["model_b"], duels["vote"], *sides, strict=True
+        )
+    ]
 
 
 def votes_table(result: RankedTarget) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from scipy.stats import t as student
 
 from autoeval.judges.base import Judge
 from autoeval.judges.baselines import LengthJudge
+from autoeval.rating.reliability import reliability_bins
 from autoeval.store import Store
 from data_schemas.training import Figures, HeldOut, ReliabilityRow, Slice
 from rm_training.dataset import TrainingSet
@@ -19,7 +20,6 @@ from rm_training.weights import model_scores, side_scores
 
 Floats = NDArray[np.float64]
 
-_BINS = 10
 _LANGUAGES_SHOWN = 12
 _DECISIVE = ~pl.col("outcome").is_in(["tie", "both_bad"]) & (pl.col("p_a") != 0.5)
 
@@ -78,13 +78,15 @@ def _figures(votes: pl.DataFrame, right: str, vote: Floats, chances_n4: Floats) 
     decisive = votes.select(_DECISIVE).to_series().to_numpy()
     sides_n2 = np.column_stack([vote, 1 - vote])[decisive]
     wins_n2 = shares_n4[decisive, :2]
-    bins = _bins(sides_n2, wins_n2, count[decisive])
+    bins = reliability_bins(sides_n2, wins_n2, count[decisive])
     # An outcome that training never met has no probability to be judged by.
     possible = (shares_n4 <= labels.offered_n4.numpy()).all(axis=1)
     return Figures(
         accuracy=_mean(votes.filter(_DECISIVE), right),
         log_loss=_log_loss(sides_n2, wins_n2, count[decisive]),
-        calibration_error=sum(n * abs(p - y) for p, y, n in bins) / sum(n for *_, n in bins),
+        calibration_error=np.average(
+            [abs(one.predicted - one.observed) for one in bins], weights=[one.cases for one in bins]
+        ),
         four_way_log_loss=_log_loss(chances_n4[possible], shares_n4[possible], count[possible]),
     )
 
@@ -108,16 +110,6 @@ def _log_loss(chances: Floats, shares: Floats, count: Floats) -> float:
     return float(np.average(losses, weights=count))
 
 
-def _bins(chances: Floats, shares: Floats, count: Floats) -> list[tuple[float, float, int]]:
-    """Mean chance, observed rate and cases in each tenth of probability that has any."""
-    weight = np.repeat(count, chances.shape[1])
-    tenth = np.minimum(chances.ravel() * _BINS, _BINS - 1).astype(int)
-    cases, predicted, observed = (
-        np.bincount(tenth, weight * np.ravel(values)) for values in (1, chances, shares)
-    )
-    return [(p / n, y / n, int(n)) for p, y, n in zip(predicted, observed, cases, strict=True) if n]
-
-
 def _reliability(votes: pl.DataFrame, chances_n4: Floats) -> list[ReliabilityRow]:
     labels, count = labels_of(votes), votes["count"].to_numpy()
     rows = []
@@ -125,10 +117,8 @@ def _reliability(votes: pl.DataFrame, chances_n4: Floats) -> list[ReliabilityRow
         offered = labels.offered_n4.numpy()[:, columns[0]]
         cells = np.ix_(offered, np.array(columns))
         rows += [
-            ReliabilityRow.model_validate(
-                {"outcome": outcome, "predicted": predicted, "observed": observed, "cases": cases}
-            )
-            for predicted, observed, cases in _bins(
+            ReliabilityRow.model_validate({"outcome": outcome, **one.model_dump()})
+            for one in reliability_bins(
                 chances_n4[cells], labels.shares_n4.numpy()[cells], count[offered]
             )
         ]

@@ -100,8 +100,8 @@ class _PairVerdicts(Judge):
 
     def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:
         pairs = _ordered_pairs(battles)[1]
-        for key in pairs.keys() - store.shelf(self.identity, str).get(pairs).keys():
-            account.charge(_tokens(pairs[key]))
+        missing = pairs.keys() - store.shelf(self.identity, str).get(pairs).keys()
+        account.foresee(self.identity, {key: _tokens(pairs[key]) for key in missing})
 
     def close(self) -> None:
         self._generative.causal.close()

@@ -61,8 +61,9 @@ class RewardJudge(Judge):
 
     def plan_rewards(self, table: pl.DataFrame, store: Store, account: Account) -> None:
         if self.costly:
-            for conversation in from_series(self._lookup(table, store)[1]["conversation"]):
-                account.charge(_tokens(conversation))
+            missing = self._lookup(table, store)[1]
+            tokens = map(_tokens, from_series(missing["conversation"]))
+            account.foresee(self.identity, dict(zip(missing["key"], tokens, strict=True)))
 
     def rewards(
         self, table: pl.DataFrame, store: Store, account: Account | None = None

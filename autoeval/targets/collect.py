@@ -76,10 +76,12 @@ def plan_responses(
     if target.recorded:
         return collect_responses(target, contexts, store)
     settings, responses = target.settings, _stored(target, contexts, store)
+    requests = {}
     for key in contexts.keys() - responses.keys():
         chat = chat_messages(contexts[key], settings.system_prompt)
         prompt = sum(estimated_tokens(turn["content"]) + _TOKENS_A_MESSAGE for turn in chat)
-        account.charge(Tokens(prompt, min(answer_tokens, settings.max_tokens)))
+        requests[key] = Tokens(prompt, min(answer_tokens, settings.max_tokens))
+    account.foresee(target.identity, requests)
     return responses
 
 
