@@ -1,0 +1,70 @@
+"""A result as a short comment on a pull request."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from autoeval.progress import printable
+from data_schemas.board import BoardRow
+from pipelines.reports.boards import _SOURCES
+from pipelines.reports.tables import bounds_text
+from pipelines.reports.verdict import counted, verdict
+from pipelines.reports.views import View
+
+_TOP, _MOST_ROWS, _MOST_DOMAINS, _MOST_NOTES, _LONGEST = 5, 25, 20, 5, 300
+
+
+def board_markdown(views: Sequence[View]) -> str:
+    """The first domain's board, and a sentence on each of the others."""
+    first, *others = views
+    notes = [f"{failure.target}: {failure.reason}" for failure in first.failures]
+    notes += dict.fromkeys(warning for view in views for warning in view.warnings)
+    blocks = ["### AutoEval", verdict(first, code), *_board(first)]
+    if others:
+        blocks += ["Other domains:", _list([verdict(one, code) for one in others], _MOST_DOMAINS)]
+    if notes:
+        blocks += ["Warnings:", _list([code(note) for note in notes], _MOST_NOTES)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def code(text: str) -> str:
+    """A code span: escaping alone would not stop GitHub from linking a URL or an @mention."""
+    text = printable(text)
+    text = text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+
+
+def _board(view: View) -> Iterator[str]:
+    if not view.rows:
+        return
+    near, placed = view.excerpt(_TOP if view.placed else 2 * _TOP), {r.model for r in view.placed}
+    wanted = sorted(view.rows, key=lambda row: (row.model not in placed, row.model not in near))
+    shown = near & {row.model for row in wanted[:_MOST_ROWS]}
+    live = {one.model: f"{one.live.score:.0f}" for one in view.checks} if view.backtest else {}
+    last = "live score" if view.backtest else "source"
+    lines = [
+        ["rank", "could be", "model", "score", "95% interval", "votes", last],
+        ["--:", "--:", ":--", "--:", "--:", "--:", ":--"],
+        *(_cells(row, live.get(row.model)) for row in view.rows if row.model in shown),
+    ]
+    yield "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    if left_out := len(view.rows) - len(shown):
+        yield f"The full report has {counted(left_out, 'more model')}."
+
+
+def _cells(row: BoardRow, live: str | None) -> list[str]:
+    source = _SOURCES[row.source]
+    return [
+        str(row.rank),
+        f"{row.best_rank}-{row.worst_rank}" if row.best_rank < row.worst_rank else str(row.rank),
+        code(row.model).replace("|", r"\|"),
+        f"{row.score:.0f}",
+        bounds_text(row),
+        f"{row.votes:,}",
+        live or (source if row.source == "human" else f"**{source}**"),
+    ]
+
+
+def _list(items: list[str], most: int) -> str:
+    rest = [f"And {len(items) - most} more, in the full report."] if len(items) > most else []
+    return "\n".join(f"- {item}" for item in (*items[:most], *rest))

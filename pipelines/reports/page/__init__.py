@@ -1,0 +1,75 @@
+"""The HTML report: one file, with no script, that asks the network for nothing."""
+
+import hashlib
+import json
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import JsonValue
+
+from autoeval.progress import printable
+from data_schemas.backtest import Backtest
+from data_schemas.nightly import Nightly
+from pipelines.reports import backtests, boards
+from pipelines.reports.page import charts
+from pipelines.reports.tables import bounds_text
+from pipelines.reports.verdict import counted, verdict
+from pipelines.reports.views import Publishable, View, held, holds, mean_error
+
+
+def report_html(result: Publishable, views: Sequence[View]) -> str:
+    style = files(__name__).joinpath("templates", "style.css").read_text("utf-8")
+    page = _environment().get_template("report.html")
+    return page.render(
+        result=result,
+        views=views,
+        kind={Backtest: "backtest", Nightly: "nightly"}.get(type(result), "ranking"),
+        style=style,
+        style_hash=b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    )
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__name__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "bounds": bounds_text,
+        "counted": counted,
+        "flat": _flat,
+        "name": printable,
+        "number": lambda value, form=",.0f": "-" if value is None else format(value, form),
+    }
+    environment.globals |= {
+        "charts": charts,
+        "figure": backtests._figure,
+        "FIGURES": backtests._FIGURES,
+        "held": held,
+        "holds": holds,
+        "link_text": boards._link,
+        "mean_error": mean_error,
+        "SOURCES": boards._SOURCES,
+        "target_text": boards._target,
+        "verdict": verdict,
+    }
+    return environment
+
+
+def _flat(value: JsonValue, path: str = "") -> Iterator[tuple[str, str]]:
+    """Nested settings as dotted keys and their values, without those that are not set."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flat(item, f"{path}.{key}" if path else key)
+    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        for index, item in enumerate(value):
+            yield from _flat(item, f"{path}[{index}]")
+    elif value not in (None, []):
+        yield path, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

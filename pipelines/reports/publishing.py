@@ -1,0 +1,91 @@
+"""Writing a result as a page, a spreadsheet and a comment, with or without users' text."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from autoeval.files import write_bytes
+from data_schemas.backtest import Backtest
+from data_schemas.nightly import DomainBoard, Nightly
+from data_schemas.placement import Ranking, TargetReport
+from pipelines.reports.markdown import board_markdown
+from pipelines.reports.page import report_html
+from pipelines.reports.spreadsheet import board_csv
+from pipelines.reports.views import Publishable, views_of
+
+PAGE_FILE, CSV_FILE, MARKDOWN_FILE = "report.html", "board.csv", "board.md"
+LEFT_OUT = "[left out]"
+
+# Wherever settings or an identity have these keys, the value is or may hold a prompt.
+_PROMPTS = frozenset(
+    {"system_prompt", "chat_template", "chat_template_args", "extra_body", "prompt"}
+)
+
+ResultT = TypeVar("ResultT", bound=Ranking | Backtest | DomainBoard)
+
+
+def publish(result: Publishable, folder: Path) -> None:
+    """Writes report.html, board.csv and board.md, each in one step."""
+    if not isinstance(result, Backtest) and result.settings.no_text:
+        result = without_text(result)
+    views = views_of(result)
+    files = {
+        PAGE_FILE: report_html(result, views),
+        CSV_FILE: board_csv(views),
+        MARKDOWN_FILE: board_markdown(views),
+    }
+    for name, text in files.items():
+        write_bytes(text.encode(errors="replace"), folder / name)
+
+
+def without_text(result: ResultT) -> ResultT:
+    """The result without battles, prompts among the settings, or what a failing server said."""
+    return _stripped(
+        result, [f.reason for f in result.failures] if isinstance(result, Nightly) else []
+    )
+
+
+def _stripped(result: ResultT, reasons: Sequence[str]) -> ResultT:
+    def unquoted(text: str) -> str:
+        for reason in sorted(filter(None, reasons), key=len, reverse=True):
+            text = text.replace(reason, LEFT_OUT)
+        return text
+
+    update: dict[str, object] = {"warnings": [unquoted(warning) for warning in result.warnings]}
+    if isinstance(result, Ranking | DomainBoard):
+        update["targets"] = [_target(target) for target in result.targets]
+        update["models"] = [
+            row.model_copy(update={"note": unquoted(row.note)}) if row.note else row
+            for row in result.models
+        ]
+    if isinstance(result, Ranking | Backtest | Nightly):
+        settings = _redacted(result.settings)
+        if not isinstance(result, Backtest):
+            settings = settings.model_copy(update={"no_text": True})
+        update["settings"] = settings
+        update["other_domains"] = [_stripped(one, reasons) for one in result.other_domains]
+    if isinstance(result, Backtest | Nightly):
+        update["judge"] = _redacted(result.judge)
+    if isinstance(result, Nightly):
+        update["failures"] = [f.model_copy(update={"reason": LEFT_OUT}) for f in result.failures]
+    return result.model_copy(update=update)  # type: ignore[return-value]
+
+
+def _target(target: TargetReport) -> TargetReport:
+    update = {name: _redacted(getattr(target, name)) for name in ("settings", "identity", "judge")}
+    return target.model_copy(update=update | {"best_battles": [], "worst_battles": []})
+
+
+def _redacted(value: Any, is_prompt: bool = False) -> Any:
+    match value:
+        case str() if is_prompt:
+            return LEFT_OUT
+        case BaseModel():
+            return value.model_copy(update=_redacted(dict(value)))
+        case dict():
+            return {k: _redacted(item, is_prompt or k in _PROMPTS) for k, item in value.items()}
+        case list() | tuple():
+            return type(value)(_redacted(item, is_prompt) for item in value)
+    return value

@@ -1,0 +1,50 @@
+"""The boards of all domains as one CSV table."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from data_schemas.board import Interval
+from data_schemas.placement import TargetRow
+from pipelines.reports.views import View
+
+_BOUNDS = ("score", "low", "high")
+_COLUMNS = {
+    "domain": pl.String,
+    "model": pl.String,
+    **dict.fromkeys(("rank", "best_rank", "worst_rank"), pl.Int64),
+    **dict.fromkeys(_BOUNDS, pl.Float64),
+    "votes": pl.Int64,
+    "source": pl.String,
+    **{f"{other}_{name}": pl.Float64 for other in ("arena", "live") for name in _BOUNDS},
+    "published": pl.Float64,
+    "note": pl.String,
+}
+# Some spreadsheets trim spaces first, and some read the full-width signs as these.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
+
+
+def board_csv(views: Sequence[View]) -> str:
+    rows = [[_inert(row.get(name)) for name in _COLUMNS] for view in views for row in _rows(view)]
+    table = pl.DataFrame(rows, schema=_COLUMNS, orient="row")
+    return table.write_csv(quote_style="non_numeric", float_precision=2)
+
+
+def _rows(view: View) -> Iterator[dict[str, object]]:
+    held_out = {one.model: one for one in view.backtest.models} if view.backtest else {}
+    for row in view.rows:
+        cells = {"domain": view.name, **dict(row)}
+        if isinstance(row, TargetRow):
+            cells |= _bounds("arena", row.arena)
+        elif one := held_out.get(row.model):
+            cells |= _bounds("arena", one.arena) | _bounds("live", one.live)
+        yield cells
+
+
+def _bounds(prefix: str, interval: Interval) -> dict[str, object]:
+    return {f"{prefix}_{name}": getattr(interval, name) for name in _BOUNDS}
+
+
+def _inert(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -1,0 +1,125 @@
+"""The sentence that opens a report: where the model stands, and how far to trust that."""
+
+from collections.abc import Callable, Iterator
+
+from autoeval.progress import printable
+from data_schemas.backtest import Backtest
+from data_schemas.board import BoardRow
+from data_schemas.domains import OVERALL
+from data_schemas.placement import TargetReport, TargetRow
+from pipelines.reports.tables import bounds_text
+from pipelines.reports.views import View, held, mean_error
+
+Quote = Callable[[str], str]
+
+
+def verdict(view: View, quote: Quote = printable) -> str:
+    """`quote` sets a name into the sentence, safely for the format."""
+    where = "" if view.name == OVERALL else f" in {quote(view.name)}"
+    if not view.rows:
+        sentence = f"No model has a score{where}"
+    elif view.backtest:
+        sentence = _backtest(view, view.backtest, where)
+    elif view.placed:
+        sentence = _placed(view, where, quote)
+    else:
+        first = view.rows[0]
+        sentence = (
+            f"{quote(first.model)} leads{where} with {_score(first)}, and every score on this "
+            f"board of {counted(len(view.rows), 'model')} comes from human votes"
+        )
+    if view.failures:
+        sentence += f"; {counted(len(view.failures), 'target')} did not finish"
+    return f"{sentence}."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _score(row: BoardRow) -> str:
+    return f"{row.score:.0f} (95% interval {bounds_text(row)})"
+
+
+def _placed(view: View, where: str, quote: Quote) -> str:
+    # A row that is only the incumbents' mean has earned no place, least of all the first.
+    placed = view.placed
+    row = next((one for one in placed if not _is_guess(one, view)), placed[0])
+    name, target = quote(row.model), view.targets.get(row.model)
+    if target and _is_guess(row, view):
+        who = name if len(placed) == 1 else f"The {len(placed)} new models"
+        return (
+            f"{who} cannot be placed{where} yet: the judge {_no_say(target)}, so the score of "
+            f"{_score(row)} is only the other models' mean"
+        )
+    if len(placed) > 1:
+        name += f", the highest of {len(placed)} new models,"
+    standing = f"{name} ranks {row.rank} of {len(view.rows)}{where} with {_score(row)}"
+    if row.source == "human":
+        return f"{standing}, by its {counted(row.votes, 'human vote')} alone"
+    if target is None:
+        return f"{standing}, an AutoEval estimate kept from an earlier night"
+    votes = counted(row.human_votes, "human vote") if isinstance(row, TargetRow) else "human votes"
+    if not target.calibration.slope:
+        return f"{standing}, from just {votes}, as the judge {_no_say(target)}"
+    basis = "an AutoEval estimate" + (f" joined with {votes}" if row.source == "mixed" else "")
+    if doubts := list(_doubts(view, target)):
+        trust = f"{basis} to treat with caution: {', and '.join(doubts)}"
+    elif checks := target.incumbents:
+        trust = (
+            f"{basis} from a judge that misses the live scores of {len(checks)} other models by "
+            f"{mean_error(checks):.0f} points on average"
+        )
+    else:
+        trust = basis
+    gaps = view.shortlist.gaps if view.shortlist else []
+    if close := [gap.worse for gap in gaps if gap.better == row.model and not gap.resolved]:
+        rivals = quote(close[0]) if len(close) == 1 else f"{len(close)} of the others"
+        trust += f"; it is not clearly ahead of {rivals}"
+    return f"{standing}, {trust}"
+
+
+def _is_guess(row: BoardRow, view: View) -> bool:
+    target = view.targets.get(row.model)
+    return row.source == "autoeval" and target is not None and not target.calibration.slope
+
+
+def _no_say(target: TargetReport) -> str:
+    return "has shown no skill" if target.calibration.incumbents else "could not be calibrated"
+
+
+def _doubts(view: View, target: TargetReport) -> Iterator[str]:
+    if not target.calibration.skilled:
+        yield "the judge has shown no clear skill at ranking"
+    if not target.calibration.verified:
+        yield "the interval is unverified, as the judge was trained on the other models"
+    # A result records these only in its warnings.
+    name = target.model
+    if _warned(view, *(f"puts {name} {side} every incumbent" for side in ("above", "below"))):
+        yield "it is an extrapolation beyond the models that the judge was checked on"
+    elif _warned(view, f"{name} is outside the range of the shared models"):
+        yield "its link to the published board is an extrapolation"
+    if _warned(view, f"{name} was in the judge's training data, so the judge may know"):
+        yield "the judge was trained on this model"
+
+
+def _warned(view: View, *phrases: str) -> bool:
+    return any(phrase in warning for warning in view.warnings for phrase in phrases)
+
+
+def _backtest(view: View, result: Backtest, where: str) -> str:
+    error, baseline, size = result.calibrated.mae, result.no_judge.mae, len(result.models)
+    models = f"{counted(size, 'model')} as if new{where}"
+    if not any(model.informed for model in result.models):
+        return (
+            f"Placing {models}, the judge had no say, so each estimate is only the other models' "
+            f"mean and misses the live score by {error:.0f} points on average"
+        )
+    _, highest = result.calibrated.uncertainty.get("mae", (0.0, baseline))
+    versus = "against" if highest < baseline else "not clearly better than the"
+    unverified = ", though they are unverified" if _warned(view, "interval is unverified") else ""
+    return (
+        f"Placing {models}, AutoEval missed the live score by {error:.0f} points on average, "
+        f"{versus} {baseline:.0f} with no judge, and {held(view.checks)} of its {size} intervals "
+        f"held that score{unverified}"
+    )

@@ -1,0 +1,105 @@
+"""One domain of a ranking, a backtest or a night, in the one shape that is published."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from autoeval.board import ranked
+from data_schemas.backtest import Backtest
+from data_schemas.board import BoardRow, Interval, LinkReport
+from data_schemas.domains import OVERALL
+from data_schemas.judges import Reliability
+from data_schemas.nightly import DomainBoard, Failure, Nightly
+from data_schemas.placement import CheckedEstimate, Ranking, Shortlist, TargetReport
+
+Publishable = Ranking | Backtest | Nightly
+
+_NEIGHBOURS = 3
+
+
+@dataclass(frozen=True)
+class View:
+    domain: str | None
+    rows: Sequence[BoardRow]
+    warnings: Sequence[str]
+    checks: Sequence[CheckedEstimate]  # estimates of models whose live score is known
+    reliability: Reliability | None
+    targets: Mapping[str, TargetReport] = field(default_factory=dict)
+    shortlist: Shortlist | None = None
+    link: LinkReport | None = None
+    backtest: Backtest | None = None
+    night: DomainBoard | None = None
+    failures: Sequence[Failure] = ()
+
+    @property
+    def name(self) -> str:
+        return self.domain or OVERALL
+
+    @property
+    def placed(self) -> list[BoardRow]:
+        """The rows that the report is about, best first."""
+        return [row for row in self.rows if row.source != "human" or row.model in self.targets]
+
+    def excerpt(self, top: int) -> set[str]:
+        """The first models, and the placed ones with their neighbours."""
+        placed, kept = {row.model for row in self.placed}, list(self.rows[:top])
+        for index, row in enumerate(self.rows):
+            if row.model in placed:
+                kept += self.rows[max(0, index - _NEIGHBOURS) : index + _NEIGHBOURS + 1]
+        return {row.model for row in kept}
+
+
+def views_of(result: Publishable) -> list[View]:
+    if isinstance(result, Backtest):
+        return [_of_backtest(one) for one in (result, *result.other_domains)]
+    failures = result.failures if isinstance(result, Nightly) else []
+    return [_of_board(one, failures) for one in (result, *result.other_domains)]
+
+
+def holds(estimate: Interval, live: Interval) -> bool:
+    above_low = estimate.low is None or estimate.low <= live.score
+    return above_low and (estimate.high is None or live.score <= estimate.high)
+
+
+def mean_error(checks: Sequence[CheckedEstimate]) -> float:
+    return fmean(abs(one.estimate.score - one.live.score) for one in checks)
+
+
+def held(checks: Sequence[CheckedEstimate]) -> int:
+    return sum(holds(one.estimate, one.live) for one in checks)
+
+
+def _of_board(board: Ranking | DomainBoard, failures: list[Failure]) -> View:
+    checked = next((target for target in board.targets if target.incumbents), None)
+    return View(
+        domain=board.domain,
+        rows=board.models,
+        warnings=board.warnings,
+        checks=checked.incumbents if checked else [],
+        reliability=checked.reliability if checked else None,
+        targets={target.model: target for target in board.targets},
+        shortlist=board.shortlist if isinstance(board, Ranking) else None,
+        link=board.link if isinstance(board, Ranking) else None,
+        night=board if isinstance(board, DomainBoard) else None,
+        failures=failures,
+    )
+
+
+def _of_backtest(result: Backtest) -> View:
+    rows = [
+        BoardRow(
+            **one.model_dump(include={"model", "score", "low", "high"}),
+            votes=one.soft_votes,
+            source="autoeval",
+            note=None if one.informed else "The judge had no say: this is the others' mean.",
+        )
+        for one in result.models
+    ]
+    return View(
+        domain=result.domain,
+        rows=ranked(rows),
+        warnings=result.warnings,
+        checks=[CheckedEstimate(model=m.model, estimate=m, live=m.live) for m in result.models],
+        reliability=result.reliability,
+        backtest=result,
+    )
