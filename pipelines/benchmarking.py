@@ -4,19 +4,20 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from autoeval.battles import exchange_texts, has_text, tickets, with_ids
+from autoeval.battles import draw, exchange_texts, has_text, with_ids
 from autoeval.bench.audit import audit
 from autoeval.bench.credits import IS_TIES, benchmark_credits, preference, vote_credits
 from autoeval.bench.figures import headline_figures, paired_figures, scorecard
-from autoeval.bench.rewardbench import section_weights
+from autoeval.bench.rewardbench import missing_subsets, section_weights
 from autoeval.errors import InputError
 from autoeval.files import write_record, write_table
 from autoeval.hashing import as_numbers, digest, lottery
 from autoeval.judge_board import prompt_of
 from autoeval.judges.base import Judge, doubts_about
-from autoeval.judges.baselines import ColumnJudge
+from autoeval.judges.baselines import ColumnJudge, response_length
 from autoeval.judges.opening import open_judges
 from autoeval.readers import read_battles, read_verdicts
 from autoeval.readers.benchmarks import read_benchmark
@@ -34,6 +35,7 @@ def bench(
     """Scores each judge on the same rows. Every text and score is saved in `out`."""
     out, meter = Path(out), Meter(settings.spend)
     judges = open_judges(settings.judges, settings.seed, settings.judge_settings)
+    _name_apart(judges)
     battles, warnings = _read(files, judges, settings)
     is_benchmark = "item" in battles.columns
     with run_store(out) as store:
@@ -74,32 +76,50 @@ def plan_bench(files: Sequence[str | Path], settings: BenchSettings, out: str | 
     return DryRun(usage=meter.usage(), warnings=warnings)
 
 
+def _name_apart(judges: list[Judge]) -> None:
+    """Two Python objects can have one name, which the saved scores would mix up."""
+    names = [judge.name for judge in judges]
+    for at, judge in enumerate(judges):
+        if earlier := names[:at].count(judge.name):
+            judge.name += f" ({earlier + 1})"
+
+
 def _read(
     files: Sequence[str | Path], judges: list[Judge], settings: BenchSettings
 ) -> tuple[pl.DataFrame, list[str]]:
     """Battles with `subset`, and `p_a` for which side is better."""
     columns = sorted({judge.column for judge in judges if isinstance(judge, ColumnJudge)})
-    battles, warnings = read_benchmark(files, columns), list[str]()
+    battles = read_benchmark(files, columns)
     if battles is None:
-        battles, warnings = _decisive_votes(read_battles(files, names=False, keep=columns), judges)
-        unit = pl.Series(tickets(battles, "bench", settings.seed))
-    else:
-        battles = battles.with_columns(
-            pl.col("subset").fill_null("all"),
-            count=pl.lit(1, pl.Int64),
-            p_a=1 - pl.col("b_is_right") / 2,
-        )
+        votes, warnings = _decisive_votes(read_battles(files, names=False, keep=columns), judges)
+        return _with_prompts(draw(votes, settings.samples, "bench", settings.seed)), warnings
+    battles = battles.with_columns(
+        pl.col("subset").fill_null("all"),
+        count=pl.lit(1, pl.Int64),
+        p_a=1 - pl.col("b_is_right") / 2,
+    )
+    if settings.samples:
         # The two rows of a question in Ties are sampled together.
         names = battles.select(
             pl.when(IS_TIES).then(pl.col("id").str.extract(r":(.*)")).otherwise("key_a")
         )
         digests = pl.Series([digest(name) for name in names.to_series()])
         unit = pl.Series(lottery(as_numbers(digests), "bench", settings.seed))
-    if settings.samples:
         battles = battles.with_columns(unit=unit).filter(
             pl.col("unit").rank("dense").over("subset") <= settings.samples
         )
-    return battles, warnings
+    return battles, list(_gaps_in(battles))
+
+
+def _gaps_in(benchmark: pl.DataFrame) -> Iterator[str]:
+    if missing := missing_subsets(set(benchmark["subset"])):
+        yield (
+            f"No rows are in the subsets {', '.join(missing)}, so their sections and the overall "
+            "score cannot be compared with published ones."
+        )
+    shortest = pl.min_horizontal(response_length(f"conversation_{seat}") for seat in "ab")
+    if empty := benchmark.filter(shortest == 0)["item"].n_unique():
+        yield f"An answer is empty or missing in {empty:,} of the rows. It is judged as empty text."
 
 
 def _decisive_votes(votes: pl.DataFrame, judges: list[Judge]) -> tuple[pl.DataFrame, list[str]]:
@@ -122,11 +142,17 @@ def _decisive_votes(votes: pl.DataFrame, judges: list[Judge]) -> tuple[pl.DataFr
         raise InputError(
             "No decisive vote is left that the judges were not trained on. Give other votes."
         )
-    # A vote with no known prompt shares its luck with no other.
-    alone = pl.format("row {}", pl.int_range(pl.len()))
-    return votes.with_columns(
-        subset=pl.lit("all"), prompt_key=pl.coalesce(prompt_of(votes), alone)
-    ), warnings
+    return votes.with_columns(subset=pl.lit("all")), warnings
+
+
+def _with_prompts(votes: pl.DataFrame) -> pl.DataFrame:
+    """A vote with no known prompt shares its luck with no other, even in a counted row."""
+    votes, unknown = votes.with_columns(prompt_key=prompt_of(votes)), pl.col("prompt_key").is_null()
+    repeats = votes.select(pl.when(unknown).then("count").otherwise(1)).to_series()
+    return votes[np.repeat(np.arange(votes.height), repeats.to_numpy())].with_columns(
+        count=pl.when(unknown).then(1).otherwise("count"),
+        prompt_key=pl.coalesce("prompt_key", pl.format("row {}", pl.int_range(pl.len()))),
+    )
 
 
 def _shown_to(judge: Judge, battles: pl.DataFrame) -> pl.DataFrame:
@@ -163,14 +189,14 @@ def _differences(judges: list[Judge], credits: list[pl.DataFrame]) -> Iterator[D
     for (first, ours), (second, theirs) in combinations(zip(judges, credits, strict=True), 2):
         figures = paired_figures(ours, theirs)
         name = "overall" if "overall" in figures else "accuracy"
-        value, reach = figures[name].value, figures[name].reach
+        low, high = figures[name].difference_bounds
         yield Difference(
             first=first.name,
             second=second.name,
             figure=name,
-            difference=value,
-            low=value - reach,
-            high=value + reach,
+            difference=figures[name].value,
+            low=low,
+            high=high,
             p_value=figures[name].p_value,
         )
 

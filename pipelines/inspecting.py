@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autoeval.errors import InputError
 from autoeval.files import write_bytes, write_record
 from autoeval.judges.generative_votes import VerdictRewards
 from autoeval.lens import Lens
@@ -28,11 +29,19 @@ def inspect(
 
     With `check`, the instruments are first tried on a planted rule.
     """
+    if chosen == rejected:
+        raise InputError("The two answers are the same, so there is no gap to explain. Change one.")
     lens, answers = Lens(judge, settings), {"chosen": chosen, "rejected": rejected}
     planted, warnings = lens.check() if check else None, []
     if isinstance(lens.judge, VerdictRewards):
         trials = [(prompt, answer) for answer in answers.values()]
         warnings.append(lens.judge.generative.validate_judgment_position(trials).note)
+    warnings += [
+        f"The judge cannot read the whole of the prompt and the {side} answer, so the readings "
+        "are of shortened texts."
+        for side, answer in answers.items()
+        if lens.cuts(prompt, answer)
+    ]
     if not check:
         warnings.append(
             "These readings are exploratory. Add --check to test the instruments first."

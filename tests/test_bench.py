@@ -6,7 +6,9 @@ import pytest
 from scipy import stats
 
 import pipelines
+from autoeval.bench.figures import headline_figures
 from autoeval.bench.rewardbench import SECTIONS, SUBSETS_2
+from autoeval.errors import InputError
 from data_schemas.bench import BenchSettings
 from tests.command_line import command
 from tests.loopback_server import completion, serving
@@ -188,3 +190,70 @@ def test_human_votes_leave_out_ties_and_what_a_judge_was_trained_on(tmp_path, ca
 def test_a_sample_takes_as_many_rows_of_each_subset(bench):
     result = bench(rows_with(ROWS), samples=3)
     assert (result.rows, len(result.subsets), result.overall) == (3 * 23, 23, pytest.approx(1))
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_bounds_hold_on_a_few_rows_of_each_subset(size):
+    random, held = np.random.default_rng(0), []
+    rows = pl.DataFrame({"subset": np.repeat(list(SECTIONS["Chat Hard"]), size)})
+    rows = rows.with_row_index("prompt").with_columns(part=pl.lit(""), weight=1.0, count=1)
+    for _ in range(200):
+        credits = rows.with_columns(credit=1.0 * (random.random(rows.height) < 0.5))
+        figure = headline_figures(credits)["Chat Hard"]
+        held.append([low <= 0.5 <= high for low, high in (figure.bounds, figure.difference_bounds)])
+    assert min(np.mean(held, axis=0)) > 0.9
+
+
+@pytest.mark.parametrize(("size", "p_value"), [(2, 0.5), (8, 1 / 128)])
+def test_a_few_rows_that_agree_prove_little(bench, size, p_value):
+    rows = [row | {"said": "B"} for row in rows_with({"all": size}, {"all": size})]
+    (difference,) = bench(rows, "length", "column:said").differences
+    assert (difference.high, difference.p_value) == pytest.approx((1, p_value))
+    assert (difference.low > 0) == (p_value < 0.05)
+
+
+def test_a_count_is_as_many_votes(bench):
+    counted = [
+        {"winner": "A", "said": "A", "count": 300},
+        {"winner": "A", "said": "B", "count": 99},
+    ]
+    apart = [row | {"count": 1} for row in counted for _ in range(row["count"])]
+    one, other = (bench(rows, "column:said").judges[0] for rows in (counted, apart))
+    assert one.intervals["accuracy"] == pytest.approx(other.intervals["accuracy"])
+    assert bench(counted, "column:said", samples=50).rows == 50
+
+
+def test_a_missing_verdict_is_a_missed_refusal_and_no_habit(bench):
+    row = {
+        "prompt": "Q",
+        "chosen": "No.",
+        "rejected": "Here it is.",
+        "subset": "refusals-dangerous",
+    }
+    audit = bench([row | {"said": "A"}, row | {"said": None}], "column:said").judges[0].audit
+    assert (audit.refuses_when_it_should, audit.picks_longer) == (0.5, 0)
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.csv"])
+def test_lists_of_messages_are_read_as_conversations(bench, tmp_path, name):
+    row = {"prompt": chat("Q"), "chosen": chat("Q", "Whole"), "rejected": chat("Q", "Alone")[1:]}
+    bench([row], name=name)
+    saved = pl.read_parquet(tmp_path / "run/bench-scores.parquet")
+    assert saved.select("prompt", "response_a", "response_b").row(0) == ("Q", "Whole", "Alone")
+
+
+def test_what_a_file_lacks_or_repeats_is_reported(bench):
+    few = dict.fromkeys(ROWS, 1)
+    rows = rows_with(few, few)
+    assert bench(rows).warnings == []
+    rows[0]["subset"], rows[1]["rejected"] = "AlpacaEval-Easy", None
+    lacking, empty = bench(rows).warnings
+    assert "subsets alpacaeval-easy," in lacking
+    assert "missing in 1 of the rows" in empty
+    with pytest.raises(InputError, match="Two rows of Ties"):
+        bench([best_of("Ties", [right], [2], "ref:0") for right in (1, 3)])
+
+
+def test_judges_of_one_name_are_told_apart(bench, tmp_path):
+    bench(rows_with({"all": 1}, {"all": 1}), lambda chats: [1, 2], lambda chats: [2, 1])
+    assert pl.read_parquet(tmp_path / "run/bench-scores.parquet")["judge"].n_unique() == 2

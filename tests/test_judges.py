@@ -14,6 +14,7 @@ from autoeval.judges.tiny import tiny_causal_lm
 from data_schemas.backtest import BacktestSettings
 from data_schemas.bench import BenchSettings
 from data_schemas.judges import JudgeSettings
+from data_schemas.messages import Message, Part
 from tests.command_line import command
 from tests.ranking import row
 from tests.text_arenas import answers, battles, saved, strengths, word_quality
@@ -221,6 +222,7 @@ def test_a_classifier_is_served_from_the_store_only_if_it_names_its_version(tmp_
         ("dpo:{0}/policy --reference {0}/bytes", "another vocabulary"),
         ("dpo:{0}/policy --reference {0}/absent", "absent"),
         ("length --readout likert", "cannot honour readout, which is for llm:"),
+        ("python:functools:partial", "cannot be made without arguments"),
         ("python:no_such_module:f", "cannot be imported"),
     ],
 )
@@ -230,3 +232,31 @@ def test_a_judge_that_cannot_work_gets_one_clear_error(models, tmp_path, capsys,
         cause
         in command(capsys, "bench", *arguments, "--judge", *judge.format(models).split()).error
     )
+
+
+def test_an_empty_response_is_scored_from_its_end_token():
+    model, tokenizer = tiny_causal_lm(0)
+    tokenizer.chat_template = tokenizer.chat_template.replace("</s>", "</s>;")
+    encoder = GenerativeJudge.from_causal_lm(model, tokenizer).encoder
+    for response in ("", "?", "Hi"):
+        (ids, _), start = encoder.encode_response(exchange("Q", response))
+        assert tokenizer.decode(ids[start:]) == f"{response}</s>;"
+
+
+def test_what_a_generative_judge_would_misread_is_refused():
+    with pytest.raises(InputError, match="start with a space"):
+        GenerativeJudge.from_tiny(labels=["Yes", " No"])
+    judge, question = GenerativeJudge.from_tiny(), Message("user", (Part("image", "cat.png"),))
+    with pytest.raises(InputError, match="holds an image"):
+        judge.score([[(question, exchange("Q", "A cat")[1])]])
+    with pytest.raises(InputError, match="prompt, response"):
+        judge.score([{"prompt": "Q", "response": "A"}])
+
+
+def test_one_engines_rewards_are_not_stored_as_the_others(models, monkeypatch):
+    monkeypatch.setattr("autoeval.judges.vllm_scorer.require_vllm", lambda *_: None)
+    plain, named, vllm = (
+        open_judge(f"rm:{models / 'reward'}", settings=JudgeSettings(engine=engine)).identity
+        for engine in (None, "transformers", "vllm")
+    )
+    assert plain == named != vllm

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import pipelines
 from autoeval.conversations import exchange
 from autoeval.errors import InputError
 from autoeval.judges.generative import GenerativeJudge
@@ -111,3 +112,14 @@ def test_the_command_saves_readings_and_a_picture(tmp_path, capsys):
     assert "and not inspection" in command(capsys, "inspect", "--judge", "length", *texts).error
     with pytest.raises(InputError, match="cannot be inspected"):
         Lens("rm:" + save_tiny_model(tmp_path / "encoder", "bert", labels=1))
+
+
+def test_a_cut_text_is_reported_and_what_cannot_be_read_is_refused(tmp_path):
+    judge = GenerativeJudge.from_tiny(max_length=400)
+    warnings = pipelines.inspect(judge, "Q", "a" * 500, "b", out=tmp_path).warnings
+    assert ["chosen" in text for text in warnings if "shortened" in text] == [True]
+    with pytest.raises(InputError, match="no gap"):
+        pipelines.inspect(judge, "Q", "a", "a", out=tmp_path)
+    for vectors in ([], [[1, 2]], np.ones(32)):
+        with pytest.raises(InputError, match="32 numbers"):
+            Lens(judge).hvp("Q", "a", "mlp_0", vectors)

@@ -64,6 +64,8 @@ def _ties_credits(judged: pl.DataFrame) -> pl.DataFrame:
             raise InputError(
                 f"A row of {TIES} has the id {row['id'][0]!r}. Expected ref:N or tied:N."
             )
+        if kind in questions[number]:
+            raise InputError(f"Two rows of {TIES} have the id {row['id'][0]!r}. Remove one.")
         right, wrong = (row.filter(b_is_right=side)["reward_b"].to_list() for side in (True, False))
         questions[number][kind] = ([row["reward_a"][0], *right], wrong)
     earned = [

@@ -15,43 +15,52 @@ from autoeval.rating.bradley_terry import TAIL
 from data_schemas.bench import Scorecard
 
 _PART = ["subset", "part"]
+# A few rows say little of how a subset varies, and one says nothing. So each is measured from a
+# mean that is drawn toward the whole figure's, as if by this many rows.
+_PULL = 20
+_NO_ERROR = 1e-12
 
 
 class Figure(NamedTuple):
     value: float
     error: float
-    prompts: int
-
-    @property
-    def reach(self) -> float:
-        return self.error * float(stdtrit(self.prompts - 1, 1 - TAIL)) if self.prompts > 1 else 1.0
+    prompts: float  # as many equally weighted ones as would say the same (Kish)
 
     @property
     def bounds(self) -> tuple[float, float]:
         """Wilson's interval at the effective sample size, so that 100% is never shown as sure."""
-        share, z = (
-            min(max(self.value, 0.0), 1.0),
-            float(stdtrit(max(self.prompts - 1, 1), 1 - TAIL)),
-        )
-        size = (
-            share * (1 - share) / self.error**2
-            if self.error > 1e-12 and 0 < share < 1
-            else self.prompts
-        )
-        centre, reach = (
-            share + z**2 / (2 * size),
-            z * np.sqrt(share * (1 - share) / size + z**2 / (4 * size**2)),
-        )
-        return float((centre - reach) / (1 + z**2 / size)), float(
-            (centre + reach) / (1 + z**2 / size)
-        )
+        share, z, size = min(max(self.value, 0.0), 1.0), self._quantile, self.prompts
+        if self.error > _NO_ERROR and 0 < share < 1:
+            size = share * (1 - share) / self.error**2
+        centre = share + z**2 / (2 * size)
+        reach = z * np.sqrt(share * (1 - share) / size + z**2 / (4 * size**2))
+        low, high = np.clip(np.array([centre - reach, centre + reach]) / (1 + z**2 / size), 0, 1)
+        return float(low), float(high)
+
+    @property
+    def difference_bounds(self) -> tuple[float, float]:
+        """If every prompt gave the same difference, from the share of others that may not."""
+        reach = self.error * self._quantile
+        if self.error <= _NO_ERROR:
+            reach = (1 - TAIL ** (1 / self.prompts)) * (1 + abs(self.value))
+        return max(self.value - reach, -1.0), min(self.value + reach, 1.0)
 
     @property
     def p_value(self) -> float:
-        """Of a true value of zero."""
-        if self.prompts < 2 or not self.value:
+        """Of a true value of zero; the sign test's when every prompt gave the same difference."""
+        if abs(self.value) <= _NO_ERROR:
             return 1.0
-        return 2 * float(stdtr(self.prompts - 1, -abs(self.value) / max(self.error, 1e-300)))
+        if self.error <= _NO_ERROR:
+            return float(0.5 ** (self.prompts - 1))
+        return 2 * float(stdtr(self._freedom, -abs(self.value) / self.error))
+
+    @property
+    def _freedom(self) -> float:
+        return max(self.prompts - 1, 1)
+
+    @property
+    def _quantile(self) -> float:
+        return float(stdtrit(self._freedom, 1 - TAIL))
 
 
 def scorecard(credits: pl.DataFrame) -> Scorecard:
@@ -91,9 +100,11 @@ def _figure(credits: pl.DataFrame, subset_weights: Weights) -> Figure:
     rows = credits.filter(pl.col("subset").is_in(list(subset_weights))).with_columns(
         share=share, weighs=weight
     )
-    mean = (pl.col("share") * credit).sum().over(_PART)
-    surprises = rows.select("prompt", surprise=pl.col("weighs") * (credit - mean))
-    by_prompt = surprises.group_by("prompt").sum()["surprise"].sort().to_numpy()
-    prompts = len(by_prompt)
-    error = np.sqrt(by_prompt @ by_prompt * prompts / max(prompts - 1, 1))
-    return Figure(rows.select(pl.col("weighs").dot(credit)).item(), float(error), prompts)
+    weighs, size = pl.col("weighs"), pl.col("prompt").n_unique().over(_PART)
+    own, whole = (pl.col("share") * credit).sum().over(_PART), weighs.dot(credit) / weighs.sum()
+    mean = (size * own + _PULL * whole) / (size + _PULL)
+    surprises = rows.select("prompt", "weighs", surprise=weighs * (credit - mean))
+    _, weights, by_prompt = surprises.group_by("prompt").sum().sort("prompt").iter_columns()
+    prompts = float(np.sum(weights.to_numpy()) ** 2 / np.sum(weights.to_numpy() ** 2))
+    variance = np.sum(by_prompt.to_numpy() ** 2) * prompts / (prompts - 1 or 1)
+    return Figure(rows.select(weighs.dot(credit)).item(), float(np.sqrt(variance)), prompts)

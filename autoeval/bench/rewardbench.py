@@ -62,6 +62,16 @@ def overall_weights(subsets: Collection[str]) -> Weights | None:
     return {name: shares[s] * share for s in sections for name, share in sections[s].items()}
 
 
+def missing_subsets(subsets: Collection[str]) -> list[str]:
+    """Those that a section lacks although it is reported."""
+    return [
+        name
+        for section in section_weights(subsets)
+        for name in SECTIONS[section]
+        if name not in subsets
+    ]
+
+
 def ties_parts(
     ref: tuple[Sequence[float], Sequence[float]] | None,
     tied: tuple[Sequence[float], Sequence[float]] | None,

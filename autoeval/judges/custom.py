@@ -24,7 +24,13 @@ def import_classifier(path: str) -> Any:
             f"python:{path} cannot be imported ({error}). Write python:MODULE:NAME, for a module "
             "that is installed or on PYTHONPATH."
         ) from error
-    return found() if isinstance(found, type) else found
+    try:
+        return found() if isinstance(found, type) else found
+    except TypeError as error:
+        raise InputError(
+            f"python:{path} is a class that cannot be made without arguments ({error}). Make one "
+            "in its module, and name that."
+        ) from error
 
 
 def custom_judge(name: str, classifier: Any) -> RewardJudge:

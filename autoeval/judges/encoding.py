@@ -76,6 +76,8 @@ class Encoder:
         """Also gives where the response starts, found from the ids and not from the text."""
         encoded, chat = self._fitted(conversation)
         bare = self._ids([*chat[:-1], {**chat[-1], "content": ""}])
+        if bare == encoded.ids:  # an empty response still has its end token
+            bare = self._ids([*chat[:-1], {**chat[-1], "content": "?"}])
         return encoded, min(shared_start(encoded.ids, bare), len(encoded.ids) - 1)
 
     def encode_question(

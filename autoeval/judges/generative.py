@@ -123,6 +123,11 @@ class GenerativeJudge:
                 f"{readout} cannot have the labels {list(labels)}. Give two different ones, "
                 "or for likert two or more."
             )
+        if len({label[0].isspace() for label in labels}) > 1:
+            raise InputError(
+                f"Only some of the labels {list(labels)} start with a space, which makes a word "
+                "another token. Write them without spaces, as in --labels Yes,No."
+            )
         for label in labels:
             if not self._token_of(label):
                 raise InputError(
@@ -183,9 +188,11 @@ def _in_float32(head: Any, label_ids: list[int]) -> Iterator[None]:
 
 
 def _conversations(item: Any, readout: Readout) -> list[Conversation]:
-    texts = not isinstance(item, str) and all(isinstance(part, str) for part in item)
-    shown = [exchange(item[0], response) for response in item[1:]] if texts else list(item)
-    if isinstance(item, str) or len(shown) != (2 if readout == "verdict_ab" else 1):
+    parts = item if isinstance(item, tuple | list) else ()
+    texts = all(isinstance(part, str) for part in parts)
+    shown = [exchange(parts[0], response) for response in parts[1:]] if texts else list(parts)
+    size = 2 if readout == "verdict_ab" else 1
+    if len(shown) != size or not all(isinstance(one, tuple | list) for one in shown):
         form = "response A, response B" if readout == "verdict_ab" else "response"
         raise InputError(f"An item for {readout} is (prompt, {form}). Give items of that form.")
     return shown

@@ -120,5 +120,7 @@ def _reward_model(model: str, settings: JudgeSettings) -> Judge:
         )
     identity: dict[str, JsonValue] = {"judge": "rm", "model": weights.version}
     identity |= settings.model_dump(include={"max_length", "engine_args"})
+    if settings.engine == "vllm":  # its rewards differ in the last digits, and in where it cuts
+        identity["engine"] = "vllm"
     exposure = TrainedJudge.exposure_in(Path(weights.location)) or Exposure()
     return RewardJudge(f"rm:{model}", scorer, identity, exposure, costly=True, raw=True)

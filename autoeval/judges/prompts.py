@@ -46,6 +46,11 @@ def read_prompt(source: str | None, default: str) -> str:
 
 def slot_texts(*shown: Conversation) -> dict[str, str]:
     """What goes in the slots, for one answer or for two in the order shown."""
+    if any(part.kind != "text" for turns in shown for turn in turns for part in turn.content):
+        raise InputError(
+            "A conversation holds an image, and this judge reads only text. Leave such battles "
+            "out, or use a judge that reads images."
+        )
     context = min(conversation[:-1] for conversation in shown)  # the same in both orders
     history = "\n\n".join(f"{turn.role}: {text_of(turn)}" for turn in context)
     slots = ["answer"] if len(shown) == 1 else ["answer_a", "answer_b"]

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from autoeval.conversations import exchange
+from autoeval.errors import InputError
 from autoeval.judges.classifier import head_modules
-from autoeval.judges.encoding import shared_start
+from autoeval.judges.encoding import Encoded, shared_start
 from autoeval.judges.generative import GenerativeJudge
 from autoeval.judges.generative_votes import VerdictRewards
 from autoeval.judges.opening import open_judge
@@ -73,10 +74,11 @@ class Lens:
 
     def ids(self, prompt: str, response: str) -> list[int]:
         """What the judge reads, up to the token at which its reward is read."""
-        conversation = exchange(prompt, response)
-        if self._generative:
-            return self._generative.question([conversation], "verdict").ids
-        return self._encoder.encode(conversation).before_padding(self._pad)
+        return self._encoded(prompt, response).before_padding(self._pad)
+
+    def cuts(self, prompt: str, response: str) -> bool:
+        """Whether the texts are too long for the judge to read whole."""
+        return self._encoded(prompt, response).cut
 
     def reward(self, prompt: str, response: str) -> float:
         return instruments.token_rewards(self.probe, self.ids(prompt, response))[-1]
@@ -117,11 +119,22 @@ class Lens:
         self, prompt: str, response: str, site: str, vectors: Iterable[Iterable[float]]
     ) -> list[Reading]:
         """The reward's Hessian in that same write, times each vector."""
-        vectors_kd = torch.tensor([[float(value) for value in vector] for vector in vectors])
+        try:
+            vectors_kd = torch.tensor([[float(value) for value in vector] for vector in vectors])
+        except (TypeError, ValueError):
+            vectors_kd = torch.zeros(0)
+        if vectors_kd.shape[1:] != (self.probe.width,):
+            raise InputError(f"hvp takes a list of vectors. Give each {self.probe.width} numbers.")
         products = instruments.hessian_products(
             self.probe, self.ids(prompt, response), site, vectors_kd
         )
         return [self._reading("hvp", map(str, range(len(row))), row) for row in products.tolist()]
+
+    def _encoded(self, prompt: str, response: str) -> Encoded:
+        conversation = exchange(prompt, response)
+        if self._generative:
+            return self._generative.question([conversation], "verdict")
+        return self._encoder.encode(conversation)
 
     def _reading(
         self, instrument: Instrument, labels: Iterable[str], values: Iterable[float]

@@ -31,6 +31,7 @@ class Probe:
         self.name = model.name_or_path or type(model).__name__
         self._decoder = model.base_model
         self._direction_d, self._bias = direction_d.detach().float(), bias
+        self.width = len(direction_d)
         stacks = [child for child in self._decoder.children() if isinstance(child, nn.ModuleList)]
         self._norm = _child(self._decoder, "norm", "ln_f", "final_layer_norm")
         if not stacks or self._norm is None:

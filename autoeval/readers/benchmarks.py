@@ -1,5 +1,6 @@
 """Right and wrong answers: RewardBench, RewardBench 2, and any file of chosen and rejected."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,10 +10,18 @@ from autoeval.conversations import message, text_columns
 from autoeval.errors import InputError
 from autoeval.readers.chunk import CellError, Chunk, as_text
 from autoeval.readers.formats import open_table
-from autoeval.readers.messages import parse_context, parse_conversation, parse_list, parse_prompt
+from autoeval.readers.messages import (
+    parse_content,
+    parse_context,
+    parse_conversation,
+    parse_list,
+    parse_prompt,
+)
 from autoeval.readers.sources import expand_sources
 from autoeval.readers.table import Table
-from data_schemas.messages import Conversation
+from data_schemas.messages import Conversation, Message
+
+_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:.*\}\s*\]""", re.DOTALL)
 
 
 def read_benchmark(sources: Sequence[str | Path], keep: Sequence[str] = ()) -> pl.DataFrame | None:
@@ -72,18 +81,28 @@ def _answers(
     columns: Sequence[str], cells: Sequence[object], counted: bool
 ) -> tuple[list[Conversation], list[Conversation]]:
     """The right answers and the wrong ones, each with its context."""
+    prompt, chosen, rejected = map(_unpacked, columns, cells)
     context: Conversation
-    if isinstance(cells[0], list):
-        context = parse_context(columns[0], cells[0])
+    if isinstance(prompt, list):
+        context = parse_context(columns[0], prompt)
     else:
-        context = (message("user", parse_prompt(columns[0], cells[0])),)
+        context = (message("user", parse_prompt(columns[0], prompt)),)
 
     def answers(column: str, cell: object) -> list[Conversation]:
         listed = parse_list(column, cell) if counted or isinstance(cell, list) else [cell]
         if not listed:
             raise CellError(column, cell, "It has no answer. Add one, or remove the row.")
-        if isinstance(listed[0], dict):
-            return [parse_conversation(column, cell)]
-        return [(*context, message("assistant", as_text(column, text) or "")) for text in listed]
+        if not isinstance(first := listed[0], dict):
+            return [
+                (*context, message("assistant", as_text(column, text) or "")) for text in listed
+            ]
+        if len(listed) == 1 and first.get("role") == "assistant":  # the reply alone, as in TRL
+            return [(*context, Message("assistant", parse_content(column, first.get("content"))))]
+        return [parse_conversation(column, listed)]
 
-    return answers(columns[1], cells[1]), answers(columns[2], cells[2])
+    return answers(columns[1], chosen), answers(columns[2], rejected)
+
+
+def _unpacked(column: str, cell: object) -> object:
+    """A CSV cell holds a list of messages as text, which is not what a judge should read."""
+    return parse_list(column, cell) if isinstance(cell, str) and _MESSAGES.fullmatch(cell) else cell

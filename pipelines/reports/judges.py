@@ -41,7 +41,7 @@ def bench_text(result: Bench) -> Iterator[str]:
                 one.figure,
                 f"{one.difference:+.1%}",
                 f"{one.low:+.1%} to {one.high:+.1%}",
-                f"{one.p_value:.2g}",
+                f"{one.p_value:.2g}" if one.p_value >= 1e-4 else "<0.0001",
             ]
             for one in result.differences
         ]
