@@ -1,16 +1,18 @@
 """What a target is placed against: human votes, and a pool of battles for the judge."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import polars as pl
 
 from autoeval.battles import has_text, involves, models_in, with_ids, without_text
+from autoeval.conversations import from_series, text_columns
 from autoeval.errors import InputError
 from autoeval.hashing import digest
 from autoeval.style import with_style
 from data_schemas.board import RatingSettings
+from data_schemas.messages import Conversation
 
 _PAIRINGS = 4  # each recorded answer meets up to twice this many others
 
@@ -32,19 +34,43 @@ class Arena:
         cls, battles: pl.DataFrame, settings: RatingSettings, answers: pl.DataFrame | None = None
     ) -> Self:
         """The pool is the recorded answers, paired, or else the voted battles themselves."""
-        battles = with_ids(with_style(battles) if settings.style_control else battles)
+        battles = _identified(battles, settings)
         pool = battles.drop("outcome").filter(pl.col("model_a") != pl.col("model_b"))
         pool = pool.drop_nulls("verdict") if "verdict" in pool.columns else pool
-        if answers is not None:
-            pool = _paired(answers, models_in(battles))
-            pool = with_ids(with_style(pool) if settings.style_control else pool)
-        elif has_text(pool):
-            pool = pool.drop_nulls("key_a")
-        return cls(without_text(battles), pool)
+        arena = cls(without_text(battles), pool.drop_nulls("key_a") if has_text(pool) else pool)
+        return arena if answers is None else arena.replaying(answers, settings)
+
+    def replaying(self, answers: pl.DataFrame, settings: RatingSettings) -> Self:
+        return replace(self, pool=_identified(_paired(answers, models_in(self.votes)), settings))
+
+    def with_first_turns(self, settings: RatingSettings) -> Self:
+        """Adds the opening of each longer conversation, where both sides saw the same context."""
+        longer = self.pool.filter(pl.col("turns") > 1)
+        sides = (
+            [
+                turns[: _first_response(turns) + 1]
+                for turns in from_series(longer[f"conversation_{s}"])
+            ]
+            for s in "ab"
+        )
+        a, b = sides
+        alike = [one[:-1] == other[:-1] for one, other in zip(a, b, strict=True)]
+        openings = longer.drop("^style_[ab]$").with_columns(text_columns(a, b)).filter(alike)
+        openings = _identified(openings, settings).select(self.pool.columns)
+        return replace(self, pool=pl.concat([self.pool, openings]))
 
     def without(self, models: Collection[str]) -> Self:
         """As if those models had never been released."""
         return type(self)(*(table.filter(~involves(models)) for table in (self.votes, self.pool)))
+
+
+def _identified(battles: pl.DataFrame, settings: RatingSettings) -> pl.DataFrame:
+    return with_ids(with_style(battles) if settings.style_control else battles)
+
+
+def _first_response(turns: Conversation) -> int:
+    roles = [turn.role for turn in turns]
+    return roles.index("assistant", roles.index("user"))
 
 
 def _paired(answers: pl.DataFrame, on_board: set[str]) -> pl.DataFrame:
@@ -62,6 +88,7 @@ def _paired(answers: pl.DataFrame, on_board: set[str]) -> pl.DataFrame:
         .select(
             "context_key",
             "prompt_key",
+            pl.col(r"^tag\..*$"),
             pl.col("model", "conversation", "key").name.suffix("_a"),
             place=(place + step) % size,
         )

@@ -6,8 +6,8 @@ import polars as pl
 
 from autoeval.battles import both_ways, shuffled, single_turn
 from autoeval.conversations import conversation_key, from_series, message, text_of, to_series
-from autoeval.errors import InputError, RunError
-from autoeval.hashing import as_numbers, digest, lottery
+from autoeval.errors import InputError, NoScore
+from autoeval.hashing import as_numbers, lottery
 from autoeval.incumbents import Incumbents
 from autoeval.judges.base import Judge
 from autoeval.readers.returned import ID_PREFIX
@@ -80,7 +80,7 @@ def lost_too_many(answered: pl.DataFrame, settings: SamplingSettings) -> bool:
 
 def refusal(
     answered: pl.DataFrame, target: Target, settings: SamplingSettings, store: Store
-) -> RunError:
+) -> NoScore:
     failed = answered.filter(pl.col("status") != "ok")
     forget(target, failed["context_key"], store)
     commonest = failed.filter(status=failed["status"].mode().min())
@@ -129,9 +129,8 @@ def plan_duels(
     opponents = [text_of(turns[-1]) for turns in from_series(battles["conversation_b"])]
     tokens = estimated_tokens("".join(opponents)) // len(opponents)
     contexts = dict(contexts_of(battles))
-    known = plan_responses(target, contexts, tokens, store, meter.accounts["target"])
-    stand_in = Response(text=digest(target.identity).ljust(tokens * 4, "."))
-    duels = _seated(battles, target.name, dict.fromkeys(contexts, stand_in) | known)
+    responses = plan_responses(target, contexts, tokens, store, meter.accounts["target"])
+    duels = _seated(battles, target.name, responses)
     judge.plan(duels.filter(status="ok"), store, meter.accounts["judge"])
 
 
@@ -151,10 +150,8 @@ def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) ->
     )
 
 
-def _no_score(
-    answered: pl.DataFrame, lost: int, cause: str, settings: SamplingSettings
-) -> RunError:
-    return RunError(
+def _no_score(answered: pl.DataFrame, lost: int, cause: str, settings: SamplingSettings) -> NoScore:
+    return NoScore(
         f"{answered['model_a'][0]} gets no score: in {lost} of {answered.height} battles {cause}. "
         f"That is more than the {settings.max_lost:.0%} allowed. Mend it and run again, or raise "
         "--max-lost. Finished answers are kept."

@@ -13,5 +13,9 @@ class RunError(AutoEvalError, RuntimeError):
     """The input was fine, but the work could not be finished or its result cannot be trusted."""
 
 
+class NoScore(RunError):
+    """Too few of a target's battles could be judged."""
+
+
 class CapReached(RunError):
     """The run stopped before passing a cap on its spending. It can be resumed."""

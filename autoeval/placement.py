@@ -8,7 +8,7 @@ import polars as pl
 
 from autoeval.battles import facing, swap_seats, without_text
 from autoeval.board import as_arrays, fit_board, interval_of, shifted
-from autoeval.errors import RunError
+from autoeval.errors import NoScore
 from autoeval.incumbents import Incumbents
 from autoeval.judge_board import challenge_of, meeting, prompt_of
 from autoeval.rating.calibration import Calibration, Estimate
@@ -141,7 +141,7 @@ def _read(survey: Survey, judged: pl.DataFrame) -> tuple[Reading, dict[str, floa
     """The target's score on the judge's board, and its luck by prompt."""
     duels = meeting(survey.opponents, judged)
     if (challenge := challenge_of(survey.opponents, duels, "vote")) is None:
-        raise RunError(
+        raise NoScore(
             f"None of the opponents of {judged['model_a'][0]} has a battle that the judge could be "
             "calibrated on. Sample more battles."
         )

@@ -1,6 +1,6 @@
 """The method: sample, generate, vote, score."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,6 +10,7 @@ from autoeval.duels import (
     answer_battles,
     battles_for,
     check_returned,
+    contexts_of,
     judge_duels,
     lost_too_many,
     plan_duels,
@@ -24,7 +25,7 @@ from autoeval.reference import Reference, build_reference
 from autoeval.spend import Meter
 from autoeval.store import Store
 from autoeval.survey import on_human_scale
-from autoeval.targets import Target
+from autoeval.targets import Target, collect_responses
 from data_schemas.nightly import Correction
 from data_schemas.placement import SamplingSettings
 
@@ -81,6 +82,16 @@ def rank_target(
     return RankedTarget(
         target, pack.judge, placement, reference, board, answered, judged, human_votes
     )
+
+
+def answer_ahead(
+    target: Target, packs: Sequence[Pack], settings: SamplingSettings, store: Store, meter: Meter
+) -> None:
+    """Stores the target's answers for several domains at once, so that its model loads once."""
+    if not (settings.stop_early or target.recorded):
+        samples = (battles_for(target, pack.battles, settings.samples) for pack in packs)
+        contexts = dict(context for battles in samples for context in contexts_of(battles))
+        collect_responses(target, contexts, store, meter.accounts["target"])
 
 
 def plan_target(

@@ -1,6 +1,7 @@
 """One SQLite file of everything a model produced: the cache, and the way a run resumes."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,6 +23,12 @@ CREATE TABLE IF NOT EXISTS results (
     producer TEXT NOT NULL, item TEXT NOT NULL, value NOT NULL, PRIMARY KEY (producer, item)
 );
 """
+
+
+def cache_path() -> Path:
+    """The store that all runs share, of features that no run's folder needs to own."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "autoeval"
+    return Path(os.environ.get("AUTOEVAL_CACHE") or default) / "features.sqlite"
 
 
 class Store:

@@ -47,6 +47,7 @@ class PackManifest(Stored):
     battles: int
     prompts: int
     board: Leaderboard
+    published_category: str | None  # of the board's domain
     survey: Survey | None
     calibration: CalibrationReport
     usage: dict[Purpose, Usage]

@@ -1,14 +1,17 @@
 """`backtest`: how close the method comes on models whose live scores are known."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from autoeval.arena import Arena
 from autoeval.backtest import Trial, duels_to_judge, place_release
 from autoeval.battles import has_text
 from autoeval.board import as_arrays, fit_board
+from autoeval.domains import Scope
 from autoeval.errors import InputError
 from autoeval.files import write_record
 from autoeval.judges.base import Judge, Refit
@@ -28,6 +31,7 @@ from data_schemas.backtest import (
 )
 from data_schemas.spend import DryRun
 from pipelines.config import write_config
+from pipelines.domain_runs import in_each, over_domains
 from pipelines.inputs import Inputs
 from pipelines.releases import choose_targets, releases, time_split
 from pipelines.run_folder import run_store
@@ -54,43 +58,8 @@ def backtest(
         run = _Run(votes, settings, store)
         if folder:
             write_config(votes, settings, folder / "backtest.toml")
-        trials = run.trials(run.judge, run.refit)
-        models = sorted(_results(trials), key=lambda model: -model.live.score)
-        if not models:
-            raise InputError(
-                f"None of the {len(trials)} models can be placed. Each needs a board of other "
-                "models, and single-turn battles that the judge can vote on and was not trained "
-                "on. Give other votes, or train the judge with a --reserve."
-            )
-        length = None
-        if has_text(run.arena.pool):
-            by_length = (
-                trials if isinstance(run.judge, LengthJudge) else run.trials(LengthJudge(), None)
-            )
-            placed = {model.model for model in models}
-            length = _agreement([m for m in _results(by_length) if m.model in placed], None)
-        split = run.split
-        result = Backtest(
-            form=("time split" if split.dated else "approximate time split")
-            if split
-            else "each model held out",
-            replay=settings.answers is not None,
-            models=models,
-            arena=_agreement(models, "arena"),
-            calibrated=_agreement(models, None),
-            no_judge=_agreement(models, "no_judge"),
-            length=length,
-            fused=_fused(models),
-            reliability=reliability_of(
-                pl.concat(trial.judged for trial in trials if trial.judged is not None)
-            ),
-            judge=run.judge.identity,
-            usage=run.meter.usage(),
-            votes=[str(source) for source in votes],
-            settings=settings,
-            autoeval_version=VERSION,
-            warnings=[*run.warnings, *run.judge.cautions, *_notes(trials)],
-        )
+        result = over_domains(run.inputs.scopes(store), run.backtest)
+        result = result.model_copy(update={"usage": run.meter.usage()})
         if folder:
             write_record(result, folder / BACKTEST_FILE)
     return result
@@ -101,16 +70,8 @@ def plan_backtest(
 ) -> DryRun:
     with run_store(None if out is None else Path(out)) as store:
         run = _Run(votes, settings, store)
-        shown: dict[Judge, pl.DataFrame] = {}
-        for release in releases(run.targets, run.split, run.arena, run.judge, run.refit):
-            for judge, duels in duels_to_judge(release, run.arena, settings):
-                if judge.costly:
-                    both = pl.concat([shown.get(judge, duels.clear()), duels])
-                    shown[judge] = both.unique(["key_a", "key_b"])
-        # A held-out model's battles are the others' calibration, so it is all one account.
-        for judge, duels in shown.items():
-            judge.plan(duels, store, run.meter.accounts["calibration"])
-    return DryRun(usage=run.meter.usage(), warnings=run.warnings)
+        warnings, failures = in_each(run.inputs.scopes(store), run.plan)
+    return DryRun(usage=run.meter.usage(), warnings=list(dict.fromkeys(chain(failures, *warnings))))
 
 
 class _Run:
@@ -121,28 +82,85 @@ class _Run:
             raise InputError(
                 "Release dates serve a time split. Add --cutoff, or leave --released out."
             )
-        self.settings, self.store, self.meter = settings, store, Meter(settings.spend)
-        inputs = Inputs.read(votes, settings)
-        self.arena = arena = inputs.arena
+        self.votes, self.settings, self.store = votes, settings, store
+        self.meter = Meter(settings.spend)
+        self.inputs = inputs = Inputs.read(votes, settings)
         self.split = split = (
-            time_split(arena, settings, settings.cutoff) if settings.cutoff else None
+            time_split(inputs.arena, settings, settings.cutoff) if settings.cutoff else None
         )
-        self.live = fit_board(arena.votes, settings.rating)
         self.judge, self.refit = inputs.judge_knowing(split.known if split else pl.lit(True), store)
-        self.targets, doubts = choose_targets(arena, split, self.judge, self.refit, settings)
-        self.warnings = [*inputs.warnings, *(split.warnings if split else []), *doubts]
 
-    def trials(self, judge: Judge, refit: Refit | None) -> list[Trial]:
-        trials = (
-            trial
-            for release in releases(self.targets, self.split, self.arena, judge, refit)
-            for trial in place_release(
-                release, self.arena, self.live, self.settings, self.store, self.meter
+    def backtest(self, scope: Scope) -> Backtest:
+        arena, targets, warnings = self._within(scope, dry_run=False)
+        live, split = fit_board(arena.votes, self.settings.rating), self.split
+
+        def trials_with(judge: Judge, refit: Refit | None) -> list[Trial]:
+            trials = (
+                trial
+                for release in releases(targets, split, arena, judge, refit)
+                for trial in place_release(
+                    release, arena, live, self.settings, self.store, self.meter
+                )
             )
+            done = list(track(trials, f"Placing with {judge.name}", len(targets)))
+            judge.close()
+            return done
+
+        trials = trials_with(self.judge, self.refit)
+        models = sorted(_results(trials), key=lambda model: -model.live.score)
+        if not models:
+            raise InputError(
+                f"None of the {len(trials)} models can be placed. Each needs a board of other "
+                "models, and single-turn battles that the judge can vote on and was not trained "
+                "on. Give other votes, or train the judge with a --reserve."
+            )
+        length = None
+        if has_text(arena.pool):
+            is_length = isinstance(self.judge, LengthJudge)
+            by_length = trials if is_length else trials_with(LengthJudge(), None)
+            placed = {model.model for model in models}
+            length = _agreement([m for m in _results(by_length) if m.model in placed], None)
+        return Backtest(
+            form=("time split" if split.dated else "approximate time split")
+            if split
+            else "each model held out",
+            replay="p_a" not in arena.pool.columns,
+            models=models,
+            arena=_agreement(models, "arena"),
+            calibrated=_agreement(models, None),
+            no_judge=_agreement(models, "no_judge"),
+            length=length,
+            fused=_fused(models),
+            reliability=reliability_of(
+                pl.concat(trial.judged for trial in trials if trial.judged is not None)
+            ),
+            judge=self.judge.identity,
+            usage={},
+            votes=[str(source) for source in self.votes],
+            settings=self.settings,
+            autoeval_version=VERSION,
+            warnings=[*warnings, *self.judge.cautions, *_notes(trials)],
         )
-        done = list(track(trials, f"Placing with {judge.name}", len(self.targets)))
-        judge.close()
-        return done
+
+    def plan(self, scope: Scope) -> list[str]:
+        arena, targets, warnings = self._within(scope, dry_run=True)
+        shown: dict[Judge, pl.DataFrame] = {}
+        for release in releases(targets, self.split, arena, self.judge, self.refit):
+            for judge, duels in duels_to_judge(release, arena, self.settings):
+                if judge.costly:
+                    both = pl.concat([shown.get(judge, duels.clear()), duels])
+                    shown[judge] = both.unique(["key_a", "key_b"])
+        # A held-out model's battles are the others' calibration, so it is all one account.
+        for judge, duels in shown.items():
+            judge.plan(duels, self.store, self.meter.accounts["calibration"])
+        return [*scope.warnings, *warnings]
+
+    def _within(self, scope: Scope, *, dry_run: bool) -> tuple[Arena, list[str], list[str]]:
+        """The domain's arena, the models to place in it, and any doubts."""
+        inputs = self.inputs.within(scope, self.store, self.meter, dry_run=dry_run)
+        arena, split = inputs.arena, self.split
+        targets, doubts = choose_targets(arena, split, self.judge, self.refit, self.settings)
+        return arena, targets, [*inputs.warnings, *(split.warnings if split else []), *doubts]
 
 
 def _results(trials: list[Trial]) -> list[HeldOutModel]:

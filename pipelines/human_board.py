@@ -5,23 +5,40 @@ from pathlib import Path
 
 from autoeval.board import leaderboard as fit_leaderboard
 from autoeval.board import needs_text, ranked
+from autoeval.domains import Scope, find_scopes, reads_text, taggers
 from autoeval.readers import read_battles
+from autoeval.store import Store, cache_path
 from data_schemas.board import Leaderboard, PublishedBoard, RatingSettings
+from data_schemas.domains import Domain
+from data_schemas.placement import PlacementSettings
+from pipelines.config import validated
+from pipelines.domain_runs import board_for, over_domains
 
 
 def leaderboard(
     votes: Sequence[str | Path],
     settings: RatingSettings | None = None,
     board: PublishedBoard | None = None,
+    domains: Sequence[str | Domain] = (),
 ) -> Leaderboard:
     """Arena scores with 95% intervals, on the scale of a published `board` if one is given.
 
-    Text is read only if the settings need it.
+    Text is read only if the settings or the domains need it.
     """
-    settings = settings or RatingSettings()
-    human = fit_leaderboard(read_battles(votes, text=needs_text(settings)), settings)
-    if board is None:
-        return human
+    rating, asked = settings or RatingSettings(), validated(PlacementSettings, {"domains": domains})
+    embeds = reads_text(asked.domains)
+    battles = read_battles(votes, text=embeds or needs_text(rating), tags=taggers(asked.domains))
+    with Store(cache_path() if embeds else None) as store:
+        scopes = find_scopes(asked.domains, battles, battles.clear(), asked.min_votes, store)
+
+    def fit(scope: Scope) -> Leaderboard:
+        human = fit_leaderboard(scope.votes_in(battles), rating)
+        return _linked(human, board_for(scope, board, len(scopes))) if board else human
+
+    return over_domains(scopes, fit)
+
+
+def _linked(human: Leaderboard, board: PublishedBoard) -> Leaderboard:
     from autoeval.published import Link
 
     link = Link.between(human, board)

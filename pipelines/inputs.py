@@ -1,6 +1,7 @@
 """What `rank` and `backtest` start from: the votes, the judge's pool, and the judge."""
 
-from collections.abc import Iterator, Sequence
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -8,17 +9,22 @@ from typing import Self
 import polars as pl
 
 from autoeval.arena import Arena
-from autoeval.battles import has_text, models_in
+from autoeval.battles import has_text, models_in, single_turn
+from autoeval.domains import Scope, find_scopes, has_own_prompts, taggers
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import TrainedJudge
 from autoeval.readers import read_battles, read_verdicts
+from autoeval.readers.tags import Tagger
+from autoeval.spend import Meter
 from autoeval.store import Store
+from autoeval.targets import Target, open_targets
 from data_schemas.placement import PlacementSettings
 from data_schemas.training import LIGHT, TrainSettings
 from pipelines.answers import load_answers
+from pipelines.own_prompts import own_answers
 from rm_training.dataset import SPLIT
 from rm_training.index import index_battles, with_splits
 from rm_training.refit import LightRefit
@@ -29,46 +35,82 @@ _ENOUGH_TO_REFIT = 0.8
 
 @dataclass(frozen=True)
 class Inputs:
-    battles: pl.DataFrame
+    battles: pl.DataFrame  # all of them: the judge learns from every domain
+    answers: pl.DataFrame | None
+    opponents: list[Target]
     arena: Arena
     named_judge: Judge | None  # None: the light reward model, to be trained on the battles
-    seed: int
+    settings: PlacementSettings
     warnings: list[str]
 
     @classmethod
     def read(cls, votes: Sequence[str | Path], settings: PlacementSettings) -> Self:
-        judge = None
-        if settings.judge is not None:
-            judge = open_judge(settings.judge, settings.seed, settings.judge_settings)
-        elif unused := settings.judge_settings.model_dump(exclude_none=True):
-            raise InputError(
-                f"The default judge cannot honour {min(unused)}. Name a --judge, or leave it out."
-            )
+        judge, tags = named_judge(settings), taggers(settings.domains)
         if isinstance(judge, ColumnJudge):
-            battles = _with_verdicts(votes, judge, settings)
+            battles = _with_verdicts(votes, judge, settings, tags)
         else:
-            battles = read_battles(votes)
+            battles = read_battles(votes, tags=tags)
+        answers = load_answers(settings.answers, tags) if settings.answers else None
+        return cls.of(battles, answers, judge, settings)
+
+    @classmethod
+    def of(
+        cls,
+        battles: pl.DataFrame,
+        answers: pl.DataFrame | None,
+        judge: Judge | None,
+        settings: PlacementSettings,
+    ) -> Self:
         if judge is None and not has_text(battles):
             raise InputError(
                 "The votes have no text, so no judge can be trained on them. Name one with "
                 "--judge, or give votes with prompt, response_a and response_b (or "
                 "conversation_a and conversation_b)."
             )
-        answers = load_answers(settings.answers) if settings.answers else None
         arena = Arena.of(battles, settings.rating, answers)
-        if judge and judge.reads_text and not has_text(arena.pool):
+        warnings = [] if answers is None else list(_unused_answers(answers, arena))
+        opponents = _opponents(settings, models_in(arena.votes))
+        return cls(battles, answers, opponents, arena, judge, settings, warnings)
+
+    def scopes(self, store: Store) -> list[Scope]:
+        pool = self.arena.pool.clear() if self.answers is None else self.arena.pool
+        return find_scopes(
+            self.settings.domains, self.battles, pool, self.settings.min_votes, store
+        )
+
+    def within(self, scope: Scope, store: Store, meter: Meter, *, dry_run: bool = False) -> Self:
+        """With the votes and the pool of one domain."""
+        rating, warnings = self.settings.rating, list(self.warnings)
+        arena = replace(self.arena, votes=scope.votes_in(self.arena.votes))
+        if prompts := scope.own_prompts:
+            account = meter.accounts["target"]
+            answers = own_answers(
+                prompts, self.answers, self.opponents, store, account, dry_run=dry_run
+            )
+            arena = arena.replaying(answers, rating)
+            warnings = list(_unused_answers(answers, arena))
+        else:
+            arena = replace(arena, pool=scope.of(arena.pool))
+        if (judge := self.named_judge) and judge.reads_text and not has_text(arena.pool):
             raise InputError(
                 f"The votes have no text for the judge {judge.name} to read. Give the incumbents' "
                 "responses with --answers, or votes with prompt, response_a and response_b."
             )
-        warnings = [] if answers is None else list(_unused_answers(answers, arena))
-        return cls(battles, arena, judge, settings.seed, warnings)
+        if scope.name and arena.pool.height and single_turn(arena.pool).is_empty():
+            arena = arena.with_first_turns(rating)
+            warnings.append(
+                "This domain has no single-turn battle, so the judge reads the first turns of its "
+                "conversations, and is calibrated on the human votes about the whole of them."
+            )
+        return replace(self, arena=arena, warnings=warnings)
 
     def judge_knowing(self, known: pl.Expr, store: Store) -> tuple[Judge, Refit | None]:
         """The judge, trained on the `known` battles alone where it can be, and how to refit it."""
         judge = self.named_judge
         if judge is None:
-            refit = _light_refit(self.battles.filter(known), TrainSettings(seed=self.seed), store)
+            refit = _light_refit(
+                self.battles.filter(known), TrainSettings(seed=self.settings.seed), store
+            )
             return _fitted(refit), refit
         if not (isinstance(judge, TrainedJudge) and judge.card.backbone == LIGHT):
             return judge, None
@@ -90,6 +132,29 @@ class Inputs:
             return self.battles.clear()
         battles = self.battles.drop_nulls("key_a")
         return battles.filter(judge.exposure.covers(battles))
+
+
+def named_judge(settings: PlacementSettings) -> Judge | None:
+    if settings.judge is not None:
+        return open_judge(settings.judge, settings.seed, settings.judge_settings)
+    if unused := settings.judge_settings.model_dump(exclude_none=True):
+        raise InputError(
+            f"The default judge cannot honour {min(unused)}. Name a --judge, or leave it out."
+        )
+    return None
+
+
+def _opponents(settings: PlacementSettings, on_board: set[str]) -> list[Target]:
+    if settings.opponents and not has_own_prompts(settings.domains):
+        raise InputError("Opponents answer your own prompts. Add --domain prompts:FILE.")
+    opponents = open_targets(settings.opponents)
+    if strangers := [opponent.name for opponent in opponents if opponent.name not in on_board]:
+        closest = difflib.get_close_matches(strangers[0], on_board, 1, 0)[0]
+        raise InputError(
+            f"The opponent {strangers[0]} has no human votes. Give it its name on the board, as in "
+            f"--opponent {closest}=TARGET."
+        )
+    return opponents
 
 
 def _light_refit(
@@ -120,14 +185,17 @@ def _fitted(refit: Refit) -> Judge:
 
 
 def _with_verdicts(
-    votes: Sequence[str | Path], judge: ColumnJudge, settings: PlacementSettings
+    votes: Sequence[str | Path],
+    judge: ColumnJudge,
+    settings: PlacementSettings,
+    tags: Mapping[str, Tagger],
 ) -> pl.DataFrame:
-    if settings.answers:
+    if settings.answers or has_own_prompts(settings.domains):
         raise InputError(
             f"{judge.name} holds verdicts on the voted battles, and cannot judge other answers. "
             "Leave --answers out, or choose another judge."
         )
-    battles = read_battles(votes, keep=[judge.column])
+    battles = read_battles(votes, keep=[judge.column], tags=tags)
     raw = f"raw.{judge.column}"
     return battles.with_columns(verdict=read_verdicts(battles[raw].alias(judge.column))).drop(raw)
 

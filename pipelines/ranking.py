@@ -1,28 +1,34 @@
 """`rank`: new models on the human board."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
 from autoeval.board import fit_board
 from autoeval.conversations import as_chat
+from autoeval.domains import Scope
 from autoeval.duels import contexts_of
 from autoeval.errors import InputError
 from autoeval.files import write_bytes, write_record, write_table
+from autoeval.pack import Pack
 from autoeval.published import Link
-from autoeval.rank import plan_target, rank_target
+from autoeval.rank import answer_ahead, plan_target, rank_target
 from autoeval.readers.returned import ID_PREFIX
 from autoeval.shortlist import shortlist
 from autoeval.spend import Meter
-from autoeval.targets import Target, open_target
+from autoeval.store import Store
+from autoeval.targets import Target, open_targets
 from autoeval.version import VERSION
+from data_schemas.messages import Conversation
 from data_schemas.placement import PromptExport, Ranking, RankSettings
 from data_schemas.spend import DryRun
 from pipelines.config import write_config
-from pipelines.packing import open_source
+from pipelines.domain_runs import board_for, in_each, over_domains
+from pipelines.pack_sources import DomainPacks, PackSource, open_source
 from pipelines.ranking_results import (
     board_rows,
     shortlist_warnings,
@@ -47,59 +53,99 @@ def rank(
     out, targets, meter = Path(out), _open_targets(settings), Meter(settings.spend)
     source, settings = open_source(votes, settings)
     settings = settings.model_copy(update={"targets": tuple(t.settings for t in targets)})
-    link = Link.between(source.human, settings.board) if settings.board else None
-    board = fit_board(source.votes, settings.rating.model_copy(update={"ci": "sandwich"}))
     with run_store(out) as store:
         write_config(votes, settings, out / "rank.toml")
+        run = _Run(votes, source, targets, settings, store, meter)
+        ranking = over_domains(run.scopes, run.rank).model_copy(update={"usage": meter.usage()})
+        provenance = ranking.model_dump_json(
+            include={"targets", "votes", "settings", "autoeval_version"},
+            exclude={"targets": {"__all__": {"best_battles", "worst_battles", "incumbents"}}},
+        )
+        write_table(pl.concat(run.soft_votes, how="diagonal"), out / VOTES_FILE, provenance)
+        write_record(ranking, out / RANKING_FILE)
+    return ranking
+
+
+class _Run:
+    def __init__(
+        self,
+        votes: Sequence[str | Path],
+        source: PackSource,
+        targets: list[Target],
+        settings: RankSettings,
+        store: Store,
+        meter: Meter,
+    ) -> None:
+        self._votes, self._source, self._targets = votes, source, targets
+        self._settings, self._store, self._meter = settings, store, meter
+        self.scopes = source.scopes(store)
+        self._domains: dict[str | None, DomainPacks] = {}
+        self.soft_votes: list[pl.DataFrame] = []
+        if len(self.scopes) > 1:
+            for target in targets:
+                packs = in_each(self.scopes, partial(self._pack, target))[0]
+                answer_ahead(target, packs, settings, store, meter)
+
+    def rank(self, scope: Scope) -> Ranking:
+        settings, domain, link = self._settings, self._domain(scope), self._link(scope)
+        board = fit_board(domain.votes, settings.rating.model_copy(update={"ci": "sandwich"}))
         results = [
             rank_target(
-                target, source.pack_for(target.name, store, meter), board, settings, store, meter
+                target, domain.pack_for(target.name), board, settings, self._store, self._meter
             )
-            for target in targets
+            for target in self._targets
         ]
         placements = {result.target.name: result.placement for result in results}
         compared = shortlist(placements, link.line if link else None, settings.top_k)
+        trained_on = self._source.trained_on
         warnings = [
-            text for result in results for text in target_warnings(result, source.trained_on, link)
+            *domain.warnings,
+            *(link.warnings if link else []),
+            *(text for result in results for text in target_warnings(result, trained_on, link)),
+            *shortlist_warnings(compared, results),
         ]
-        ranking = Ranking(
-            models=board_rows(source.human, results, link),
+        name = pl.lit(scope.name, pl.String)
+        self.soft_votes += [votes_table(result).with_columns(domain=name) for result in results]
+        return Ranking(
+            models=board_rows(domain.human, results, link),
             targets=[target_report(result, link, settings.no_text) for result in results],
             shortlist=compared,
             link=link.report if link else None,
-            usage=meter.usage(),
-            votes=[str(name) for name in votes],
+            usage={},
+            votes=[str(name) for name in self._votes],
             settings=settings,
             autoeval_version=VERSION,
-            warnings=list(
-                dict.fromkeys(
-                    [
-                        *source.warnings,
-                        *(link.warnings if link else []),
-                        *warnings,
-                        *shortlist_warnings(compared, results),
-                    ]
-                )
-            ),
+            warnings=list(dict.fromkeys(warnings)),
         )
-        provenance = ranking.model_dump_json(
-            include={"targets", "votes", "settings", "autoeval_version"}
-        )
-        write_table(
-            pl.concat(map(votes_table, results), how="diagonal"), out / VOTES_FILE, provenance
-        )
-        write_record(ranking, out / RANKING_FILE)
-    return ranking
+
+    def _pack(self, target: Target, scope: Scope) -> Pack:
+        self._link(scope)  # a domain that cannot be linked must cost nothing
+        return self._domain(scope).pack_for(target.name)
+
+    def _link(self, scope: Scope) -> Link | None:
+        if (board := self._settings.board) is None:
+            return None
+        return Link.between(self._domain(scope).human, board_for(scope, board, len(self.scopes)))
+
+    def _domain(self, scope: Scope) -> DomainPacks:
+        if scope.name not in self._domains:
+            self._domains[scope.name] = self._source.within(scope, self._store, self._meter)
+        return self._domains[scope.name]
 
 
 def plan_rank(votes: Sequence[str | Path], settings: RankSettings, out: str | Path) -> DryRun:
     targets, meter = _open_targets(settings), Meter(settings.spend)
     source, settings = open_source(votes, settings)
-    with run_store(Path(out)) as store:
+
+    def plan(scope: Scope) -> list[str]:
+        domain = source.within(scope, store, meter, dry_run=True)
         for target in targets:
-            pack = source.pack_for(target.name, store, meter, dry_run=True)
-            plan_target(target, pack, settings, store, meter)
-    return DryRun(usage=meter.usage(), warnings=source.warnings)
+            plan_target(target, domain.pack_for(target.name), settings, store, meter)
+        return [*scope.warnings, *domain.warnings]
+
+    with run_store(Path(out)) as store:
+        warnings, failures = in_each(source.scopes(store), plan)
+    return DryRun(usage=meter.usage(), warnings=list(dict.fromkeys(chain(failures, *warnings))))
 
 
 def export_prompts(
@@ -110,10 +156,15 @@ def export_prompts(
 ) -> PromptExport:
     """Writes the prompts that `rank` would ask with these settings, as JSON Lines."""
     source, settings = open_source(votes, settings or RankSettings())
+
+    def sample(scope: Scope) -> list[tuple[str, Conversation]]:
+        pack = source.within(scope, store, Meter(), dry_run=True).pack_for(None)
+        return contexts_of(pack.battles.head(settings.samples))
+
     with run_store(Path(out)) as store:
         write_config(votes, settings, Path(out) / "rank.toml")
-        pack = source.pack_for(None, store, Meter(), dry_run=True)
-    chats = {key: as_chat(turns) for key, turns in contexts_of(pack.battles.head(settings.samples))}
+        samples, failures = in_each(source.scopes(store), sample)
+    chats = {key: as_chat(turns) for key, turns in chain(*samples)}
     rows = [
         {"prompt_id": ID_PREFIX + key, "prompt": chat[-1]["content"], "messages": chat}
         for key, chat in chats.items()
@@ -122,14 +173,10 @@ def export_prompts(
     if (file := Path(file)).exists() and not (file.is_file() and file.read_bytes() == content):
         raise InputError(f"{file} exists, and may hold answers. Name a new file for the prompts.")
     write_bytes(content, file)
-    return PromptExport(file=str(file), prompts=len(rows), warnings=source.warnings)
+    return PromptExport(file=str(file), prompts=len(rows), warnings=failures)
 
 
 def _open_targets(settings: RankSettings) -> list[Target]:
     if not settings.targets:
         raise InputError("There is no model to rank. Name one with --target, such as hf:MODEL.")
-    targets = [open_target(target) for target in settings.targets]
-    name, uses = Counter(target.name for target in targets).most_common(1)[0]
-    if uses > 1:
-        raise InputError(f"{uses} targets are called {name!r}. Give each its own --name.")
-    return targets
+    return open_targets(settings.targets)

@@ -1,7 +1,6 @@
 """The releases that a backtest replays: each model in turn, or all those after a cutoff."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
@@ -21,16 +20,22 @@ from data_schemas.backtest import BacktestSettings
 class TimeSplit(NamedTuple):
     newcomers: set[str]
     known: pl.Expr  # the votes that had been cast by the cutoff
-    before: Arena
+    absent: set[str]  # the models that were not yet known
     dated: bool
     warnings: list[str]
+
+    def before(self, arena: Arena) -> Arena:
+        arena = arena.without(self.absent)
+        # Recorded answers have no date: they count as known if their models were.
+        pool = arena.pool.filter(self.known) if "p_a" in arena.pool.columns else arena.pool
+        return Arena(arena.votes.filter(self.known), pool)
 
 
 def releases(
     targets: list[str], split: TimeSplit | None, arena: Arena, judge: Judge, refit: Refit | None
 ) -> Iterator[Release]:
     if split:
-        yield Release(targets, split.before, judge, refit)
+        yield Release(targets, split.before(arena), judge, refit)
         return
     for model in targets:
         blind = _also_without(model, refit) if refit else None
@@ -84,11 +89,9 @@ def time_split(arena: Arena, settings: BacktestSettings, cutoff: date) -> TimeSp
             "to the votes, or give --released: a file with the columns model and released."
         )
     known = ~involves(models - incumbents)
-    before, warnings = arena.without(models - incumbents), []
+    warnings = []
     if voted:
         known &= pl.col("time") < end
-        pool = before.pool if settings.answers else before.pool.filter(known)
-        before = replace(before, votes=before.votes.filter(known), pool=pool)
         if unknown := int(arena.votes.filter(pl.col("time").is_null())["count"].sum()):
             warnings.append(f"{unknown:,} votes have no date, and count as cast after the cutoff.")
     else:
@@ -96,8 +99,10 @@ def time_split(arena: Arena, settings: BacktestSettings, cutoff: date) -> TimeSp
             "This time split is approximate: the votes have no dates, so those between models "
             "released by the cutoff count as known, whenever they were cast."
         )
-    if before.votes.is_empty():
+    if arena.votes.filter(known).is_empty():
         raise InputError(f"No vote was cast by {cutoff}. Choose a later --cutoff.")
     if undated:
         warnings.append(f"Left out, as they have no release date: {', '.join(sorted(undated))}.")
-    return TimeSplit(models - incumbents - undated, known, before, bool(voted), warnings)
+    return TimeSplit(
+        models - incumbents - undated, known, models - incumbents, bool(voted), warnings
+    )

@@ -1,8 +1,6 @@
 """Features from a frozen causal language model, each computed once and then kept."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from autoeval.hashing import digest
 from autoeval.judges.causal import CausalModel
 from autoeval.judges.text_features import FEATURES_VERSION, LONGEST_TEXT
 from autoeval.progress import track
-from autoeval.store import Store
+from autoeval.store import Store, cache_path
 from autoeval.targets.weights import find_weights
 
 LIKELIHOODS = 7  # the leading features; mean hidden states follow
@@ -22,11 +20,6 @@ _PROMPT_TOKENS = 56  # the end of the prompt
 _RESPONSE_TOKENS = 128  # the start of the response
 _DEPTHS = (8 / 15, 4 / 5)  # layers 16 and 24 of 30
 _WORTH_A_BAR = 100
-
-
-def cache_path() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "autoeval"
-    return Path(os.environ.get("AUTOEVAL_CACHE") or default) / "features.sqlite"
 
 
 class FrozenFeatures:

@@ -4,6 +4,7 @@ from autoeval.readers.answers import read_answers
 from autoeval.readers.battles import iter_battles, read_battles
 from autoeval.readers.boards import read_board
 from autoeval.readers.outcomes import read_verdicts
+from autoeval.readers.prompts import read_prompts
 from autoeval.readers.releases import read_release_dates
 from autoeval.readers.sources import expand_sources
 
@@ -13,6 +14,7 @@ __all__ = [
     "read_answers",
     "read_battles",
     "read_board",
+    "read_prompts",
     "read_release_dates",
     "read_verdicts",
 ]

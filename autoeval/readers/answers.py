@@ -1,6 +1,6 @@
 """Files of recorded answers, as one table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -12,44 +12,55 @@ from autoeval.readers.formats import open_table
 from autoeval.readers.messages import parse_conversation, parse_prompt
 from autoeval.readers.sources import expand_sources
 from autoeval.readers.table import Table
+from autoeval.readers.tags import Tagger
 from data_schemas.messages import Conversation, Message
 from data_schemas.tables import ANSWERS
 
 FAILURE_MARKS = ("", "$ERROR$")
 
+Cells = pl.Series | Sequence[str] | None
 
-def read_answers(source: str | Path) -> pl.DataFrame:
-    """Reads recorded answers into an ANSWERS table, one row for each row of the source.
 
-    A failed answer keeps its context, and its response is the empty text.
-    """
+def read_answers(source: str | Path, tags: Mapping[str, Tagger] | None = None) -> pl.DataFrame:
+    """Reads recorded answers into an ANSWERS table, one row for each row of the source."""
     tables = [open_table(path) for path in expand_sources([source])]
-    return pl.concat(frame for table in tables for frame in _frames(table))
+    return pl.concat(frame for table in tables for frame in _frames(table, tags or {}))
 
 
-def _frames(table: Table) -> Iterator[pl.DataFrame]:
+def answers_table(
+    answers: Sequence[Conversation], models: Cells = None, prompt_ids: Cells = None
+) -> pl.DataFrame:
+    """A failed answer keeps its context, and its response is the empty text."""
+    failed = [_has_failed(answer[-1]) for answer in answers]
+    answers = [
+        (*answer[:-1], message("assistant", "")) if lost else answer
+        for answer, lost in zip(answers, failed, strict=True)
+    ]
+    absent = [None] * len(answers)
+    return pl.DataFrame(
+        {
+            "model": absent if models is None else models,
+            "prompt_id": absent if prompt_ids is None else prompt_ids,
+            "conversation": to_series(answers),
+            "key": [conversation_key(answer) for answer in answers],
+            "context_key": [conversation_key(answer[:-1]) for answer in answers],
+            "prompt_key": [prompt_key(answer) for answer in answers],
+            "failed": failed,
+        },
+        schema=ANSWERS,
+    )
+
+
+def _frames(table: Table, tags: Mapping[str, Tagger]) -> Iterator[pl.DataFrame]:
     model, prompt_id = table.find("model"), table.find("prompt_id")
-    text = _text_columns(table)
-    for chunk in table.chunks([column for column in (model, prompt_id, *text) if column]):
-        answers = _conversations(chunk, text)
-        failed = [_has_failed(answer[-1]) for answer in answers]
-        answers = [
-            (*answer[:-1], message("assistant", "")) if lost else answer
-            for answer, lost in zip(answers, failed, strict=True)
-        ]
-        absent = [None] * len(chunk)
-        yield pl.DataFrame(
-            {
-                "model": read_names(chunk, model) if model else absent,
-                "prompt_id": read_labels(chunk, prompt_id) if prompt_id else absent,
-                "conversation": to_series(answers),
-                "key": [conversation_key(answer) for answer in answers],
-                "context_key": [conversation_key(answer[:-1]) for answer in answers],
-                "prompt_key": [prompt_key(answer) for answer in answers],
-                "failed": failed,
-            },
-            schema=ANSWERS,
-        )
+    text, taggings = _text_columns(table), {name: tagger(table) for name, tagger in tags.items()}
+    tagged = [column for tagging in taggings.values() for column in tagging.columns]
+    for chunk in table.chunks([column for column in (model, prompt_id, *text, *tagged) if column]):
+        yield answers_table(
+            _conversations(chunk, text),
+            read_names(chunk, model) if model else None,
+            read_labels(chunk, prompt_id) if prompt_id else None,
+        ).with_columns(**{name: tagging.read(chunk) for name, tagging in taggings.items()})
 
 
 def _text_columns(table: Table) -> list[str]:

@@ -1,6 +1,6 @@
 """Files of votes, as one battle table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -14,6 +14,7 @@ from autoeval.readers.layouts import find_text
 from autoeval.readers.outcomes import FLAG_COLUMNS, has_soft_votes, read_flags, read_winners
 from autoeval.readers.sources import expand_sources
 from autoeval.readers.table import CHUNK_ROWS, Table
+from autoeval.readers.tags import Tagger
 from data_schemas.tables import DETAILS, TEXT, VOTES
 
 _DETAIL_COLUMNS = {
@@ -30,6 +31,7 @@ def read_battles(
     text: bool = True,
     names: bool = True,
     keep: Sequence[str] = (),
+    tags: Mapping[str, Tagger] | None = None,
 ) -> pl.DataFrame:
     """Reads votes into one table: VOTES, then the DETAILS and TEXT that any source has.
 
@@ -38,8 +40,10 @@ def read_battles(
         text: Whether to read conversations. They are null for a source that has none.
         names: Whether every source must name its models.
         keep: Columns to carry along unchanged, each as `raw.NAME`.
+        tags: Further text columns to make, by name.
     """
-    files = [_BattleFile(open_table(path), text, names, keep) for path in expand_sources(sources)]
+    paths = expand_sources(sources)
+    files = [_BattleFile(open_table(path), text, names, keep, tags or {}) for path in paths]
     frames = list(_read(files, rows=None))
     try:
         return pl.concat(frames, how="vertical_relaxed")
@@ -56,7 +60,7 @@ def iter_battles(
     """The table of `read_battles`, at most `rows` rows at a time. Every source must have text."""
     if rows < 1:
         raise InputError(f"rows is {rows}. It must be 1 or more.")
-    files = [_BattleFile(open_table(path), True, names, ()) for path in expand_sources(sources)]
+    files = [_BattleFile(open_table(path), True, names, (), {}) for path in expand_sources(sources)]
     for file in files:
         if file.text is None:
             raise file.table.lacks(
@@ -69,7 +73,9 @@ def iter_battles(
 class _BattleFile:
     """Which of a file's columns means what. Making one checks that none is missing."""
 
-    def __init__(self, table: Table, text: bool, names: bool, keep: Sequence[str]) -> None:
+    def __init__(
+        self, table: Table, text: bool, names: bool, keep: Sequence[str], tags: Mapping[str, Tagger]
+    ) -> None:
         self.table = table
         named = names or table.find("model_a", "model_b")
         self.models = {name: table.require(name) for name in ("model_a", "model_b") if named}
@@ -82,6 +88,7 @@ class _BattleFile:
         self.details = {name: column for name, column in details.items() if column}
         self.text = find_text(table) if text else None
         self.kept = {f"raw.{name}": table.require(name) for name in keep}
+        self.tags = {name: tagger(table) for name, tagger in tags.items()}
         self.soft = len(self.winners) == 1 and has_soft_votes(table, self.winners[0])
 
     def frames(self, rows: int | None) -> Iterator[pl.DataFrame]:
@@ -92,6 +99,7 @@ class _BattleFile:
             *self.details.values(),
             *(self.text.columns if self.text else []),
             *self.kept.values(),
+            *(column for tagging in self.tags.values() for column in tagging.columns),
         ]
         rows = rows or (CHUNK_ROWS if self.text else self.table.bulk_rows)
         return map(self._frame, self.table.chunks(columns, rows))
@@ -111,6 +119,7 @@ class _BattleFile:
         if self.text:
             columns |= text_columns(*zip(*self.text.sides(chunk), strict=True)).to_dict()
         columns |= {name: chunk.unchanged(column) for name, column in self.kept.items()}
+        columns |= {name: tagging.read(chunk) for name, tagging in self.tags.items()}
         return pl.DataFrame(columns).filter(columns["count"] > 0)
 
 
@@ -126,7 +135,7 @@ def _read(files: Sequence[_BattleFile], rows: int | None) -> Iterator[pl.DataFra
             if frame.height:
                 empty = False
                 absent = {name: pl.lit(None, schema[name]) for name in schema if name not in frame}
-                yield frame.with_columns(**absent).select(*schema, *file.kept)
+                yield frame.with_columns(**absent).select(*schema, *file.kept, *file.tags)
     if empty:
         paths = ", ".join(str(file.table.path) for file in files)
         raise InputError(f"Every count in {paths} is 0, so there are no votes. Check that column.")

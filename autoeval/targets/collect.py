@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 
 from autoeval.errors import RunError
+from autoeval.hashing import digest
 from autoeval.progress import track
 from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
 from autoeval.store import Shelf, Store
@@ -72,7 +73,10 @@ def plan_responses(
     store: Store,
     account: Account,
 ) -> dict[str, Response]:
-    """Charges the account with what `collect_responses` would ask, and gives what is at hand."""
+    """Charges the account with what `collect_responses` would ask.
+
+    Gives what is at hand, and for the rest a stand-in of that length.
+    """
     if target.recorded:
         return collect_responses(target, contexts, store)
     settings, responses = target.settings, _stored(target, contexts, store)
@@ -82,7 +86,8 @@ def plan_responses(
         prompt = sum(estimated_tokens(turn["content"]) + _TOKENS_A_MESSAGE for turn in chat)
         requests[key] = Tokens(prompt, min(answer_tokens, settings.max_tokens))
     account.foresee(target.identity, requests)
-    return responses
+    stand_in = Response(text=digest(target.identity).ljust(answer_tokens * 4, "."))
+    return dict.fromkeys(contexts, stand_in) | responses
 
 
 def forget(target: Target, keys: Iterable[str], store: Store) -> None:

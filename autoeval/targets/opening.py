@@ -1,5 +1,8 @@
 """From settings to a target."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from autoeval.errors import InputError
 from autoeval.targets.target import Target
 from data_schemas.targets import SETTINGS_TAKEN, TargetKind, TargetSettings
@@ -38,6 +41,14 @@ def open_target(settings: TargetSettings) -> Target:
             from autoeval.targets.recorded import RecordedTarget
 
             return RecordedTarget(source, settings)
+
+
+def open_targets(settings: Sequence[TargetSettings]) -> list[Target]:
+    targets = [open_target(one) for one in settings]
+    for name, uses in Counter(target.name for target in targets).items():
+        if uses > 1:
+            raise InputError(f"{uses} targets are called {name!r}. Give each its own --name.")
+    return targets
 
 
 def _split(spec: str) -> tuple[TargetKind, str]:

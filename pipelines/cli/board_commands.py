@@ -8,6 +8,7 @@ import typer
 import pipelines
 from data_schemas.backtest import BacktestSettings
 from data_schemas.board import PublishedBoard, RatingSettings
+from data_schemas.domains import Domain
 from data_schemas.placement import PackSettings, RankSettings
 from pipelines.cli import options as groups
 from pipelines.cli.options import GENERAL, PLACING, Kept, Work, flag, option, taking
@@ -15,6 +16,7 @@ from pipelines.cli.printing import show
 from pipelines.cli.values import (
     board_values,
     configured,
+    domain_values,
     placement_values,
     rating_values,
     target_values,
@@ -35,6 +37,7 @@ MultiTurn = Annotated[
     groups.serving,
     groups.spending,
     groups.rating,
+    groups.domains,
     groups.published,
 )
 def rank(
@@ -57,6 +60,9 @@ def rank(
     top_k: Annotated[
         int | None, option(PLACING, "For each candidate's P(top k).", (RankSettings, "top_k"))
     ] = None,
+    no_text: Annotated[
+        bool, flag(GENERAL, "--no-text", "Leave prompts and responses out of the report and JSON.")
+    ] = False,
     **options: Any,
 ) -> None:
     """Give new models an Arena score with an interval, beside the human board."""
@@ -72,7 +78,15 @@ def rank(
         show(run(votes, settings, out), options["as_json"])
 
 
-@taking(groups.run, groups.placing, groups.judging, groups.serving, groups.spending, groups.rating)
+@taking(
+    groups.run,
+    groups.placing,
+    groups.judging,
+    groups.serving,
+    groups.spending,
+    groups.rating,
+    groups.domains,
+)
 def pack(
     out: Annotated[Path, option(GENERAL, "The folder to save the pack in.")],
     work: Work = DEFAULT_FOLDER,
@@ -91,7 +105,15 @@ def pack(
         show(pipelines.pack(votes, out, settings, work), options["as_json"])
 
 
-@taking(groups.run, groups.placing, groups.judging, groups.serving, groups.spending, groups.rating)
+@taking(
+    groups.run,
+    groups.placing,
+    groups.judging,
+    groups.serving,
+    groups.spending,
+    groups.rating,
+    groups.domains,
+)
 def backtest(
     out: Kept = None,
     samples: Annotated[int | None, option(PLACING, "Battles a model. By default, all.")] = None,
@@ -114,7 +136,7 @@ def backtest(
     show(run(votes, settings, out), options["as_json"])
 
 
-@taking(groups.rating, groups.published)
+@taking(groups.rating, groups.domains, groups.published)
 def leaderboard(
     votes: Annotated[list[str], typer.Argument(help=f"{groups.VOTES_HELP}.")],
     seed: groups.Seed = None,
@@ -124,7 +146,8 @@ def leaderboard(
     """Fit Arena scores with 95% intervals to human votes."""
     settings = validated(RatingSettings, rating_values(options | {"seed": seed}))
     board = validated(PublishedBoard, values) if (values := board_values(options)) else None
-    show(pipelines.leaderboard(votes, settings, board), as_json)
+    domains = [validated(Domain, domain) for domain in domain_values(options)]
+    show(pipelines.leaderboard(votes, settings, board, domains), as_json)
 
 
 def demo(out: Kept = None, as_json: groups.Json = False) -> None:

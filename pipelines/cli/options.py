@@ -12,6 +12,7 @@ import typer
 from pydantic import BaseModel
 
 from data_schemas.board import RatingSettings
+from data_schemas.domains import Domain
 from data_schemas.placement import PlacementSettings
 from data_schemas.targets import TargetSettings
 from pipelines.run_folder import DEFAULT_FOLDER
@@ -122,6 +123,24 @@ def published(
 ) -> None: ...
 
 
+def domains(
+    domain: Annotated[
+        list[str] | None,
+        option(
+            _BOARD,
+            "Only these votes: overall, coding, math, hard_prompts, creative_writing, "
+            "instruction_following, multi_turn, long_queries, COLUMN=VALUE, COLUMN=*, "
+            "where:FILTER, like:FILE or prompts:FILE. Repeatable.",
+        ),
+    ] = None,
+    similarity: Annotated[
+        float | None,
+        option(_BOARD, "like: the least cosine to an example.", (Domain, "similarity")),
+    ] = None,
+    embedder: Annotated[str | None, option(_BOARD, "like: the sentence encoder.")] = None,
+) -> None: ...
+
+
 def placing(
     judge: Annotated[
         str | None,
@@ -132,6 +151,10 @@ def placing(
     ] = None,
     answers: Annotated[
         str | None, option(PLACING, "The incumbents' responses, for votes that have no text.")
+    ] = None,
+    opponent: Annotated[
+        list[str] | None,
+        option(PLACING, "NAME=TARGET: an incumbent that answers your own prompts. Repeatable."),
     ] = None,
     min_votes: Annotated[
         int | None,

@@ -1,6 +1,7 @@
 """From a command's options and its config file to its settings."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from autoeval.errors import InputError
 from data_schemas.board import RatingSettings
+from data_schemas.domains import Domain
 from data_schemas.judges import JudgeSettings
 from data_schemas.placement import RankSettings
 from data_schemas.spend import SpendSettings
@@ -19,6 +21,7 @@ Options = Mapping[str, Any]
 _JSON_OPTIONS = ("chat_template_args", "engine_args", "extra_body")
 _ANSWERING = {"temperature", "top_p", "max_tokens", "seed", "system_prompt", "reasoning_tags"}
 _SERVER_OPTIONS = ("base_url", "api_key_env")
+_NAMED = re.compile(r"(.+?)=((?:vllm|hf|api|file):.+)")
 
 
 def given(options: Options, kind: type[BaseModel]) -> dict[str, Any]:
@@ -42,12 +45,33 @@ def configured(
     return votes, validated(kind, merged(saved, values))
 
 
-def placement_values(options: Options, kind: type[BaseModel]) -> dict[str, Any]:
-    return given(options, kind) | {
+def placement_values(options: dict[str, Any], kind: type[BaseModel]) -> dict[str, Any]:
+    lists = {"domains": domain_values(options), "opponents": _opponent_values(options)}
+    return given(options | lists, kind) | {
         "rating": rating_values(options),
         "spend": spend_values(options),
         "judge_settings": judge_values(options),
     }
+
+
+def domain_values(options: Options) -> list[dict[str, Any]]:
+    shared = {name: options[name] for name in ("similarity", "embedder")}
+    if (shared := given(shared, Domain)) and not options["domain"]:
+        raise InputError(f"{_flag(min(shared))} serves --domain like:FILE. Add that.")
+    return [{"select": select, **shared} for select in options["domain"] or []]
+
+
+def _opponent_values(options: Options) -> list[dict[str, Any]]:
+    """Opponents answer as the targets do, and an api: one on their server."""
+    from autoeval.targets import settings_taken
+
+    opponents = []
+    for text in options["opponent"] or []:
+        name, model = found.groups() if (found := _NAMED.fullmatch(text)) else (None, text)
+        shared = settings_taken(model) & {*_ANSWERING, *_SERVER_OPTIONS}
+        values = given({key: options.get(key) for key in shared}, TargetSettings)
+        opponents.append({"model": model, "name": name, **values})
+    return opponents
 
 
 def spend_values(options: Options) -> dict[str, Any]:
@@ -106,7 +130,8 @@ def target_values(options: Options) -> list[dict[str, Any]]:
     values |= {key: _json(key, values[key]) for key in _JSON_OPTIONS if key in values}
     taken = [settings_taken(target.model) for target in targets]
     used_elsewhere = {"seed", *(_SERVER_OPTIONS if _judge_shares_server(options) else ())}
-    if unused := values.keys() - used_elsewhere.union(*taken):
+    taken_by_opponents = (opponent.keys() for opponent in _opponent_values(options))
+    if unused := values.keys() - used_elsewhere.union(*taken, *taken_by_opponents):
         raise InputError(
             f"{_flag(min(unused))} does not apply to "
             f"{' or '.join(target.model for target in targets)}. Leave it out."

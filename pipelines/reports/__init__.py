@@ -30,7 +30,15 @@ Result = (
 )
 
 
+def by_domain(result: Result) -> list[Result]:
+    return [result, *getattr(result, "other_domains", [])]
+
+
 def report(result: Result) -> str:
+    return "\n\n".join(map(_domain_text, by_domain(result)))
+
+
+def _domain_text(result: Result) -> str:
     match result:
         case Leaderboard():
             sections = leaderboard_text(result)
@@ -60,4 +68,5 @@ def report(result: Result) -> str:
                     "settings."
                 ]
             )
-    return "\n\n".join(sections)
+    heading = [f"== {printable(domain)} =="] if (domain := getattr(result, "domain", None)) else []
+    return "\n\n".join([*heading, *sections])

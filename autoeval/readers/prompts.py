@@ -1,0 +1,40 @@
+"""Files of prompts without answers."""
+
+from pathlib import Path
+
+from autoeval.conversations import message
+from autoeval.errors import InputError
+from autoeval.readers.chunk import CellError
+from autoeval.readers.decoding import open_text
+from autoeval.readers.formats import open_table
+from autoeval.readers.messages import parse_context, parse_prompt
+from autoeval.readers.sources import expand_sources
+from data_schemas.messages import Conversation
+
+
+def read_prompts(source: str | Path) -> list[Conversation]:
+    """The distinct contexts: from `prompt` or `messages`, or one for each line of a .txt file."""
+    contexts = [context for path in expand_sources([source]) for context in _contexts(path)]
+    if not contexts:
+        raise InputError(f"{source} holds no prompt. Write one on each line.")
+    return list(dict.fromkeys(contexts))
+
+
+def _contexts(path: Path) -> list[Conversation]:
+    if path.suffix.lower() == ".txt":
+        with open_text(path) as file:
+            return [(message("user", line.strip()),) for line in file if line.strip()]
+    table = open_table(path)
+    chat = table.find("messages", "conversation")
+    column = chat or table.require("prompt")
+
+    def read(cell: object) -> Conversation:
+        if not chat:
+            return (message("user", parse_prompt(column, cell)),)
+        if (context := parse_context(column, cell))[-1].role != "user":
+            raise CellError(
+                column, cell, "End it with the user's message, which is to be answered."
+            )
+        return context
+
+    return [context for chunk in table.chunks([column]) for context in chunk.convert(read, column)]

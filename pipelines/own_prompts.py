@@ -1,0 +1,51 @@
+"""The incumbents' answers to a user's own prompts: recorded ones, and those of `opponents`."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from autoeval.conversations import conversation_key, message
+from autoeval.errors import InputError
+from autoeval.readers.answers import answers_table
+from autoeval.spend import Account
+from autoeval.store import Store
+from autoeval.targets import Target, collect_responses
+from autoeval.targets.collect import plan_responses
+from data_schemas.messages import Conversation
+
+_EXPECTED_TOKENS = 500  # of an answer, in a dry run
+
+
+def own_answers(
+    prompts: Sequence[Conversation],
+    recorded: pl.DataFrame | None,
+    opponents: Sequence[Target],
+    store: Store,
+    account: Account,
+    *,
+    dry_run: bool,
+) -> pl.DataFrame:
+    contexts = {conversation_key(context): context for context in prompts}
+
+    def tables() -> Iterator[pl.DataFrame]:
+        if recorded is not None:
+            replaced = pl.col("model").is_in([opponent.name for opponent in opponents])
+            yield recorded.filter(pl.col("context_key").is_in(list(contexts)), ~replaced)
+        for opponent in opponents:
+            if dry_run:
+                responses = plan_responses(opponent, contexts, _EXPECTED_TOKENS, store, account)
+            else:
+                responses = collect_responses(opponent, contexts, store, account)
+            answers = [
+                (*turns, message("assistant", responses[key].text))
+                for key, turns in contexts.items()
+            ]
+            yield answers_table(answers, [opponent.name] * len(answers))
+
+    found = list(tables())
+    if not found or (answers := pl.concat(found, how="diagonal"))["model"].n_unique() < 2:
+        raise InputError(
+            "Two or more models of the board must answer your prompts too, and six to calibrate "
+            "on. Name each with --opponent, or give their answers to these prompts with --answers."
+        )
+    return answers
