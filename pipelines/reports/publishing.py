@@ -1,5 +1,6 @@
 """Writing a result as a page, a spreadsheet and a comment, with or without users' text."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,8 @@ LEFT_OUT = "[left out]"
 _PROMPTS = frozenset(
     {"system_prompt", "chat_template", "chat_template_args", "extra_body", "prompt"}
 )
+# A domain that gave no result is a warning, which ends with the error that stopped it.
+_SERVER_SAID = re.compile(r"(with status \w+) \(.*", re.DOTALL)
 
 ResultT = TypeVar("ResultT", bound=Ranking | Backtest | DomainBoard)
 
@@ -51,7 +54,7 @@ def _stripped(result: ResultT, reasons: Sequence[str]) -> ResultT:
     def unquoted(text: str) -> str:
         for reason in sorted(filter(None, reasons), key=len, reverse=True):
             text = text.replace(reason, LEFT_OUT)
-        return text
+        return _SERVER_SAID.sub(rf"\1 {LEFT_OUT}.", text)
 
     update: dict[str, object] = {"warnings": [unquoted(warning) for warning in result.warnings]}
     if isinstance(result, Ranking | DomainBoard):

@@ -25,8 +25,8 @@ def verdict(view: View, quote: Quote = printable) -> str:
     else:
         first = view.rows[0]
         sentence = (
-            f"{quote(first.model)} leads{where} with {_score(first)}, and every score on this "
-            f"board of {counted(len(view.rows), 'model')} comes from human votes"
+            f"{quote(first.model)} leads{where} with a score of {_score(first)}, on a board "
+            f"of {counted(len(view.rows), 'model')} that rests on human votes alone"
         )
     if view.failures:
         sentence += f"; {counted(len(view.failures), 'target')} did not finish"
@@ -54,7 +54,7 @@ def _placed(view: View, where: str, quote: Quote) -> str:
         )
     if len(placed) > 1:
         name += f", the highest of {len(placed)} new models,"
-    standing = f"{name} ranks {row.rank} of {len(view.rows)}{where} with {_score(row)}"
+    standing = f"{name} ranks {row.rank} of {len(view.rows)}{where} with a score of {_score(row)}"
     if row.source == "human":
         return f"{standing}, by its {counted(row.votes, 'human vote')} alone"
     if target is None:
@@ -116,7 +116,8 @@ def _backtest(view: View, result: Backtest, where: str) -> str:
             f"mean and misses the live score by {error:.0f} points on average"
         )
     _, highest = result.calibrated.uncertainty.get("mae", (0.0, baseline))
-    versus = "against" if highest < baseline else "not clearly better than the"
+    clearly = "not clearly" if error < baseline else "no"
+    versus = "against" if highest < baseline else f"{clearly} better than the"
     unverified = ", though they are unverified" if _warned(view, "interval is unverified") else ""
     return (
         f"Placing {models}, AutoEval missed the live score by {error:.0f} points on average, "
