@@ -186,11 +186,14 @@ def opened(tmp_path, published, visit):
 
 def test_the_sentence_gives_the_place_the_interval_and_the_judges_record(ranking):
     row, checks = views_of(ranking)[0].placed[0], ranking.targets[0].incumbents
-    error = sum(abs(one.estimate.score - one.live.score) for one in checks) / len(checks)
-    assert sentence(ranking) == (
+    off = [
+        changed(one, estimate=around(one.live.score + error, 50))
+        for one, error in zip(checks, [-10, 30] * 4, strict=True)
+    ]
+    assert sentence(with_target(ranking, incumbents=off)) == (
         f"new ranks {row.rank} of 9 with a score of {row.score:.0f} (95% interval {row.low:.0f} to "
         f"{row.high:.0f}), an AutoEval estimate from a judge that misses the live scores of 8 "
-        f"other models by {error:.0f} points on average."
+        "other models by 20 points on average."
     )
 
 
@@ -220,7 +223,7 @@ def test_the_sentence_follows_the_evidence(ranking, calibration, row, expected):
 def test_the_sentence_of_a_shortlist_a_night_and_a_backtest(ranking, shortlist, backtest):
     assert "the highest of 3 new models" in sentence(shortlist)
     assert sentence(shortlist).endswith(("not clearly ahead of twin.", "not clearly ahead of new."))
-    assert sentence(night(ranking, targets=[])).endswith("earlier night; 1 target did not finish.")
+    assert sentence(night(ranking, targets=[])).endswith("earlier night; the run had 1 failure.")
     settled = with_row(night(ranking, targets=[], failures=[], domain="math"), source="human")
     assert sentence(settled).startswith("m7 leads in math")
     figures = (

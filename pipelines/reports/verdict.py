@@ -29,7 +29,7 @@ def verdict(view: View, quote: Quote = printable) -> str:
             f"of {counted(len(view.rows), 'model')} that rests on human votes alone"
         )
     if view.failures:
-        sentence += f"; {counted(len(view.failures), 'target')} did not finish"
+        sentence += f"; the run had {counted(len(view.failures), 'failure')}"
     return f"{sentence}."
 
 

@@ -26,6 +26,7 @@ def report_html(result: Publishable, views: Sequence[View]) -> str:
     return page.render(
         result=result,
         views=views,
+        placed=list({name: one for view in views for name, one in view.targets.items()}.values()),
         kind={Backtest: "backtest", Nightly: "nightly"}.get(type(result), "ranking"),
         style=style,
         style_hash=b64encode(hashlib.sha256(style.encode()).digest()).decode(),
