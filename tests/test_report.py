@@ -210,7 +210,7 @@ def test_the_sentence_admits_what_a_real_run_could_not_do(place):
         ({"skilled": False}, {}, "caution: the judge has shown no clear skill"),
         ({"verified": False}, {}, "caution: the interval is unverified"),
         ({"skilled": False, "slope": 0}, {}, "cannot be placed yet: the judge has shown no skill"),
-        ({}, {"source": "mixed", "human_votes": 40}, "joined with 40 human votes"),
+        ({}, {"source": "mixed", "human_votes": 40}, "a mix of 40 human votes and an"),
         ({"slope": 0}, {"source": "mixed", "human_votes": 1}, "from just 1 human vote,"),
         ({"skilled": False}, {"source": "human", "votes": 1500}, "1,500 human votes alone."),
     ],

@@ -62,7 +62,7 @@ def _placed(view: View, where: str, quote: Quote) -> str:
     votes = counted(row.human_votes, "human vote") if isinstance(row, TargetRow) else "human votes"
     if not target.calibration.slope:
         return f"{standing}, from just {votes}, as the judge {_no_say(target)}"
-    basis = "an AutoEval estimate" + (f" joined with {votes}" if row.source == "mixed" else "")
+    basis = (f"a mix of {votes} and " if row.source == "mixed" else "") + "an AutoEval estimate"
     if doubts := list(_doubts(view, target)):
         trust = f"{basis} to treat with caution: {', and '.join(doubts)}"
     elif checks := target.incumbents:
