@@ -24,8 +24,9 @@ $(VLLM_ENV): pyproject.toml constraints.txt scripts/cpu_vllm_requirements.py
 demo: $(ENV)
 	$(BIN)/autoeval demo
 
+# One thread a process: busy torch processes slow each other far more than they gain.
 test: $(ENV)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(ENV)
 	$(BIN)/ruff check .

@@ -74,6 +74,7 @@ def place_release(
             **placement.calibrated.model_dump(),
             model=model,
             informed=reference.calibration.slope > 0,
+            verified=reference.report.verified,
             live=interval_of(live, model),
             arena=placement.arena,
             no_judge=placement.no_judge,

@@ -60,6 +60,11 @@ def models_in(battles: pl.DataFrame) -> set[str]:
     return {name for seat in ("model_a", "model_b") for name in battles[seat].unique().drop_nulls()}
 
 
+def votes_by_model(battles: pl.DataFrame) -> dict[str, int]:
+    seats = pl.concat(battles.select(model=f"model_{seat}", count="count") for seat in "ab")
+    return dict(seats.group_by("model").sum().iter_rows())
+
+
 def facing(battles: pl.DataFrame, model: str) -> pl.DataFrame:
     """A model's battles against others, with that model in seat A."""
     own = both_ways(battles.filter(involves([model])))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from autoeval.battles import has_text
+from autoeval.battles import has_text, votes_by_model
 from autoeval.conversations import from_series, text_of
 from autoeval.embeddings import embed
 from autoeval.errors import InputError
@@ -66,12 +66,14 @@ class Scope:
         rows: True for its battles, among the votes and in the judge's pool alike; None for all.
         own_prompts: The user's prompts, whose answers take the place of that pool.
         published: Its category on Arena's published boards, if it is one.
+        is_thin: It has too few votes to calibrate on.
     """
 
     name: str | None = None
     rows: pl.Expr | None = None
     own_prompts: Sequence[Conversation] = ()
     published: str | None = None
+    is_thin: bool = False
     warnings: Sequence[str] = ()
 
     def of(self, battles: pl.DataFrame) -> pl.DataFrame:
@@ -97,8 +99,9 @@ def taggers(domains: Sequence[Domain]) -> dict[str, Tagger]:
     return found
 
 
-def reads_text(domains: Sequence[Domain]) -> bool:
-    return any(_parsed(domain)[0] in _BY_TEXT for domain in domains)
+def files_of(domains: Sequence[Domain]) -> list[str]:
+    """The files of prompts that they name. Those domains are told by the votes' text."""
+    return [file for kind, file, _ in map(_parsed, domains) if kind in _BY_TEXT]
 
 
 def has_own_prompts(domains: Sequence[Domain]) -> bool:
@@ -112,7 +115,7 @@ def find_scopes(
     if not domains:
         return [Scope()]
     scopes = [
-        replace(scope, warnings=[*scope.warnings, *_too_few(scope, votes, min_votes)])
+        _checked(scope, votes, min_votes)
         for domain in domains
         for scope in _scopes(domain, votes, pool, min_votes, store)
     ]
@@ -161,7 +164,7 @@ def _scopes(
     alike = (
         Scope(name, _like(prompts, domain, [votes], store), prompts) if has_text(votes) else None
     )
-    if alike and not any(_too_few(alike, votes, min_votes)):
+    if alike and not _checked(alike, votes, min_votes).is_thin:
         return [alike]
     warning = (
         f"The board of {name} is that of all human votes, as too few are known to be on prompts "
@@ -222,17 +225,19 @@ def _like(
     return pl.col("prompt_key").is_in(close.implode())
 
 
-def _too_few(scope: Scope, votes: pl.DataFrame, min_votes: int) -> Iterator[str]:
+def _checked(scope: Scope, votes: pl.DataFrame, min_votes: int) -> Scope:
     own = scope.of(votes.select(pl.exclude("^conversation_.$")))
-    seats = pl.concat(own.select("count", model=f"model_{seat}") for seat in "ab")
-    counts = seats.group_by("model").sum()["count"]
-    if own.is_empty():
-        yield f"The domain {scope.name} has no votes."
-    elif (enough := (counts >= min_votes).sum()) < min(MIN_INCUMBENTS, len(counts)):
-        yield (
-            f"The domain {scope.name} has too few votes to rely on: {own['count'].sum():,}, and "
-            f"only {enough} of its {len(counts)} models have {min_votes} each."
-        )
+    counts = votes_by_model(own).values()
+    enough = sum(count >= min_votes for count in counts)
+    if counts and enough >= min(MIN_INCUMBENTS, len(counts)):
+        return scope
+    warning = (
+        f"The domain {scope.name} has too few votes to rely on: {own['count'].sum():,}, and only "
+        f"{enough} of its {len(counts)} models have {min_votes} each."
+        if counts
+        else f"The domain {scope.name} has no votes."
+    )
+    return replace(scope, is_thin=True, warnings=[warning, *scope.warnings])
 
 
 def _tag_column(domain: Domain) -> str:

@@ -1,6 +1,7 @@
 """Sentence embeddings, each computed once and then kept."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +37,7 @@ def _embedded(texts: list[str], weights: Weights) -> Iterator[dict[str, bytes]]:
     from transformers import AutoModel, AutoTokenizer
 
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    options = {"revision": weights.commit, "trust_remote_code": False}
+    options: dict[str, Any] = {"revision": weights.commit, "trust_remote_code": False}
     try:
         tokenizer = AutoTokenizer.from_pretrained(weights.location, **options)
         model = AutoModel.from_pretrained(weights.location, dtype=torch.float32, **options)

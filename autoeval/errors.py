@@ -9,6 +9,10 @@ class InputError(AutoEvalError, ValueError):
     """A file, name or setting cannot be used as given."""
 
 
+class NoRows(InputError):
+    """A table has column names and nothing under them."""
+
+
 class RunError(AutoEvalError, RuntimeError):
     """The input was fine, but the work could not be finished or its result cannot be trusted."""
 

@@ -188,9 +188,7 @@ def _warnings(name: str, reading: Reading, reference: Reference) -> list[str]:
             f"The judge gave {name} all of its votes or none, so they do not say how far from the "
             "incumbents it is."
         )
-    lowest, highest = reference.calibration.judge_range or (-np.inf, np.inf)
-    if not lowest <= reading.score <= highest:
-        side = "above" if reading.score > highest else "below"
+    if side := reference.calibration.side_beyond(reading.score):
         warnings.append(
             f"The judge puts {name} {side} every incumbent. Outside their range the score is an "
             "extrapolation, and the interval may hold less than 95 times in 100."

@@ -4,7 +4,7 @@ A request is let through only if the run stays under every cap even when that re
 those under way, use the most tokens that they can.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Condition
@@ -37,9 +37,11 @@ def estimated_tokens(text: str) -> int:
 
 
 class Meter:
-    """One run's spending. Threads may share it."""
+    """One run's spending. Threads may share it. Meters of one dry run share `foreseen`."""
 
-    def __init__(self, settings: SpendSettings | None = None) -> None:
+    def __init__(
+        self, settings: SpendSettings | None = None, foreseen: set[tuple[str, str]] | None = None
+    ) -> None:
         self.settings = settings = settings or SpendSettings()
         self.accounts: dict[Purpose, Account] = {
             purpose: Account(self, purpose) for purpose in get_args(Purpose)
@@ -49,7 +51,7 @@ class Meter:
         self.spent = np.zeros(len(_CAPS))
         self.under_way: list[NDArray[np.float64]] = []
         self.changed = Condition()
-        self.foreseen: set[tuple[str, str]] = set()
+        self.foreseen = set() if foreseen is None else foreseen
         if settings.max_cost is not None and not (settings.target_price or settings.judge_price):
             raise InputError("A cap on cost needs prices. Give --target-price or --judge-price.")
 
@@ -141,6 +143,21 @@ class Account:
         price = self.price or Price(prompt=0, completion=0)
         cost = (tokens.prompt * price.prompt + tokens.completion * price.completion) / 1e6
         return np.array([1, tokens.prompt + tokens.completion, cost])
+
+
+def total_usage(meters: Iterable[Meter]) -> dict[Purpose, Usage]:
+    usages = [meter.usage() for meter in meters]
+    total = {}
+    for purpose in get_args(Purpose):
+        parts = [usage[purpose] for usage in usages]
+        costs = [part.cost for part in parts if part.cost is not None]
+        total[purpose] = Usage(
+            requests=sum(part.requests for part in parts),
+            prompt_tokens=sum(part.prompt_tokens for part in parts),
+            completion_tokens=sum(part.completion_tokens for part in parts),
+            cost=sum(costs) if costs else None,
+        )
+    return total
 
 
 def uncapped() -> Account:

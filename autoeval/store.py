@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, Self, TypeVar
@@ -39,6 +39,7 @@ class Store:
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
+        self.used: set[tuple[str, str]] | None = None
         if path is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
         with self._explaining_faults():
@@ -53,6 +54,7 @@ class Store:
             # A write-ahead log survives a kill without paying for a disk sync at every result.
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = NORMAL")
+            database.execute("PRAGMA secure_delete = ON")  # freed pages must not keep deleted text
             database.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT_VERSION};")
 
     def __enter__(self) -> Self:
@@ -69,6 +71,21 @@ class Store:
                 "INSERT OR IGNORE INTO producers VALUES (?, ?)", (producer_id, json.dumps(producer))
             )
         return Shelf(self, producer_id)
+
+    def watch(self) -> None:
+        """From now on, notes each result that is asked for or kept."""
+        self.used = set()
+
+    def keep_only(self, items: Container[str]) -> int:
+        """Erases every result that is about none of `items`, and was not used since `watch`."""
+        assert self.used is not None
+        with self.transaction() as database:
+            stored = database.execute("SELECT producer, item FROM results")
+            stale = [key for key in stored if key not in self.used and key[1] not in items]
+            database.executemany("DELETE FROM results WHERE producer = ? AND item = ?", stale)
+        with self.transaction() as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return len(stale)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -95,12 +112,14 @@ class Shelf(Generic[Value]):
 
     def get(self, items: Iterable[str]) -> dict[str, Value]:
         """The stored values of those items that have one."""
+        items = list(items)
+        self._note(items)
         with self._store.transaction() as database:
             return dict(
                 database.execute(
                     "SELECT item, value FROM results WHERE producer = ? "
                     "AND item IN (SELECT value FROM json_each(?))",
-                    (self._producer_id, json.dumps(list(items))),
+                    (self._producer_id, json.dumps(items)),
                 )
             )
 
@@ -113,8 +132,13 @@ class Shelf(Generic[Value]):
 
     def put(self, values: Mapping[str, Value]) -> None:
         """Keeps the values; they survive a kill from the moment this returns."""
+        self._note(values)
         with self._store.transaction() as database:
             database.executemany(
                 "INSERT OR REPLACE INTO results VALUES (?, ?, ?)",
                 ((self._producer_id, item, value) for item, value in values.items()),
             )
+
+    def _note(self, items: Collection[str]) -> None:
+        if self._store.used is not None:
+            self._store.used.update((self._producer_id, item) for item in items)

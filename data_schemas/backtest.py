@@ -50,6 +50,7 @@ class HeldOutModel(Interval):
 
     model: str
     informed: bool  # False where the judge had no say, and the estimate is the incumbents' mean
+    verified: bool  # the judge met the incumbents as strangers
     live: Interval
     arena: Interval
     no_judge: Interval

@@ -100,6 +100,9 @@ class TargetReport(Record):
     cut_by_judge: int
     win_rate: float
     calibration: CalibrationReport
+    extrapolated: bool  # the judge puts it outside the incumbents' range
+    link_extrapolated: bool  # it is outside the range of the models that link the two boards
+    seen_in_training: bool
     neighbours: list[Neighbour] = []  # on the published board, best first
     incumbents: list[CheckedEstimate]  # empty when the judge is not calibrated
     reliability: Reliability | None  # on the incumbents' battles

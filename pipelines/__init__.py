@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from pipelines.demonstration import demo
     from pipelines.human_board import leaderboard
     from pipelines.inspecting import inspect
+    from pipelines.nights import dry_run_nightly, nightly
     from pipelines.packing import pack
     from pipelines.planning import dry_run
     from pipelines.ranking import export_prompts, rank
+    from pipelines.reporting import report
     from pipelines.scoring import score
     from pipelines.training import train
 
@@ -20,11 +22,14 @@ __all__ = [
     "bench",
     "demo",
     "dry_run",
+    "dry_run_nightly",
     "export_prompts",
     "inspect",
     "leaderboard",
+    "nightly",
     "pack",
     "rank",
+    "report",
     "score",
     "train",
 ]
@@ -34,11 +39,14 @@ _MODULES = {
     "bench": "benchmarking",
     "demo": "demonstration",
     "dry_run": "planning",
+    "dry_run_nightly": "nights",
     "export_prompts": "ranking",
     "inspect": "inspecting",
     "leaderboard": "human_board",
+    "nightly": "nights",
     "pack": "packing",
     "rank": "ranking",
+    "report": "reporting",
     "score": "scoring",
     "train": "training",
 }

@@ -34,6 +34,7 @@ from pipelines.config import write_config
 from pipelines.domain_runs import in_each, over_domains
 from pipelines.inputs import Inputs
 from pipelines.releases import choose_targets, releases, time_split
+from pipelines.reports.publishing import publish
 from pipelines.run_folder import run_store
 
 BACKTEST_FILE = "backtest.json"
@@ -62,6 +63,7 @@ def backtest(
         result = result.model_copy(update={"usage": run.meter.usage()})
         if folder:
             write_record(result, folder / BACKTEST_FILE)
+            publish(result, folder)
     return result
 
 

@@ -33,7 +33,7 @@ def over_domains(scopes: Sequence[Scope], work: Callable[[Scope], ResultT]) -> R
     """The first domain's result, holding the others."""
 
     def labelled(scope: Scope) -> ResultT:
-        result = work(scope)
+        result: ResultT = work(scope)
         warnings = [*scope.warnings, *result.warnings]
         return result.model_copy(update={"domain": scope.name, "warnings": warnings})
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from autoeval.board import leaderboard as fit_leaderboard
 from autoeval.board import needs_text, ranked
-from autoeval.domains import Scope, find_scopes, reads_text, taggers
+from autoeval.domains import Scope, files_of, find_scopes, taggers
 from autoeval.readers import read_battles
 from autoeval.store import Store, cache_path
 from data_schemas.board import Leaderboard, PublishedBoard, RatingSettings
@@ -26,7 +26,7 @@ def leaderboard(
     Text is read only if the settings or the domains need it.
     """
     rating, asked = settings or RatingSettings(), validated(PlacementSettings, {"domains": domains})
-    embeds = reads_text(asked.domains)
+    embeds = bool(files_of(asked.domains))
     battles = read_battles(votes, text=embeds or needs_text(rating), tags=taggers(asked.domains))
     with Store(cache_path() if embeds else None) as store:
         scopes = find_scopes(asked.domains, battles, battles.clear(), asked.min_votes, store)

@@ -36,6 +36,7 @@ from pipelines.ranking_results import (
     target_warnings,
     votes_table,
 )
+from pipelines.reports.publishing import publish, without_text
 from pipelines.run_folder import DEFAULT_FOLDER, run_store
 
 RANKING_FILE = "ranking.json"
@@ -62,7 +63,9 @@ def rank(
             exclude={"targets": {"__all__": {"best_battles", "worst_battles", "incumbents"}}},
         )
         write_table(pl.concat(run.soft_votes, how="diagonal"), out / VOTES_FILE, provenance)
+        ranking = without_text(ranking) if settings.no_text else ranking
         write_record(ranking, out / RANKING_FILE)
+        publish(ranking, out)
     return ranking
 
 

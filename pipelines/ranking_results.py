@@ -1,7 +1,6 @@
 """From placed targets to the rows, reports and warnings of a ranking."""
 
 from collections.abc import Iterator
-from math import inf
 
 import polars as pl
 
@@ -63,6 +62,9 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
         cut_by_judge=judged.filter(pl.any_horizontal(False, pl.col("^cut_[ab]$"))).height,
         win_rate=judged.select(pl.col("vote").mean()).item(),
         calibration=result.reference.report,
+        extrapolated=bool(result.placement.line.side_beyond(result.placement.judge_score)),
+        link_extrapolated=bool(link and link.line.side_beyond(score)),
+        seen_in_training=result.target.name in result.judge.exposure.models,
         neighbours=link.neighbours(link.line.predict(score).centre) if link else [],
         incumbents=[_linked(one, link) for one in checked] if link else checked,
         reliability=survey.reliability if survey else None,
@@ -111,8 +113,7 @@ def target_warnings(
     yield from result.judge.cautions
     yield from result.reference.warnings
     yield from result.placement.warnings
-    low, high = (link and link.line.judge_range) or (-inf, inf)
-    if not low <= result.placement.headline.score <= high:
+    if link and link.line.side_beyond(result.placement.headline.score):
         yield f"{name} is outside the range of the shared models, so its link is an extrapolation."
     if name in result.judge.exposure.models:
         yield (

@@ -29,7 +29,7 @@ def train(
     previous = TrainedJudge(Path(settings.update)) if settings.update else None
     if previous:
         settings = _inheriting(settings, previous)
-    _check(settings, len(votes))
+    check_settings(settings, len(votes))
     if len(expand_sources(votes)) < sum(len(expand_sources([source])) for source in votes):
         raise InputError("A file of votes is named twice. Name each once; --weight weighs it more.")
     if previous and previous.folder.resolve() == out.resolve():
@@ -77,7 +77,7 @@ def _inheriting(settings: TrainSettings, previous: TrainedJudge) -> TrainSetting
     return TrainSettings.model_validate(merged(inherited, settings.model_dump(exclude_unset=True)))
 
 
-def _check(settings: TrainSettings, sources: int) -> None:
+def check_settings(settings: TrainSettings, sources: int) -> None:
     if settings.source_weights and len(settings.source_weights) != sources:
         raise InputError(
             f"There are {len(settings.source_weights)} weights for {sources} sources of votes. "

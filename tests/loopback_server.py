@@ -42,7 +42,10 @@ def echo(request):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(Reply({"data": [{"id": "served-model"}]}))
+        models = self.server.models
+        self._send(
+            Reply({"data": [{"id": name} for name in models]}) if models else failure(503, "")
+        )
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -72,9 +75,10 @@ class _Server(ThreadingHTTPServer):
 
 @contextmanager
 def serving(respond=echo):
-    """Yields a server with `url`, the `requests` that it got, and a `respond` to replace."""
+    """Yields a server with `url`, its `requests`, and `respond` and `models` to replace."""
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.respond, server.requests = respond, []
+        server.models = ["served-model"]
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -83,6 +83,11 @@ class Calibration:
             avoidable_variance=avoidable,
         )
 
+    def side_beyond(self, judge_score: float) -> str | None:
+        """Whether it is above or below every point that the line was fitted on."""
+        lowest, highest = self.judge_range or (-np.inf, np.inf)
+        return "above" if judge_score > highest else "below" if judge_score < lowest else None
+
     def shared_variance(self, one: float, other: float) -> float:
         """The covariance of the line's own error at two judge scores."""
         distances = (one - self.judge_mean) * (other - self.judge_mean)

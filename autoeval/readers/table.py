@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from autoeval.errors import InputError
+from autoeval.errors import InputError, NoRows
 from autoeval.readers.chunk import Chunk, shown
 
 CHUNK_ROWS = 5000  # for rows that hold text
@@ -29,7 +29,7 @@ class Table(ABC):
             empty = False
             yield chunk
         if empty:
-            raise InputError(f"{self.path} has column names but no rows. Export it again.")
+            raise NoRows(f"{self.path} has column names but no rows. Export it again.")
 
     def find(self, *names: str) -> str | None:
         """The file's spelling of the first of these that it has. Case and spaces do not matter."""

@@ -96,7 +96,7 @@ def filter_tagger(text: str) -> Tagger:
             except pl.exceptions.PolarsError as error:
                 faults.append(_first_line(error))
             else:
-                if found.dtype == pl.Boolean or found.drop_nulls().is_in([0, 1]).all():
+                if found.dtype == pl.Boolean or _is_zero_or_one(found):
                     return found.cast(pl.Boolean).cast(pl.String)
                 faults.append("it gives neither true nor false")
         if all(series.null_count() == len(chunk) for series in raw.values()):
@@ -156,6 +156,10 @@ def _typed(chunk: Chunk, column: str) -> pl.Series:
     with suppress(pl.exceptions.PolarsError):
         return text.str.to_lowercase().replace_strict({"true": True, "false": False})
     return text
+
+
+def _is_zero_or_one(values: pl.Series) -> bool:
+    return values.dtype.is_numeric() and values.drop_nulls().cast(float).is_in([0.0, 1.0]).all()
 
 
 def _object(column: str, cell: str | None) -> object:

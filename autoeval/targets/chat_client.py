@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,7 +11,7 @@ import openai
 
 from autoeval.errors import CapReached, InputError, RunError
 from autoeval.progress import note
-from autoeval.spend import Account, Tokens, estimated_tokens
+from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
 from autoeval.targets.chat_reply import read_reply
 from autoeval.targets.target import brief
 from data_schemas.targets import Response, TargetSettings
@@ -79,6 +80,11 @@ def refuse_clashes(extra_body: Mapping[str, object]) -> None:
             f"extra_body cannot hold {', '.join(clashes)}: the target's own settings decide that. "
             "Remove it from extra_body."
         )
+
+
+def served_models(settings: TargetSettings) -> list[str]:
+    with closing(ChatClient("", settings, uncapped(), logprobs=False)) as client:
+        return client.served(settings.retries)
 
 
 class _MeteredHttp(openai.DefaultHttpxClient):
@@ -183,7 +189,7 @@ class ChatClient:
             model=self._model,
             messages=messages,
             extra_body=self._settings.extra_body,
-            extra_headers={} if self._key else {"Authorization": openai.omit},
+            extra_headers=self._headers(),
             **fields,
         )
         response = read_reply(reply.text)
@@ -235,13 +241,25 @@ class ChatClient:
             raise self._stop(f"refuses a setting ({detail})", "Change that setting")
         return Response(status="error", error=detail)
 
+    def served(self, retries: int) -> list[str]:
+        client = self._client.with_options(max_retries=retries, timeout=_CONNECT_SECONDS)
+        try:
+            listing = client.models.list(extra_headers=self._headers())
+            return sorted(model.id for model in listing.data if model.id.strip())
+        except (openai.OpenAIError, ValueError, AttributeError, TypeError) as error:
+            raise self._stop(
+                f"gave no list of its models ({brief(self._hide_key(str(error)))})",
+                "Check that it is up, its key, and its address, which usually ends in /v1",
+            ) from None
+
     def _name_advice(self) -> str:
         try:
-            listing = self._client.with_options(max_retries=0, timeout=_CONNECT_SECONDS).models
-            served = sorted(model.id for model in listing.list().data)
-        except (openai.OpenAIError, ValueError, AttributeError, TypeError):
+            return f"Name one that it serves: {brief(', '.join(self.served(retries=0)))}"
+        except RunError:
             return "Check the model's name, and --base-url, which usually ends in /v1"
-        return f"Name one that it serves: {brief(', '.join(served))}"
+
+    def _headers(self) -> dict[str, openai.Omit]:
+        return {} if self._key else {"Authorization": openai.omit}
 
     def _stop(self, problem: str, fix: str) -> RunError:
         return RunError(

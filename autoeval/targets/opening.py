@@ -13,9 +13,8 @@ def settings_taken(spec: str) -> frozenset[str]:
     return SETTINGS_TAKEN[_split(spec)[0]]
 
 
-def open_target(settings: TargetSettings) -> Target:
-    """Checks all that can be checked without loading weights or calling a model's server."""
-    kind, source = _split(settings.model)
+def check_settings(settings: TargetSettings) -> None:
+    kind, _ = _split(settings.model)
     for setting, value in settings.model_dump(exclude_defaults=True).items():
         if setting not in SETTINGS_TAKEN[kind]:
             takers = ", ".join(f"{k}:" for k, taken in SETTINGS_TAKEN.items() if setting in taken)
@@ -23,6 +22,12 @@ def open_target(settings: TargetSettings) -> Target:
                 f"The target {settings.model} cannot honour {setting} = {value!r}, which is for "
                 f"{takers} targets. Remove the setting."
             )
+
+
+def open_target(settings: TargetSettings) -> Target:
+    """Checks all that can be checked without loading weights or calling a model's server."""
+    check_settings(settings)
+    kind, source = _split(settings.model)
     # Imported late: each kind brings its own heavy library.
     match kind:
         case "vllm":

@@ -8,6 +8,8 @@ from autoeval.errors import AutoEvalError, CapReached
 from autoeval.progress import note
 from pipelines.cli.board_commands import backtest, demo, leaderboard, pack, rank
 from pipelines.cli.judge_commands import bench, inspect, score
+from pipelines.cli.nightly_command import nightly
+from pipelines.cli.report_command import report
 from pipelines.cli.train_command import train
 
 app = typer.Typer(
@@ -16,7 +18,19 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (rank, pack, leaderboard, backtest, train, score, bench, inspect, demo):
+for command in (
+    rank,
+    pack,
+    leaderboard,
+    backtest,
+    nightly,
+    report,
+    train,
+    score,
+    bench,
+    inspect,
+    demo,
+):
     app.command()(command)
 
 

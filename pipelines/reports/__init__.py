@@ -5,6 +5,7 @@ from data_schemas.backtest import Backtest
 from data_schemas.bench import Bench
 from data_schemas.board import Leaderboard
 from data_schemas.lens import Inspection
+from data_schemas.nightly import DomainBoard
 from data_schemas.pack import PackManifest
 from data_schemas.placement import PromptExport, Ranking
 from data_schemas.rewards import Rewards
@@ -14,6 +15,7 @@ from pipelines.reports.backtests import backtest_text
 from pipelines.reports.boards import leaderboard_text, pack_text, ranking_text
 from pipelines.reports.judges import bench_text, inspection_text
 from pipelines.reports.models import card_text, rewards_text
+from pipelines.reports.nights import night_text
 from pipelines.reports.tables import usage_text
 
 Result = (
@@ -27,6 +29,7 @@ Result = (
     | PromptExport
     | Bench
     | Inspection
+    | DomainBoard
 )
 
 
@@ -46,6 +49,8 @@ def _domain_text(result: Result) -> str:
             sections = ranking_text(result)
         case Backtest():
             sections = backtest_text(result)
+        case DomainBoard():
+            sections = night_text(result)
         case ModelCard():
             sections = card_text(result)
         case Rewards():

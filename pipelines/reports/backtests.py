@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from data_schemas.backtest import Agreement, Backtest
 from pipelines.reports.tables import any_used, bounds_text, table
 
-_FIGURES = {
+FIGURES = {
     "spearman": ("Spearman", ".3f"),
     "kendall": ("Kendall", ".3f"),
     "mae": ("error", ".1f"),
@@ -46,8 +46,8 @@ def backtest_text(result: Backtest) -> Iterator[str]:
     }
     shown = {label: agreement for label, agreement in estimates.items() if agreement}
     figures = [
-        [label, *(_figure(agreement, name, form) for agreement in shown.values())]
-        for name, (label, form) in _FIGURES.items()
+        [label, *(figure_text(agreement, name, form) for agreement in shown.values())]
+        for name, (label, form) in FIGURES.items()
     ]
     replay = ", replaying recorded answers" if result.replay else ""
     yield f"{len(rows)} models; {result.form}{replay}. In brackets: 95% bounds."
@@ -57,7 +57,7 @@ def backtest_text(result: Backtest) -> Iterator[str]:
     yield from any_used(result.usage)
 
 
-def _figure(agreement: Agreement, name: str, form: str) -> str:
+def figure_text(agreement: Agreement, name: str, form: str) -> str:
     value = getattr(agreement, name)
     if value is None:
         return "-"

@@ -8,24 +8,24 @@ from data_schemas.pack import PackManifest
 from data_schemas.placement import CalibrationReport, Ranking, Shortlist, TargetReport, TargetRow
 from pipelines.reports.tables import any_used, bounds_text, table
 
-_SOURCES = {"human": "human", "autoeval": "AutoEval", "mixed": "mixed"}
+SOURCES = {"human": "human", "autoeval": "AutoEval", "mixed": "mixed"}
 
 
 def leaderboard_text(board: Leaderboard) -> Iterator[str]:
-    yield _board(board.models)
+    yield board_text(board.models)
     if effects := [f"{name} {value:+.3f}" for name, value in board.style_coefficients.items()]:
         yield f"Style, in logits per standard deviation: {', '.join(effects)}."
     if board.link:
-        yield _link(board.link)
+        yield link_text(board.link)
 
 
 def ranking_text(ranking: Ranking) -> Iterator[str]:
-    yield _board(ranking.models)
+    yield board_text(ranking.models)
     if ranking.link:
-        yield _link(ranking.link)
+        yield link_text(ranking.link)
     rows = {row.model: row for row in ranking.models if isinstance(row, TargetRow)}
     for target in ranking.targets:
-        yield "\n  ".join(map(printable, _target(target, rows[target.model])))
+        yield "\n  ".join(map(printable, target_text(target, rows[target.model])))
     if ranking.shortlist:
         yield from _shortlist(ranking.shortlist)
     yield from any_used(ranking.usage)
@@ -40,7 +40,7 @@ def pack_text(pack: PackManifest) -> Iterator[str]:
     yield from any_used(pack.usage)
 
 
-def _board(models: Sequence[BoardRow]) -> str:
+def board_text(models: Sequence[BoardRow]) -> str:
     header = ["rank", "could be", "model", "score", "95% interval", "votes", "source", ""]
     rows = [
         [
@@ -50,7 +50,7 @@ def _board(models: Sequence[BoardRow]) -> str:
             f"{row.score:.1f}",
             bounds_text(row),
             f"{row.votes:,}",
-            _SOURCES[row.source],
+            SOURCES[row.source],
             row.note or "",
         ]
         for row in models
@@ -67,7 +67,7 @@ def _calibration(line: CalibrationReport) -> str:
     )
 
 
-def _target(target: TargetReport, row: TargetRow) -> Iterator[str]:
+def target_text(target: TargetReport, row: TargetRow) -> Iterator[str]:
     yield f"{row.model} scores {row.score:.0f} (95% interval {bounds_text(row)})."
     human = f", and it has {row.human_votes:,} human votes" if row.human_votes else ""
     yield (
@@ -87,7 +87,7 @@ def _target(target: TargetReport, row: TargetRow) -> Iterator[str]:
         yield f"Its neighbours on the published board: {', '.join(near)}."
 
 
-def _link(link: LinkReport) -> str:
+def link_text(link: LinkReport) -> str:
     category = f" ({link.category})" if link.category else ""
     lines = [
         f"Scores are on the scale of {link.board}{category}. Linking alone is uncertain by "

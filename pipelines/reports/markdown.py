@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from autoeval.progress import printable
 from data_schemas.board import BoardRow
-from pipelines.reports.boards import _SOURCES
+from pipelines.reports.boards import SOURCES
 from pipelines.reports.tables import bounds_text
 from pipelines.reports.verdict import counted, verdict
 from pipelines.reports.views import View
@@ -53,7 +53,7 @@ def _board(view: View) -> Iterator[str]:
 
 
 def _cells(row: BoardRow, live: str | None) -> list[str]:
-    source = _SOURCES[row.source]
+    source = SOURCES[row.source]
     return [
         str(row.rank),
         f"{row.best_rank}-{row.worst_rank}" if row.best_rank < row.worst_rank else str(row.rank),

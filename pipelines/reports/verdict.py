@@ -63,7 +63,7 @@ def _placed(view: View, where: str, quote: Quote) -> str:
     if not target.calibration.slope:
         return f"{standing}, from just {votes}, as the judge {_no_say(target)}"
     basis = (f"a mix of {votes} and " if row.source == "mixed" else "") + "an AutoEval estimate"
-    if doubts := list(_doubts(view, target)):
+    if doubts := list(_doubts(target)):
         trust = f"{basis} to treat with caution: {', and '.join(doubts)}"
     elif checks := target.incumbents:
         trust = (
@@ -88,23 +88,17 @@ def _no_say(target: TargetReport) -> str:
     return "has shown no skill" if target.calibration.incumbents else "could not be calibrated"
 
 
-def _doubts(view: View, target: TargetReport) -> Iterator[str]:
+def _doubts(target: TargetReport) -> Iterator[str]:
     if not target.calibration.skilled:
         yield "the judge has shown no clear skill at ranking"
     if not target.calibration.verified:
         yield "the interval is unverified, as the judge was trained on the other models"
-    # A result records these only in its warnings.
-    name = target.model
-    if _warned(view, *(f"puts {name} {side} every incumbent" for side in ("above", "below"))):
+    if target.extrapolated:
         yield "it is an extrapolation beyond the models that the judge was checked on"
-    elif _warned(view, f"{name} is outside the range of the shared models"):
+    elif target.link_extrapolated:
         yield "its link to the published board is an extrapolation"
-    if _warned(view, f"{name} was in the judge's training data, so the judge may know"):
+    if target.seen_in_training:
         yield "the judge was trained on this model"
-
-
-def _warned(view: View, *phrases: str) -> bool:
-    return any(phrase in warning for warning in view.warnings for phrase in phrases)
 
 
 def _backtest(view: View, result: Backtest, where: str) -> str:
@@ -118,7 +112,8 @@ def _backtest(view: View, result: Backtest, where: str) -> str:
     _, highest = result.calibrated.uncertainty.get("mae", (0.0, baseline))
     clearly = "not clearly" if error < baseline else "no"
     versus = "against" if highest < baseline else f"{clearly} better than the"
-    unverified = ", though they are unverified" if _warned(view, "interval is unverified") else ""
+    doubtful = any(model.informed and not model.verified for model in result.models)
+    unverified = ", though they are unverified" if doubtful else ""
     return (
         f"Placing {models}, AutoEval missed the live score by {error:.0f} points on average, "
         f"{versus} {baseline:.0f} with no judge, and {held(view.checks)} of its {size} intervals "

@@ -51,14 +51,14 @@ def _environment() -> Environment:
     }
     environment.globals |= {
         "charts": charts,
-        "figure": backtests._figure,
-        "FIGURES": backtests._FIGURES,
+        "figure": backtests.figure_text,
+        "FIGURES": backtests.FIGURES,
         "held": held,
         "holds": holds,
-        "link_text": boards._link,
+        "link_text": boards.link_text,
         "mean_error": mean_error,
-        "SOURCES": boards._SOURCES,
-        "target_text": boards._target,
+        "SOURCES": boards.SOURCES,
+        "target_text": boards.target_text,
         "verdict": verdict,
     }
     return environment
