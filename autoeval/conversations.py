@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from autoeval.hashing import digest
+from autoeval.images import image_digest
 from data_schemas.messages import Conversation, Message, Part, Role
 from data_schemas.tables import PART, TEXT
 
@@ -30,7 +31,26 @@ def as_chat(conversation: Conversation) -> list[dict[str, str]]:
 
 
 def conversation_key(conversation: Conversation) -> str:
-    return digest(conversation)
+    return digest([(role, list(map(_named, content))) for role, content in conversation])
+
+
+def context_key(context: Conversation) -> str:
+    """Names what a target is given, which leaves out any tests."""
+    return conversation_key(tuple(Message(role, _asked(content)) for role, content in context))
+
+
+def tests_of(conversation: Conversation) -> str | None:
+    """Those that came with the last of the user's messages."""
+    asked = next(turn for turn in reversed(conversation) if turn.role == "user")
+    return "\n".join(part.value for part in asked.content if part.kind == "tests") or None
+
+
+def _asked(content: tuple[Part, ...]) -> tuple[Part, ...]:
+    return tuple(part for part in content if part.kind != "tests")
+
+
+def _named(part: Part) -> Part:
+    return Part("image", image_digest(part)) if part.kind == "image" else part
 
 
 def prompt_key(conversation: Conversation) -> str:
@@ -39,7 +59,7 @@ def prompt_key(conversation: Conversation) -> str:
     return digest(
         [
             " ".join(value.casefold().split()) if kind == "text" else value
-            for kind, value in first.content
+            for kind, value in map(_named, _asked(first.content))
         ]
     )
 

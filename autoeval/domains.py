@@ -22,6 +22,7 @@ from autoeval.readers.tags import (
     plain_tags,
 )
 from autoeval.store import Store
+from autoeval.targets.weights import find_weights
 from data_schemas.domains import OVERALL, Domain
 from data_schemas.messages import Conversation
 
@@ -219,7 +220,7 @@ def _like(
         next(text_of(turn) for turn in turns if turn.role == "user")
         for turns in (*examples, *from_series(sides["conversation_a"]))
     ]
-    vectors = embed(texts, domain.embedder, store)
+    vectors = embed(texts, find_weights(domain.embedder, "config.json"), store)
     nearest = (vectors[len(examples) :] @ vectors[: len(examples)].T).max(axis=1)
     close = sides["prompt_key"].filter(nearest >= domain.similarity)
     return pl.col("prompt_key").is_in(close.implode())

@@ -5,7 +5,14 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from autoeval.battles import both_ways, shuffled, single_turn
-from autoeval.conversations import conversation_key, from_series, message, text_of, to_series
+from autoeval.conversations import (
+    context_key,
+    conversation_key,
+    from_series,
+    message,
+    text_of,
+    to_series,
+)
 from autoeval.errors import InputError, NoScore
 from autoeval.hashing import as_numbers, lottery
 from autoeval.incumbents import Incumbents
@@ -63,7 +70,7 @@ def battles_for(target: Target, battles: pl.DataFrame, samples: int) -> pl.DataF
 def contexts_of(battles: pl.DataFrame) -> list[tuple[str, Conversation]]:
     """What each opponent was given, history included, with its key."""
     contexts = [conversation[:-1] for conversation in from_series(battles["conversation_b"])]
-    return [(conversation_key(context), context) for context in contexts]
+    return [(context_key(context), context) for context in contexts]
 
 
 def answer_battles(

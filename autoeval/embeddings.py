@@ -8,31 +8,30 @@ from numpy.typing import NDArray
 
 from autoeval.errors import InputError
 from autoeval.hashing import digest
-from autoeval.progress import track
-from autoeval.store import Store
+from autoeval.store import Store, computed_once
 from autoeval.targets.target import brief
-from autoeval.targets.weights import Weights, find_weights
+from autoeval.targets.weights import Weights
 
 _TOKENS = 128  # a prompt's start tells its topic, and sentence encoders are trained on no more
 _BATCH = 32
 
 
-def embed(texts: Sequence[str], model: str, store: Store) -> NDArray[np.float32]:
+def embed(
+    texts: Sequence[str], weights: Weights, store: Store | None = None
+) -> NDArray[np.float32]:
     """One unit vector a text: the mean of the encoder's last hidden states."""
-    weights = find_weights(model, "config.json")
-    shelf = store.shelf({"embeddings_of": weights.version, "tokens": _TOKENS}, bytes)
-    keys = [digest(text) for text in texts]
-    known = shelf.get(keys)
-    missing = {text for key, text in zip(keys, texts, strict=True) if key not in known}
-    if missing:
-        batches = _embedded(sorted(missing, key=lambda text: (len(text), text)), weights)
-        for vectors in track(batches, "Embedding prompts", len(missing), size=len):
-            shelf.put(vectors)
-            known |= vectors
-    return np.stack([np.frombuffer(known[key], "<f4") for key in keys])
+    by_length = {digest(text): text for text in sorted(set(texts), key=lambda t: (len(t), t))}
+    vectors = computed_once(
+        {"embeddings_of": weights.version, "tokens": _TOKENS},
+        by_length,
+        lambda missing: _embedded(missing, weights),
+        "Embedding texts",
+        store,
+    )
+    return np.stack([vectors[digest(text)] for text in texts])
 
 
-def _embedded(texts: list[str], weights: Weights) -> Iterator[dict[str, bytes]]:
+def _embedded(texts: list[str], weights: Weights) -> Iterator[NDArray[np.float32]]:
     import torch
     from transformers import AutoModel, AutoTokenizer
 
@@ -54,5 +53,4 @@ def _embedded(texts: list[str], weights: Weights) -> Iterator[dict[str, bytes]]:
         ).to(device)
         with torch.inference_mode():
             states = model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]
-        vectors = torch.nn.functional.normalize(states.sum(dim=1)).cpu().numpy().astype("<f4")
-        yield {digest(text): vector.tobytes() for text, vector in zip(batch, vectors, strict=True)}
+        yield from torch.nn.functional.normalize(states.sum(dim=1)).cpu().numpy()

@@ -28,14 +28,12 @@ _FILES = (MANIFEST_FILE, _BATTLES_FILE, _VOTES_FILE, WEIGHTS_FILE)
 
 def describe_judge(judge: Judge) -> PackedJudge:
     light = _light_scorer(judge)
-    frozen = light.featurizer.frozen if light else None
     return PackedJudge(
         name=judge.name,
         identity=judge.identity,
         models=sorted(judge.exposure.models),
-        embedded=light is not None,
-        features=frozen.weights.location if frozen else None,
-        language_model=frozen.weights.version if frozen else None,
+        features=light.featurizer.settings if light else None,
+        feature_versions=light.featurizer.versions if light else {},
     )
 
 
@@ -94,9 +92,12 @@ def read_manifest(folder: Path) -> PackManifest:
 
 
 def embedded_judge(folder: Path, packed: PackedJudge) -> Judge:
-    scorer = LightScorer(read_head(folder), Featurizer(packed.features, packed.language_model))
+    assert packed.features
+    scorer = LightScorer(read_head(folder), Featurizer(packed.features, packed.feature_versions))
     exposure = Exposure(frozenset(packed.models))
-    return RewardJudge(packed.name, scorer, packed.identity, exposure, costly=bool(packed.features))
+    return RewardJudge(
+        packed.name, scorer, packed.identity, exposure, costly=scorer.featurizer.costly
+    )
 
 
 def load_pack(folder: Path, manifest: PackManifest, judge: Judge) -> Pack:

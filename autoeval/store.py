@@ -3,18 +3,24 @@
 import json
 import os
 import sqlite3
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
 from autoeval.hashing import digest
+from autoeval.progress import track
 
 FORMAT_VERSION = 1
 
+_WORTH_A_BAR = 100
+
+Item = TypeVar("Item")
 Value = TypeVar("Value", str, float, bytes)
 
 _TABLES = """
@@ -142,3 +148,27 @@ class Shelf(Generic[Value]):
     def _note(self, items: Collection[str]) -> None:
         if self._store.used is not None:
             self._store.used.update((self._producer_id, item) for item in items)
+
+
+def computed_once(
+    producer: Mapping[str, JsonValue],
+    items: Mapping[str, Item],
+    compute: Callable[[list[Item]], Iterable[NDArray[np.float32]]],
+    description: str,
+    store: Store | None = None,
+) -> dict[str, NDArray[np.float32]]:
+    """A vector for each item, by its key. They are kept in `store`, or else in the shared cache.
+
+    `compute` is given the items that are missing, if any are, and yields their vectors in order.
+    """
+    with nullcontext(store) if store else Store(cache_path()) as opened:
+        shelf = opened.shelf(producer, bytes)
+        known = shelf.get(items)
+        missing = [key for key in items if key not in known]
+        vectors = compute([items[key] for key in missing]) if missing else []
+        if len(missing) >= _WORTH_A_BAR:
+            vectors = track(vectors, description, len(missing))
+        for key, vector in zip(missing, vectors, strict=True):
+            known[key] = vector.astype("<f4").tobytes()
+            shelf.put({key: known[key]})
+    return {key: np.frombuffer(vector, "<f4") for key, vector in known.items()}

@@ -21,7 +21,7 @@ from data_schemas.training import TrainSettings
 from pipelines.reports.tables import table
 from rm_training.dataset import SPLIT
 from rm_training.evaluation import evaluate
-from rm_training.index import index_battles, split_draws
+from rm_training.index import index_battles, split_draws, with_arena
 from rm_training.light import fit_head
 from rm_training.shards import featurize
 from rm_training.weights import with_weights
@@ -32,7 +32,7 @@ FOLDS = 5
 def main(votes: str, language_model: str | None = None) -> None:
     data = index_battles([lambda: iter_battles([votes], names=False)])
     fold = pl.Series(split_draws(data.index, seed=0) * FOLDS).floor()
-    featurizer = Featurizer(language_model)
+    featurizer = Featurizer(with_arena(TrainSettings(features=language_model), data.index))
 
     def split(test: int):
         name = pl.when(fold == test).then(pl.lit("test")).otherwise(pl.lit("train"))

@@ -11,6 +11,7 @@ import polars as pl
 
 from autoeval.embeddings import embed
 from autoeval.store import Store
+from autoeval.targets.weights import find_weights
 from data_schemas.domains import Domain
 from pipelines.reports.tables import table
 
@@ -20,7 +21,7 @@ def main(data: Path) -> None:
     votes = votes.sort("question_id")
     prompts = [turns[0]["content"] for turns in votes["conversation_a"].to_list()]
     with Store() as store:
-        vectors = embed(prompts, Domain().embedder, store)
+        vectors = embed(prompts, find_weights(Domain().embedder, "config.json"), store)
     inside, outside = [], []
     for category in votes["category"].unique():
         own = (votes["category"] == category).to_numpy()

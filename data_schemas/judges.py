@@ -31,6 +31,7 @@ class JudgeSettings(Settings):
     revision: Text | None = None
     max_length: int | None = Field(None, ge=16)
     trust_remote_code: bool | None = None
+    run_code: bool | None = None
     engine: Literal["transformers", "vllm"] | None = None
     engine_args: Arguments | None = None
 
@@ -56,7 +57,7 @@ _SERVED = frozenset({"base_url", "api_key_env", "concurrency", "retries", "timeo
 
 # The settings that each kind honours. Giving another is an error.
 JUDGE_SETTINGS_TAKEN: Mapping[str, frozenset[str]] = {
-    "folder": frozenset({"trust_remote_code"}),
+    "folder": frozenset({"trust_remote_code", "run_code"}),
     "rm": _LOADED | {"engine", "engine_args"},
     "dpo": _LOADED | {"reference", "reference_free"},
     "llm": _LOADED | {"readout", "labels", "prompt"},

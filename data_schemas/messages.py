@@ -6,9 +6,13 @@ Role = Literal["system", "user", "assistant"]
 
 
 class Part(NamedTuple):
-    """A piece of a message: text, or the path or data URL of an image."""
+    """A piece of a message.
 
-    kind: Literal["text", "image"]
+    An image is named as `autoeval.images` describes; in a result or a pack it is a data URL. Tests
+    are the source that checks an answer to a user's message, and no target is shown them.
+    """
+
+    kind: Literal["text", "image", "tests"]
     value: str
 
 

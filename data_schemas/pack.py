@@ -7,6 +7,7 @@ from data_schemas.board import Leaderboard, StyleFeature
 from data_schemas.judges import Reliability
 from data_schemas.placement import CalibrationReport, PackSettings
 from data_schemas.spend import Purpose, Usage
+from data_schemas.training import FeatureSettings
 
 
 class Opponents(Record):
@@ -34,9 +35,8 @@ class PackedJudge(Record):
     name: str
     identity: dict[str, JsonValue]
     models: list[str]  # that it was trained on
-    embedded: bool  # the light model, whose weights are in the pack
-    features: str | None = None
-    language_model: str | None = None
+    features: FeatureSettings | None = None  # of the light model, whose weights are in the pack
+    feature_versions: dict[str, str] = {}
 
 
 class PackManifest(Stored):

@@ -9,6 +9,7 @@ from data_schemas.judges import JudgeSettings, JudgeSpec, Reliability
 from data_schemas.messages import Conversation
 from data_schemas.spend import Purpose, SpendSettings, Usage
 from data_schemas.targets import TargetSettings
+from data_schemas.training import ArenaKind
 
 
 class PlacementSettings(Settings):
@@ -16,6 +17,7 @@ class PlacementSettings(Settings):
 
     judge: JudgeSpec = None  # None: the light reward model, trained on the votes
     judge_settings: JudgeSettings = JudgeSettings()
+    arena: ArenaKind | None = None  # for the default judge; None: as the votes look
     answers: str | None = None
     domains: Domains = ()
     opponents: tuple[TargetSettings, ...] = ()  # incumbents, to answer a domain's own prompts

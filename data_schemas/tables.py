@@ -4,6 +4,7 @@ import polars as pl
 
 PART = pl.Struct({"kind": pl.String, "value": pl.String})
 CONVERSATION = pl.List(pl.Struct({"role": pl.String, "content": pl.List(PART)}))
+ARENA_KIND = pl.Enum(["text", "vision", "image", "code"])
 OUTCOME = pl.Enum(["a", "b", "tie", "both_bad", "soft"])
 
 # Every battle table has these. The model names are null only in votes read for training.

@@ -11,12 +11,22 @@ from data_schemas.judges import ReliabilityBin
 
 LIGHT = "light"
 
+ArenaKind = Literal["text", "vision", "image", "code"]
 
-class TrainSettings(Settings):
+
+class FeatureSettings(Settings):
+    """What the light reward model reads."""
+
+    arena: ArenaKind | None = None  # None: as the votes look
+    features: str | None = None  # a causal language model whose features the head also reads
+    image_encoder: str | None = None  # None: the arena's default
+    run_code: bool = False
+
+
+class TrainSettings(FeatureSettings):
     """Described one by one in docs/training.md."""
 
     backbone: str = LIGHT
-    features: str | None = None  # a causal language model whose features the light head also reads
     reserve: float = Field(0.2, ge=0, lt=1)
     hold_out_models: tuple[str, ...] = ()
     hold_out_newest: int = Field(0, ge=0)
@@ -70,6 +80,14 @@ class Source(Record):
     weight: float
 
 
+class Signal(Record):
+    """What the votes say that one feature of the light model is worth."""
+
+    name: str
+    weight: float  # logits for one unit, such as from failing every test to passing all
+    spread: float  # its standard deviation over the training responses
+
+
 class ModelCard(Stored):
     """What a saved reward model was trained on and how well it did."""
 
@@ -87,7 +105,8 @@ class ModelCard(Stored):
     both_bad: float | None
     held_out: HeldOut | None
     fine_tuned: FineTuned | None = None
-    language_model: str | None = None  # the exact version of `settings.features`
+    feature_versions: dict[str, str] = {}  # the exact weights of the light model's frozen encoders
+    signals: list[Signal] = []
     files: list[str]
     checksum: str  # of `files`, so that the card cannot describe other weights
     warnings: list[str] = []

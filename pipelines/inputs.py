@@ -108,9 +108,9 @@ class Inputs:
         """The judge, trained on the `known` battles alone where it can be, and how to refit it."""
         judge = self.named_judge
         if judge is None:
-            refit = _light_refit(
-                self.battles.filter(known), TrainSettings(seed=self.settings.seed), store
-            )
+            asked, run_code = self.settings, bool(self.settings.judge_settings.run_code)
+            default = TrainSettings(seed=asked.seed, arena=asked.arena, run_code=run_code)
+            refit = _light_refit(self.battles.filter(known), default, store)
             return _fitted(refit), refit
         if not (isinstance(judge, TrainedJudge) and judge.card.backbone == LIGHT):
             return judge, None
@@ -137,7 +137,7 @@ class Inputs:
 def named_judge(settings: PlacementSettings) -> Judge | None:
     if settings.judge is not None:
         return open_judge(settings.judge, settings.seed, settings.judge_settings)
-    if unused := settings.judge_settings.model_dump(exclude_none=True):
+    if unused := settings.judge_settings.model_dump(exclude_none=True, exclude={"run_code"}):
         raise InputError(
             f"The default judge cannot honour {min(unused)}. Name a --judge, or leave it out."
         )

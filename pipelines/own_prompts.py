@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from autoeval.conversations import conversation_key, message
+from autoeval.conversations import context_key, message
 from autoeval.errors import InputError
 from autoeval.readers.answers import answers_table
 from autoeval.spend import Account
@@ -25,7 +25,7 @@ def own_answers(
     *,
     dry_run: bool,
 ) -> pl.DataFrame:
-    contexts = {conversation_key(context): context for context in prompts}
+    contexts = {context_key(context): context for context in prompts}
 
     def tables() -> Iterator[pl.DataFrame]:
         if recorded is not None:

@@ -15,6 +15,7 @@ from autoeval.errors import InputError
 from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
+from autoeval.judges.trained import check_consent
 from autoeval.pack import Pack, build_pack
 from autoeval.pack_folder import (
     embedded_judge,
@@ -33,6 +34,7 @@ from pipelines.inputs import Inputs
 # What a pack was made with, and a run from it cannot change.
 FIXED_BY_PACK = {
     "answers",
+    "arena",
     "domains",
     "opponents",
     "min_votes",
@@ -144,8 +146,9 @@ class SavedPack:
 
     def _judge(self, folder: Path, manifest: PackManifest, asked: RankSettings) -> Judge:
         packed = manifest.judge
-        if asked.judge is None and packed.embedded:
-            return embedded_judge(folder, packed)
+        if asked.judge is None and packed.features:
+            check_consent(judge := embedded_judge(folder, packed), asked.judge_settings.run_code)
+            return judge
         # A pack may come from anyone, so it never chooses the server that gets prompts and a key.
         if (
             asked.judge is None

@@ -7,12 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from autoeval.errors import InputError
-from autoeval.judges.trained import CARD_FILE, TrainedJudge
+from autoeval.judges.trained import CARD_FILE, TrainedJudge, check_consent
 from autoeval.readers import expand_sources, iter_battles
 from data_schemas.finetune import FineTuneSettings
-from data_schemas.training import LIGHT, ModelCard, Source, TrainSettings
+from data_schemas.training import LIGHT, FeatureSettings, ModelCard, Source, TrainSettings
 from pipelines.config import merged, write_config
-from rm_training.index import index_battles, votes_digest
+from rm_training.index import index_battles, votes_digest, with_arena
 
 
 def train(
@@ -39,6 +39,7 @@ def train(
     out.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
     data = index_battles([partial(iter_battles, [source], names=False) for source in votes])
 
+    settings = with_arena(settings, data.index)
     if (out / CARD_FILE).exists():
         finished = TrainedJudge(out).card
         same_order = not settings.source_weights or [s.name for s in finished.sources] == list(
@@ -66,13 +67,16 @@ def train(
 
 def _inheriting(settings: TrainSettings, previous: TrainedJudge) -> TrainSettings:
     """An update has the old settings unless told otherwise. Its kind and split are fixed."""
-    kept = previous.card.settings.model_dump(include={"backbone", "features", "reserve", "seed"})
+    kept = previous.card.settings.model_dump(
+        include={"backbone", "reserve", "seed", *FeatureSettings.model_fields}
+    )
     for name in kept.keys() & settings.model_fields_set:
         if getattr(settings, name) != kept[name]:
             raise InputError(
                 f"{previous.folder} was trained with {name} = {kept[name]!r}, and an update cannot "
                 f"change it to {getattr(settings, name)!r}. Leave it out, or train a new model."
             )
+    check_consent(previous, settings.run_code)
     inherited = previous.card.settings.model_dump(exclude={"source_weights", "hold_out_newest"})
     return TrainSettings.model_validate(merged(inherited, settings.model_dump(exclude_unset=True)))
 
@@ -89,8 +93,9 @@ def check_settings(settings: TrainSettings, sources: int) -> None:
             f"The light model is not fine-tuned, so it cannot honour: {changed}. Name a "
             "transformers model with --backbone, or leave that out."
         )
-    if settings.backbone != LIGHT and settings.features:
-        raise InputError(
-            "A language model's frozen features feed the light model only. Give either "
-            "--features or --backbone."
-        )
+    for name in ("features", "image_encoder", "run_code"):
+        if settings.backbone != LIGHT and getattr(settings, name):
+            raise InputError(
+                f"--{name.replace('_', '-')} feeds the light model only. Give either that or "
+                "--backbone."
+            )

@@ -127,7 +127,7 @@ def _reliability(votes: pl.DataFrame, chances_n4: Floats) -> list[ReliabilityRow
 
 def _margin(decisive: pl.DataFrame) -> float | None:
     surprise = (pl.col("right") - _mean(decisive, "right")) * pl.col("count")
-    by_prompt = decisive.group_by("prompt").agg(surprise.sum())["right"].to_numpy()
+    by_prompt = decisive.group_by("prompt").agg(surprise.sum()).sort("prompt")["right"].to_numpy()
     if (prompts := len(by_prompt)) < 2:
         return None
     spread = np.sqrt(by_prompt @ by_prompt * prompts / (prompts - 1)) / decisive["count"].sum()

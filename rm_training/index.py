@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from autoeval.arena_kinds import arena_of, kinds_of
 from autoeval.battles import first_seen, involves, models_in, with_ids
 from autoeval.errors import InputError
 from autoeval.hashing import as_numbers, digest, lottery
@@ -46,6 +47,7 @@ def _index_rows(chunk: pl.DataFrame, source: int) -> pl.DataFrame:
         "time",
         "turns",
         battle=ids,
+        arena=kinds_of(chunk),
         prompt=as_numbers(chunk["prompt_key"]),
         visit=pl.Series(visits, dtype=pl.String)
         .str.head(16)
@@ -53,6 +55,17 @@ def _index_rows(chunk: pl.DataFrame, source: int) -> pl.DataFrame:
         a_first=pl.col("key_a") <= pl.col("key_b"),
         source=pl.lit(source, pl.UInt16),
     )
+
+
+def with_arena(settings: TrainSettings, index: pl.DataFrame) -> TrainSettings:
+    """The settings with their arena settled."""
+    arena = settings.arena or arena_of(index["arena"])
+    if settings.run_code and arena != "code":
+        raise InputError(
+            f"Only a code arena runs code, and this is a {arena} arena. Leave --run-code out, or "
+            "add --arena code."
+        )
+    return settings.model_copy(update={"arena": arena})
 
 
 def vote_ids(index: pl.DataFrame) -> NDArray[np.uint64]:

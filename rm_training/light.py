@@ -14,18 +14,15 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from autoeval.errors import RunError
-from autoeval.judges.frozen import LIKELIHOODS
 from autoeval.judges.light import BENDS, Floats, LightHead, dense_inputs
 from autoeval.judges.text_features import BUCKETS, MEASURES
 from rm_training.dataset import LEARNED
 from rm_training.loss import Labels, labels_of, vote_losses
 from rm_training.shards import Shard, Shards
 
-# Prior standard deviations of the weights.
+# Prior standard deviations of the weights. Those of the dense features come with the shards.
 _GRAM_SD = 0.8
-_MEASURE_SD = 0.1
 _BEND_SD = 0.03
-_STATES_SD = 0.5  # of all hidden states together, so that a wider model is no freer
 _OFFSET_SD = 10.0
 
 _VOTE_CURVATURE = 0.17  # of one vote's loss in the reward gap, typically
@@ -44,7 +41,7 @@ def fit_head(
     learned = Shards(shards.only(index.select(LEARNED).to_series().to_numpy()))
     labels = labels_of(index)
     prior = _blank_head(learned, labels) if start is None else _faded(start, memory)
-    problem = _Problem(learned, labels, prior)
+    problem = _Problem(learned, labels, prior, shards.prior_sd)
     # These products are too small to share: more threads only wait for each other.
     with threadpool_limits(1):
         result = minimize(
@@ -90,12 +87,6 @@ def _faded(head: LightHead, memory: float) -> LightHead:
     )
 
 
-def _dense_sd(features: int) -> Floats:
-    states = max(features - MEASURES - LIKELIHOODS, 0)
-    counts = [features - states, states, MEASURES * len(BENDS)]
-    return np.repeat([_MEASURE_SD, _STATES_SD / np.sqrt(max(states, 1)), _BEND_SD], counts)
-
-
 class _Problem:
     """The loss in coordinates where its curvature is near 1, so that more votes take no more steps.
 
@@ -103,7 +94,7 @@ class _Problem:
     two offsets.
     """
 
-    def __init__(self, shards: Shards, labels: Labels, prior: LightHead) -> None:
+    def __init__(self, shards: Shards, labels: Labels, prior: LightHead, dense_sd: Floats) -> None:
         self._shards, self._labels, self._prior = shards, labels, prior
         width = len(prior.dense_weights)
         self._gram_evidence, self._dense_evidence = np.zeros(BUCKETS), np.zeros((width, width))
@@ -113,7 +104,8 @@ class _Problem:
         self._used = np.flatnonzero(self._gram_evidence)
         self._gram_precision = _GRAM_SD**-2 + prior.gram_evidence[self._used]
         self._gram_step = (self._gram_precision + self._gram_evidence[self._used]) ** -0.5
-        self._precision = np.diag(np.r_[_dense_sd(len(prior.centre)), _OFFSET_SD, _OFFSET_SD] ** -2)
+        bend_sd = np.full(MEASURES * len(BENDS), _BEND_SD)
+        self._precision = np.diag(np.r_[dense_sd, bend_sd, _OFFSET_SD, _OFFSET_SD] ** -2)
         self._precision[:width, :width] += prior.dense_evidence
         curvature = self._precision + levels + np.pad(self._dense_evidence, (0, 2))
         self._dense_step = solve_triangular(cholesky(curvature), np.eye(width + 2))

@@ -12,13 +12,12 @@ from autoeval.judges.base import Exposure, Judge
 from autoeval.judges.features import Featurizer
 from autoeval.judges.light import LightHead, LightScorer
 from autoeval.judges.reward import RewardJudge
-from autoeval.judges.trained import is_costly
 from autoeval.progress import note
 from autoeval.store import Store
 from autoeval.version import VERSION
 from data_schemas.training import LIGHT, TrainSettings
 from rm_training.dataset import LEARNED, TrainingSet
-from rm_training.index import votes_digest
+from rm_training.index import votes_digest, with_arena
 from rm_training.shards import Shards, featurize
 from rm_training.weights import with_weights
 
@@ -30,8 +29,8 @@ class LightRefit:
     """A `Refit` over a training set whose splits are set. Each head is kept in the store."""
 
     def __init__(self, data: TrainingSet, settings: TrainSettings, store: Store) -> None:
-        self._data, self._settings, self._store = data, settings, store
-        self._featurizer = Featurizer(settings.features)
+        self._data, self._settings, self._store = data, with_arena(settings, data.index), store
+        self._featurizer = Featurizer(self._settings)
         models = sorted(models_in(data.index.filter(LEARNED)), key=digest)
         self._groups = [frozenset(models[start::_GROUPS]) for start in range(_GROUPS)]
         self._judges: dict[frozenset[str], Judge | None] = {}
@@ -57,7 +56,7 @@ class LightRefit:
             "judge": LIGHT,
             "autoeval": VERSION,
             "votes": votes_digest(learned),
-            "language_model": self._featurizer.version,
+            "encoders": dict(self._featurizer.versions),
             "settings": self._settings.model_dump(mode="json", exclude_defaults=True),
         }
         shelf = self._store.shelf({"head_of": identity}, bytes)
@@ -65,7 +64,7 @@ class LightRefit:
         head = LightHead.from_bytes(stored["head"]) if stored else self._fit(index, left_out)
         exposure = Exposure(frozenset(models_in(learned)), np.unique(learned["prompt"].to_numpy()))
         scorer = LightScorer(head, self._featurizer)
-        judge = RewardJudge(LIGHT, scorer, identity, exposure, costly=is_costly(self._settings))
+        judge = RewardJudge(LIGHT, scorer, identity, exposure, costly=self._featurizer.costly)
         if not stored:
             # It is about to judge these battles, and their features are at hand.
             for shard in self._shards.only(absent.to_numpy()):

@@ -39,6 +39,8 @@ class Shard(NamedTuple):
 class Shards:
     """Shards in a temporary folder, which goes when this object does."""
 
+    prior_sd: NDArray[np.float64]  # of each dense feature's weight
+
     def __init__(self, shards: Iterable[Shard]) -> None:
         self._folder = TemporaryDirectory(prefix="autoeval-")
         self._paths: list[Path] = []
@@ -69,9 +71,11 @@ class Shards:
 
 def featurize(chunks: Iterable[pl.DataFrame], featurizer: Featurizer, battles: int) -> Shards:
     pieces = (piece for chunk in chunks for piece in chunk.iter_slices(_SHARD_BATTLES))
-    return Shards(
+    shards = Shards(
         _shard(piece, featurizer) for piece in track(pieces, "Reading battles", battles, size=len)
     )
+    shards.prior_sd = featurizer.prior_sd
+    return shards
 
 
 def _shard(battles: pl.DataFrame, featurizer: Featurizer) -> Shard:

@@ -15,14 +15,14 @@ from autoeval.judges.features import Featurizer
 from autoeval.judges.light import WEIGHTS_FILE, LightScorer
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
-from autoeval.judges.trained import CARD_FILE, SEEN_FILE, Seen, TrainedJudge, is_costly, read_head
+from autoeval.judges.trained import CARD_FILE, SEEN_FILE, Seen, TrainedJudge, read_head
 from autoeval.judges.transformer import TransformerScorer
 from autoeval.version import VERSION
 from data_schemas.finetune import FineTuned
 from data_schemas.training import LIGHT, HeldOut, ModelCard, Source, TrainSettings
 from rm_training.dataset import LEARNED, TrainingSet
 from rm_training.evaluation import evaluate
-from rm_training.index import held_out_models, vote_ids, votes_digest, with_splits
+from rm_training.index import held_out_models, vote_ids, votes_digest, with_arena, with_splits
 from rm_training.light import fit_head
 from rm_training.shards import featurize
 from rm_training.update import memory_kept, with_replay, without_spoiled_tests
@@ -40,6 +40,7 @@ def train_model(
     out: Path,
 ) -> ModelCard | None:
     """Trains, evaluates and saves. Under a launcher, only the main process gets the card."""
+    settings = with_arena(settings, data.index)
     index = with_splits(data.index, settings)
     ancestor = previous
     if (Path(settings.backbone) / CARD_FILE).is_file() and not previous:
@@ -51,19 +52,21 @@ def train_model(
     data = replace(data, index=with_weights(index, settings))
 
     scorer: Scorer
-    fine_tuned, language_model = None, None
+    fine_tuned, versions, signals = None, {}, []
     if settings.backbone == LIGHT:
         scorer = _train_light(data, settings, previous, out)
         offsets = (float(scorer.head.offsets[0]), float(scorer.head.offsets[1]))
-        language_model, files = scorer.featurizer.version, [out / WEIGHTS_FILE]
+        versions, signals = scorer.featurizer.versions, scorer.signals()
+        files, costly = [out / WEIGHTS_FILE], scorer.featurizer.costly
     else:
         if (fine_tuned := _fine_tune(data, settings, previous, out)) is None:
             return None
         options = settings.fine_tune.model_dump(include={"attention", "trust_remote_code"})
         scorer, offsets = TransformerScorer(out, **options), (fine_tuned.tie, fine_tuned.both_bad)
         files = [path for pattern in _CHECKPOINT_FILES for path in out.glob(pattern)]
+        costly = True
 
-    judge = RewardJudge(str(out), scorer, {}, Exposure(), costly=is_costly(settings))
+    judge = RewardJudge(str(out), scorer, {}, Exposure(), costly=costly)
     held_out = evaluate(judge, offsets, data)
     judge.close()
 
@@ -98,7 +101,8 @@ def train_model(
         both_bad=offsets[1] if has_both_bad else None,
         held_out=held_out,
         fine_tuned=fine_tuned,
-        language_model=language_model,
+        feature_versions=versions,
+        signals=signals,
         files=[path.name for path in files],
         checksum=digest_files(files),
         warnings=list(_warnings(learned, whole_pass, held_out, fine_tuned)),
@@ -110,7 +114,7 @@ def train_model(
 def _train_light(
     data: TrainingSet, settings: TrainSettings, previous: TrainedJudge | None, out: Path
 ) -> LightScorer:
-    featurizer = Featurizer(settings.features, previous.card.language_model if previous else None)
+    featurizer = Featurizer(settings, previous.card.feature_versions if previous else None)
     shards = featurize(data.chunks("train"), featurizer, data.index.filter(LEARNED).height)
     if previous:
         memory = memory_kept(data.index, previous, settings)

@@ -6,6 +6,14 @@ import pytest
 pytest_plugins = ["tests.hub_stand_in", "tests.ranking"]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Features and images from tests stay out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AUTOEVAL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def unavailable(reason):
     """Skips a test that needs something from outside the repository; in CI, fails it."""
     if os.environ.get("AUTOEVAL_REQUIRE_DATA"):

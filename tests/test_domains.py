@@ -36,8 +36,7 @@ def board(tmp_path, capsys):
 
 
 @pytest.fixture
-def encoder(tmp_path, monkeypatch):
-    monkeypatch.setenv("AUTOEVAL_CACHE", str(tmp_path / "cache"))
+def encoder():
     try:
         find_weights(ENCODER, "config.json")
     except InputError:

@@ -105,7 +105,7 @@ class Encoder:
         return after[len(before) :] if after[: len(before)] == before else []
 
     def _fitted(self, conversation: Conversation) -> tuple[Encoded, Chat]:
-        if any(part.kind != "text" for turn in conversation for part in turn.content):
+        if any(part.kind == "image" for turn in conversation for part in turn.content):
             raise InputError(
                 f"A conversation holds an image, and {self.tokenizer.name_or_path} reads only "
                 "text. Leave such battles out, or use a judge that reads images."

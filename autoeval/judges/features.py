@@ -1,68 +1,90 @@
 """A conversation as the light reward model's input, for training and scoring alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from autoeval.conversations import text_of
+from autoeval.errors import InputError
+from autoeval.images import images_in
+from autoeval.judges.blocks import Block
 from autoeval.judges.frozen import FrozenFeatures
-from autoeval.judges.text_features import LONGEST_TEXT, text_features
+from autoeval.judges.text_features import LONGEST_TEXT, MEASURES, text_features
+from autoeval.judges.turns import exchanges_of
 from data_schemas.messages import Conversation
+from data_schemas.training import FeatureSettings
 
-_LAST_TURN_SHARE = 2 / 3  # earlier turns share the rest
+_MEASURE_SD = 0.1
 
 
 class Features(NamedTuple):
     """One row a conversation."""
 
     grams: csr_array
-    dense: NDArray[np.float32]  # the measures of the text, then any language model's features
+    dense: NDArray[np.float32]  # the measures of the text, then each block's features
     cut: NDArray[np.bool_]
 
 
 class Featurizer:
-    """Features of the text, and those of a frozen language model if one is named."""
+    """Features of the text, and the blocks that the settings add.
 
-    def __init__(self, language_model: str | None = None, version: str | None = None) -> None:
-        self.frozen = FrozenFeatures(language_model, version) if language_model else None
-        self.version = self.frozen.weights.version if self.frozen else None
+    Attributes:
+        prior_sd: Of each dense feature's weight. Known after the first call, as is `signals`.
+        signals: Where each named dense feature is.
+        costly: Whether it runs a model or a program.
+    """
+
+    def __init__(
+        self, settings: FeatureSettings, versions: Mapping[str, str] | None = None
+    ) -> None:
+        """`versions` are those that a saved head was trained on."""
+        self.settings = FeatureSettings(
+            **settings.model_dump(include=set(FeatureSettings.model_fields))
+        )
+        self.blocks = list(_blocks(settings, versions or {}))
+        self.versions = {role: at for block in self.blocks for role, at in block.versions.items()}
+        self.costly = bool(self.versions) or settings.run_code
+        self.prior_sd = np.zeros(0)
+        self.signals: dict[str, int] = {}
 
     def __call__(self, conversations: Sequence[Conversation]) -> Features:
-        turns = [_exchanges(conversation) for conversation in conversations]
-        exchanges = [exchange for own in turns for exchange in own]
-        grams, dense = text_features(exchanges)
-        if self.frozen:
-            dense = np.hstack([dense, self.frozen(exchanges)])
-        shares = [share for own in turns for share in _shares(len(own))]
-        starts = np.cumsum([0, *map(len, turns)])
-        averaging = csr_array((shares, np.arange(len(exchanges)), starts))
-        cut = [any(len(text) > LONGEST_TEXT for pair in own for text in pair) for own in turns]
+        if self.settings.arena not in ("image", "vision") and any(map(images_in, conversations)):
+            raise InputError(
+                f"A conversation holds an image, and this judge is for a {self.settings.arena} "
+                "arena. Train one on votes with images, or leave such battles out."
+            )
+        exchanges, averaging = exchanges_of(conversations)
+        grams, measures = text_features(exchanges)
+        dense, priors = [averaging @ measures], [np.full(MEASURES, _MEASURE_SD)]
+        for block in self.blocks:
+            start = sum(map(len, priors))
+            self.signals |= {name: start + at for at, name in enumerate(block.signals)}
+            dense.append(block(conversations))
+            priors.append(block.prior_sd(dense[-1].shape[1]))
+        self.prior_sd = np.concatenate(priors)
+        too_long = np.array([max(map(len, exchange)) > LONGEST_TEXT for exchange in exchanges])
         return Features(
             (averaging @ grams).astype(np.float32),
-            (averaging @ dense).astype(np.float32),
-            np.array(cut),
+            np.hstack(dense).astype(np.float32),
+            averaging @ too_long > 0,
         )
 
     def close(self) -> None:
-        if self.frozen:
-            self.frozen.close()
+        for block in self.blocks:
+            block.close()
 
 
-def _exchanges(conversation: Conversation) -> list[tuple[str, str]]:
-    """Each response with the user's message before it."""
-    exchanges, prompt = [], ""
-    for turn in conversation:
-        if turn.role == "user":
-            prompt = text_of(turn)
-        elif turn.role == "assistant":
-            exchanges.append((prompt, text_of(turn)))
-    return exchanges
+def _blocks(settings: FeatureSettings, versions: Mapping[str, str]) -> Iterator[Block]:
+    if settings.features:
+        yield FrozenFeatures(settings.features, versions)
+    # Imported late: each brings its own libraries.
+    if settings.arena in ("image", "vision"):
+        from autoeval.judges.visual import visual_blocks
 
+        yield from visual_blocks(settings, versions)
+    elif settings.arena == "code":
+        from autoeval.code import code_blocks
 
-def _shares(turns: int) -> list[float]:
-    if turns == 1:
-        return [1.0]
-    return [(1 - _LAST_TURN_SHARE) / (turns - 1)] * (turns - 1) + [_LAST_TURN_SHARE]
+        yield from code_blocks(settings, versions)

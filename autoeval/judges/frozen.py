@@ -1,56 +1,54 @@
 """Features from a frozen causal language model, each computed once and then kept."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from autoeval.errors import InputError, RunError
+from autoeval.errors import RunError
 from autoeval.hashing import digest
+from autoeval.judges.blocks import Block
 from autoeval.judges.causal import CausalModel
 from autoeval.judges.text_features import FEATURES_VERSION, LONGEST_TEXT
-from autoeval.progress import track
-from autoeval.store import Store, cache_path
-from autoeval.targets.weights import find_weights
+from autoeval.judges.turns import exchanges_of
+from autoeval.store import computed_once
+from autoeval.targets.weights import pinned_weights
+from data_schemas.messages import Conversation
 
-LIKELIHOODS = 7  # the leading features; mean hidden states follow
+_ROLE = "language_model"
+_LIKELIHOODS = 7  # the leading features; mean hidden states follow
+_LIKELIHOOD_SD = 0.1
+_STATES_SD = 0.5  # of all hidden states together, so that a wider model is no freer
 
 _PROMPT_TOKENS = 56  # the end of the prompt
 _RESPONSE_TOKENS = 128  # the start of the response
 _DEPTHS = (8 / 15, 4 / 5)  # layers 16 and 24 of 30
-_WORTH_A_BAR = 100
 
 
-class FrozenFeatures:
+class FrozenFeatures(Block):
     """How likely a language model finds a response, and its mean hidden states over it."""
 
-    def __init__(self, model: str, version: str | None = None) -> None:
-        """`version` is the `weights.version` that a saved head was trained on."""
-        commit = version.rpartition("@")[2] if version and "@" in version else None
-        self.weights = find_weights(model, "config.json", commit)
+    def __init__(self, model: str, versions: Mapping[str, str]) -> None:
+        self.weights = pinned_weights(model, versions.get(_ROLE))
+        self.versions = {_ROLE: self.weights.version}
         self._causal = CausalModel(model, self.weights.commit, float32=True)
-        if version and version != self.weights.version:
-            raise InputError(
-                f"The weights of {model} are not those that this judge was trained on. Restore "
-                "them, or train the judge again."
-            )
 
-    def __call__(self, exchanges: Sequence[tuple[str, str]]) -> NDArray[np.float32]:
+    def __call__(self, conversations: Sequence[Conversation]) -> NDArray[np.float32]:
+        exchanges, averaging = exchanges_of(conversations)
         keys = [digest(exchange) for exchange in exchanges]
-        with Store(cache_path()) as store:
-            shelf = store.shelf(
-                {"features_of": self.weights.version, "version": FEATURES_VERSION}, bytes
-            )
-            known = shelf.get(keys)
-            missing = {k: e for k, e in zip(keys, exchanges, strict=True) if k not in known}
-            work = iter(missing.items())
-            if len(missing) >= _WORTH_A_BAR:
-                work = track(work, "Reading with the language model", len(missing))
-            for key, (prompt, response) in work:
-                known[key] = self._compute(prompt, response).astype("<f4").tobytes()
-                shelf.put({key: known[key]})
-        return np.stack([np.frombuffer(known[key], "<f4") for key in keys])
+        vectors = computed_once(
+            {"features_of": self.weights.version, "version": FEATURES_VERSION},
+            dict(zip(keys, exchanges, strict=True)),
+            lambda missing: starmap(self._compute, missing),
+            "Reading with the language model",
+        )
+        return np.asarray(averaging @ np.stack([vectors[key] for key in keys]), np.float32)
+
+    def prior_sd(self, width: int) -> NDArray[np.float64]:
+        states = width - _LIKELIHOODS
+        return np.repeat([_LIKELIHOOD_SD, _STATES_SD / np.sqrt(states)], [_LIKELIHOODS, states])
 
     def close(self) -> None:
         self._causal.close()

@@ -12,6 +12,7 @@ from autoeval.judges.features import Features, Featurizer
 from autoeval.judges.scorer import Scores
 from autoeval.judges.text_features import MEASURES
 from data_schemas.messages import Conversation
+from data_schemas.training import Signal
 
 WEIGHTS_FILE = "light.safetensors"
 BENDS = (-1.0, 0.0, 1.0)  # standard deviations at which a measure's effect may change slope
@@ -61,6 +62,14 @@ class LightScorer:
         if not conversations:
             return Scores(np.zeros(0), np.zeros(0, dtype=bool))
         return self.head.score(self.featurizer(conversations))
+
+    def signals(self) -> list[Signal]:
+        """Known once the featurizer has been called."""
+        weights, spread = self.head.dense_weights, self.head.spread
+        return [
+            Signal(name=name, weight=weights[at] / spread[at], spread=spread[at])
+            for name, at in self.featurizer.signals.items()
+        ]
 
     def close(self) -> None:
         self.featurizer.close()

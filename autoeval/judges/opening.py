@@ -12,7 +12,7 @@ from autoeval.judges.baselines import ColumnJudge, LengthJudge, RandomJudge
 from autoeval.judges.custom import custom_judge, import_classifier
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
-from autoeval.judges.trained import TrainedJudge
+from autoeval.judges.trained import TrainedJudge, check_consent
 from autoeval.judges.transformer import TransformerScorer
 from autoeval.targets.weights import find_weights
 from data_schemas.judges import JUDGE_SETTINGS_TAKEN, JudgeSettings, judge_name
@@ -36,7 +36,7 @@ def open_judges(specs: Sequence[Any], seed: int, settings: JudgeSettings) -> lis
         )
         raise InputError(
             f"The judge {' or '.join(map(judge_name, specs))} cannot honour {name}, which is for "
-            f"{takers} judges. Leave it out."
+            f"{takers or 'trained'} judges. Leave it out."
         )
     return [
         _open(kind, source, seed, JudgeSettings(**{key: given[key] for key in keys & given.keys()}))
@@ -68,7 +68,9 @@ def _open(kind: str, source: Any, seed: int, settings: JudgeSettings) -> Judge:
         case "column":
             return ColumnJudge(source)
         case "folder":
-            return TrainedJudge(source, trust_remote_code=bool(settings.trust_remote_code))
+            judge = TrainedJudge(source, trust_remote_code=bool(settings.trust_remote_code))
+            check_consent(judge, settings.run_code)
+            return judge
         case "rm":
             return _reward_model(source, settings)
         case "dpo":

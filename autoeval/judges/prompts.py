@@ -46,7 +46,7 @@ def read_prompt(source: str | None, default: str) -> str:
 
 def slot_texts(*shown: Conversation) -> dict[str, str]:
     """What goes in the slots, for one answer or for two in the order shown."""
-    if any(part.kind != "text" for turns in shown for turn in turns for part in turn.content):
+    if any(part.kind == "image" for turns in shown for turn in turns for part in turn.content):
         raise InputError(
             "A conversation holds an image, and this judge reads only text. Leave such battles "
             "out, or use a judge that reads images."

@@ -10,13 +10,13 @@ from safetensors.numpy import load_file, save
 from autoeval.errors import InputError
 from autoeval.files import read_record, write_bytes
 from autoeval.hashing import digest_files
-from autoeval.judges.base import Exposure
+from autoeval.judges.base import Exposure, Judge
 from autoeval.judges.features import Featurizer
 from autoeval.judges.light import WEIGHTS_FILE, LightHead, LightScorer
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
 from autoeval.judges.transformer import TransformerScorer
-from data_schemas.training import LIGHT, ModelCard, TrainSettings
+from data_schemas.training import LIGHT, ModelCard
 
 CARD_FILE = "card.json"
 SEEN_FILE = "seen.safetensors"
@@ -40,7 +40,7 @@ class TrainedJudge(RewardJudge):
         self.seen = Seen(**load_file(folder / SEEN_FILE))
         scorer: Scorer
         if card.backbone == LIGHT:
-            featurizer = Featurizer(card.settings.features, card.language_model)
+            featurizer = Featurizer(card.settings, card.feature_versions)
             scorer = LightScorer(read_head(folder), featurizer)
         else:
             # Not the card's trust_remote_code: a folder must not grant itself that right.
@@ -54,7 +54,7 @@ class TrainedJudge(RewardJudge):
             scorer,
             {"judge": card.backbone, "checksum": card.checksum},
             Exposure(frozenset(card.models), self.seen.prompts),
-            costly=is_costly(card.settings),
+            costly=not isinstance(scorer, LightScorer) or scorer.featurizer.costly,
         )
 
     @classmethod
@@ -63,8 +63,15 @@ class TrainedJudge(RewardJudge):
         return cls(folder).exposure if (folder / CARD_FILE).is_file() else None
 
 
-def is_costly(settings: TrainSettings) -> bool:
-    return settings.backbone != LIGHT or settings.features is not None
+def check_consent(judge: Judge, run_code: bool | None) -> None:
+    """A saved judge must not grant itself the right to run generated code."""
+    scorer = judge.scorer if isinstance(judge, RewardJudge) else None
+    runs = isinstance(scorer, LightScorer) and scorer.featurizer.settings.run_code
+    if runs and not run_code:
+        raise InputError(
+            f"The judge {judge.name} runs the code in each answer, in a sandbox. Allow that with "
+            "--run-code, or train one without it."
+        )
 
 
 def read_head(folder: Path) -> LightHead:

@@ -5,7 +5,14 @@ from pathlib import Path
 
 import polars as pl
 
-from autoeval.conversations import conversation_key, exchange, message, prompt_key, to_series
+from autoeval.conversations import (
+    context_key,
+    conversation_key,
+    exchange,
+    message,
+    prompt_key,
+    to_series,
+)
 from autoeval.readers.cells import read_labels, read_names
 from autoeval.readers.chunk import Chunk, as_text
 from autoeval.readers.formats import open_table
@@ -43,7 +50,7 @@ def answers_table(
             "prompt_id": absent if prompt_ids is None else prompt_ids,
             "conversation": to_series(answers),
             "key": [conversation_key(answer) for answer in answers],
-            "context_key": [conversation_key(answer[:-1]) for answer in answers],
+            "context_key": [context_key(answer[:-1]) for answer in answers],
             "prompt_key": [prompt_key(answer) for answer in answers],
             "failed": failed,
         },

@@ -51,3 +51,15 @@ def find_weights(name: str, config_file: str, revision: str | None = None) -> We
         ) from error
     # The hub's cache keeps each file in a folder named after its commit.
     return Weights(name, Path(config).parent.name)
+
+
+def pinned_weights(name: str, version: str | None) -> Weights:
+    """The model at the `Weights.version` that a saved judge was trained on; else as it is now."""
+    commit = version.rpartition("@")[2] if version and "@" in version else None
+    weights = find_weights(name, "config.json", commit)
+    if version and version != weights.version:
+        raise InputError(
+            f"The weights of {name} are not those that this judge was trained on. Restore them, "
+            "or train the judge again."
+        )
+    return weights

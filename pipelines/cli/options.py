@@ -59,6 +59,12 @@ Work = Annotated[
     Path, option(GENERAL, f"Keeps the work, and resumes it. By default, {DEFAULT_FOLDER}.")
 ]
 Kept = Annotated[Path | None, option(GENERAL, "Keep the work and the result here.")]
+Arena = Annotated[
+    str | None, option(GENERAL, "text, vision, image or code. By default, as the votes look.")
+]
+RunCode = Annotated[
+    bool, flag(GENERAL, "--run-code", "Let the judge run each answer's code, in a sandbox.")
+]
 JUDGES = (
     "A trained folder, rm:MODEL, dpo:MODEL, llm:MODEL, api:MODEL, python:MODULE:NAME, length, "
     "random or column:NAME"
@@ -149,6 +155,7 @@ def placing(
             f"{JUDGES}. Without one, the light reward model is trained on the votes.",
         ),
     ] = None,
+    arena: Arena = None,
     answers: Annotated[
         str | None, option(PLACING, "The incumbents' responses, for votes that have no text.")
     ] = None,
@@ -185,6 +192,7 @@ def judging(
     judge_trust_remote_code: Annotated[
         bool, flag(_JUDGE, "--judge-trust-remote-code", "Run the model's own Python code.")
     ] = False,
+    judge_run_code: RunCode = False,
     judge_engine: Annotated[str | None, option(_JUDGE, "rm: transformers or vllm.")] = None,
     judge_engine_args: Annotated[str | None, option(_JUDGE, "rm: JSON for vLLM's LLM.")] = None,
     judge_reference: Annotated[

@@ -27,6 +27,11 @@ def train(
     features: Annotated[
         str | None, option(_MODEL, "A causal language model whose features the light head reads.")
     ] = None,
+    arena: shared.Arena = None,
+    image_encoder: Annotated[
+        str | None, option(_MODEL, "The frozen model through which the light head sees images.")
+    ] = None,
+    run_code: shared.RunCode = False,
     update: Annotated[str | None, option(_MODEL, "A trained folder to start from.")] = None,
     replay: Annotated[
         float | None,

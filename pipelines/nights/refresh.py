@@ -27,7 +27,8 @@ def judge_in_use(state: NightlyState, settings: NightlySettings) -> TrainedJudge
     if state.judge is None:
         return None
     folder = Path(settings.out) / state.judge.folder
-    return TrainedJudge(folder, settings.train.fine_tune.trust_remote_code)
+    judge = TrainedJudge(folder, settings.train.fine_tune.trust_remote_code)
+    return judge if settings.train.run_code or not judge.card.settings.run_code else None
 
 
 def is_due(state: NightlyState, settings: NightlySettings, votes: int, today: date) -> bool:

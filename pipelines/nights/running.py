@@ -89,6 +89,10 @@ def _check(settings: NightlySettings) -> None:
     train = settings.train
     if settings.judge is not None and train != TrainSettings():
         raise InputError("A named `judge` is not trained. Remove it, or remove [train].")
+    if settings.judge is None and (settings.arena or settings.judge_settings.run_code):
+        raise InputError(
+            "The reward model's `arena` and `run_code` belong under [train]. Move them."
+        )
     if train.update or train.source_weights:
         raise InputError("A nightly run cannot honour train.update or source_weights. Remove it.")
     check_settings(train, sources=1)
