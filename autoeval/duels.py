@@ -9,7 +9,6 @@ from autoeval.conversations import (
     context_key,
     conversation_key,
     from_series,
-    message,
     text_of,
     to_series,
 )
@@ -23,6 +22,7 @@ from autoeval.store import Store
 from autoeval.style import with_style
 from autoeval.targets import Target, collect_responses
 from autoeval.targets.collect import forget, plan_responses
+from autoeval.targets.target import as_message
 from data_schemas.messages import Conversation
 from data_schemas.placement import PackSettings, SamplingSettings
 from data_schemas.targets import Response
@@ -144,7 +144,7 @@ def plan_duels(
 def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> pl.DataFrame:
     contexts = contexts_of(battles)
     responses = [by_key[key] for key, _ in contexts]
-    conversations = [(*turns, message("assistant", by_key[key].text)) for key, turns in contexts]
+    conversations = [(*turns, as_message(by_key[key])) for key, turns in contexts]
     return battles.with_columns(
         model_a=pl.lit(name),
         conversation_a=to_series(conversations),

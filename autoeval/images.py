@@ -10,13 +10,14 @@ import binascii
 import hashlib
 import io
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autoeval.errors import InputError
 from autoeval.files import write_bytes
 from autoeval.store import cache_path
-from data_schemas.messages import Conversation, Part
+from data_schemas.messages import Conversation, Message, Part
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -71,6 +72,10 @@ def image_digest(part: Part) -> str:
     return part.value.partition(":")[0]
 
 
+def image_path(part: Part) -> Path:
+    return Path(part.value.partition(":")[2])
+
+
 def images_in(conversation: Conversation) -> list[Part]:
     return [part for turn in conversation for part in turn.content if part.kind == "image"]
 
@@ -90,7 +95,18 @@ def data_url(part: Part, longest_side: int | None = None) -> str:
         image, kind = _as_seen(image), "JPEG" if longest_side else "PNG"
         image.thumbnail((longest_side, longest_side) if longest_side else image.size)
         content = encoded(image, kind)
-    return f"data:image/{kind.lower()};base64,{base64.b64encode(content).decode()}"
+    return as_data_url(content, kind.lower())
+
+
+def as_data_url(content: bytes, kind: str = "*") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def with_images(conversation: Conversation, change: Callable[[Part], Part]) -> Conversation:
+    return tuple(
+        Message(role, tuple(change(part) if part.kind == "image" else part for part in content))
+        for role, content in conversation
+    )
 
 
 def encoded(image: "Image", kind: str = "PNG") -> bytes:
@@ -99,9 +115,8 @@ def encoded(image: "Image", kind: str = "PNG") -> bytes:
 
 
 def image_bytes(part: Part) -> bytes:
-    name, _, path = part.value.partition(":")
-    content = _read(Path(path))
-    if _digest(content) != name:
+    content = _read(path := image_path(part))
+    if _digest(content) != image_digest(part):
         raise BadImage(f"The image {path} has changed since it was read. Run again.")
     return content
 

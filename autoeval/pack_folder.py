@@ -1,13 +1,16 @@
 """A reference pack as a folder: small, versioned and checksummed."""
 
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from autoeval.conversations import from_series, to_series
 from autoeval.errors import InputError
 from autoeval.files import read_record, write_bytes, write_record, write_table
 from autoeval.hashing import digest_files
+from autoeval.images import as_data_url, from_base64, image_bytes, image_part, with_images
 from autoeval.judges.base import Exposure, Judge
 from autoeval.judges.features import Featurizer
 from autoeval.judges.light import WEIGHTS_FILE, LightScorer
@@ -17,6 +20,7 @@ from autoeval.judges.trained import read_head
 from autoeval.pack import Pack
 from autoeval.readers.hub import download, is_hub_address
 from autoeval.store import Store
+from data_schemas.messages import Part
 from data_schemas.pack import Checksums, PackedJudge, PackManifest
 
 MANIFEST_FILE = "pack.json"
@@ -53,7 +57,7 @@ def save_pack(pack: Pack, manifest: PackManifest, folder: Path) -> None:
     with TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
         draft = Path(scratch) / "pack"
         write_record(manifest, draft / MANIFEST_FILE)
-        write_table(pack.battles, draft / _BATTLES_FILE, provenance)
+        write_table(_changing_images(pack.battles, _packed), draft / _BATTLES_FILE, provenance)
         write_table(votes, draft / _VOTES_FILE, provenance)
         if light := _light_scorer(pack.judge):
             write_bytes(light.head.to_bytes(), draft / WEIGHTS_FILE)
@@ -104,7 +108,7 @@ def load_pack(folder: Path, manifest: PackManifest, judge: Judge) -> Pack:
     votes, battles = (
         pl.read_parquet(folder / name, glob=False) for name in (_VOTES_FILE, _BATTLES_FILE)
     )
-    return Pack(votes, battles, judge, manifest.survey)
+    return Pack(votes, _changing_images(battles, _unpacked), judge, manifest.survey)
 
 
 def store_rewards(pack: Pack, store: Store) -> None:
@@ -112,6 +116,20 @@ def store_rewards(pack: Pack, store: Store) -> None:
     if isinstance(pack.judge, RewardJudge):
         scores = Scores(pack.battles["reward_b"].to_numpy(), pack.battles["cut_b"].to_numpy())
         pack.judge.remember(pack.battles["key_b"].to_list(), scores, store)
+
+
+def _changing_images(battles: pl.DataFrame, change: Callable[[Part], Part]) -> pl.DataFrame:
+    sides = from_series(battles["conversation_b"])
+    return battles.with_columns(conversation_b=to_series([with_images(s, change) for s in sides]))
+
+
+def _packed(image: Part) -> Part:
+    return Part("image", as_data_url(image_bytes(image)))
+
+
+def _unpacked(image: Part) -> Part:
+    """Never as a path: a pack may come from anyone, and must not name the user's files."""
+    return image_part(from_base64(image.value.partition(",")[2]))
 
 
 def _light_scorer(judge: Judge) -> LightScorer | None:

@@ -64,14 +64,15 @@ def rank_target(
     ):
         early_votes = early_votes.clear()  # they trained the judge, and must not count twice
 
-    battles = battles_for(target, pack.battles, settings.samples)
+    asked = target.suited_to(pack.battles)
+    battles = battles_for(asked, pack.battles, settings.samples)
     check_returned(target, battles, settings)
     for samples in _rounds(battles.height, settings):
-        answered = answer_battles(battles.head(samples), target, store, meter.accounts["target"])
+        answered = answer_battles(battles.head(samples), asked, store, meter.accounts["target"])
         if lost_too_many(answered, settings):
             if samples < battles.height:
                 continue
-            raise refusal(answered, target, settings, store)
+            raise refusal(answered, asked, settings, store)
         judged = judge_duels(answered, pack.judge, settings, store, meter.accounts["judge"])
         judged = on_human_scale(judged, pack.survey.reward_scale if pack.survey else None)
         voted = judged.drop_nulls("vote")
@@ -89,6 +90,7 @@ def answer_ahead(
 ) -> None:
     """Stores the target's answers for several domains at once, so that its model loads once."""
     if not (settings.stop_early or target.recorded):
+        target = target.suited_to(packs[0].battles)
         samples = (battles_for(target, pack.battles, settings.samples) for pack in packs)
         contexts = dict(context for battles in samples for context in contexts_of(battles))
         collect_responses(target, contexts, store, meter.accounts["target"])
@@ -98,6 +100,7 @@ def plan_target(
     target: Target, pack: Pack, settings: SamplingSettings, store: Store, meter: Meter
 ) -> None:
     """Charges the meter with what `rank_target` would ask at most, and asks nothing."""
+    target = target.suited_to(pack.battles)
     plan_duels(
         battles_for(target, pack.battles, settings.samples), target, pack.judge, store, meter
     )

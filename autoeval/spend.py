@@ -20,6 +20,8 @@ from data_schemas.spend import Price, Purpose, SpendSettings, Usage
 
 T = TypeVar("T")
 
+IMAGE_TOKENS = 1000  # what an image counts as where no server says
+
 _BYTES_A_TOKEN = 4
 _CAPS = ("max_requests", "max_total_tokens", "max_cost")
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from data_schemas.base import Record, Settings
 
-TargetKind = Literal["vllm", "hf", "api", "file"]
+TargetKind = Literal["vllm", "hf", "api", "diffusers", "file"]
 
 Status = Literal[
     "ok",
@@ -36,7 +36,7 @@ Text = Annotated[str, Field(min_length=1)]
 class TargetSettings(Settings):
     """One model to place. Results record all of this, so no secret belongs in it."""
 
-    model: str  # vllm:MODEL, hf:MODEL, api:MODEL or file:PATH
+    model: str  # vllm:MODEL, hf:MODEL, api:MODEL, diffusers:MODEL or file:PATH
     name: Text | None = None
     temperature: float = Field(0.7, ge=0)
     top_p: float = Field(1.0, gt=0, le=1)
@@ -50,6 +50,8 @@ class TargetSettings(Settings):
     lora: Text | None = None
     trust_remote_code: bool = False
     engine_args: Arguments = {}  # for vLLM's LLM, or for from_pretrained
+    processor_args: Arguments = {}  # for a vision model's processor
+    pipeline_args: Arguments = {}  # for each call of a diffusers pipeline
     batch_size: int = Field(8, ge=1)
     base_url: Text | None = None
     api_key_env: Text | None = None  # the variable's name, never the key
@@ -64,7 +66,14 @@ _GENERATED = _EVERY_KIND.union(
     {"temperature", "top_p", "max_tokens", "seed", "system_prompt", "revision"}
 )
 _IN_PROCESS = _GENERATED.union(
-    {"chat_template", "chat_template_args", "lora", "trust_remote_code", "engine_args"}
+    {
+        "chat_template",
+        "chat_template_args",
+        "lora",
+        "trust_remote_code",
+        "engine_args",
+        "processor_args",
+    }
 )
 
 # The settings that each kind honours. Changing any other from its default is an error.
@@ -73,6 +82,9 @@ SETTINGS_TAKEN: Mapping[TargetKind, frozenset[str]] = {
     "hf": _IN_PROCESS | {"batch_size"},
     "api": _GENERATED.union(
         {"base_url", "api_key_env", "extra_body", "concurrency", "retries", "timeout"}
+    ),
+    "diffusers": frozenset(
+        {"model", "name", "seed", "revision", "engine_args", "pipeline_args", "batch_size"}
     ),
     "file": _EVERY_KIND,
 }
@@ -83,6 +95,7 @@ class Response(Record):
 
     status: Status = "ok"
     text: str = ""
+    image: str | None = None  # a data URL, from a target that draws
     reasoning: str | None = None
     truncated: bool = False  # cut at the token limit
     prompt_tokens: int | None = None

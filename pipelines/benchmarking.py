@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from autoeval.arena_kinds import kinds_of
 from autoeval.battles import draw, exchange_texts, has_text, with_ids
 from autoeval.bench.audit import audit
 from autoeval.bench.credits import IS_TIES, benchmark_credits, preference, vote_credits
@@ -118,7 +119,7 @@ def _gaps_in(benchmark: pl.DataFrame) -> Iterator[str]:
             "score cannot be compared with published ones."
         )
     shortest = pl.min_horizontal(response_length(f"conversation_{seat}") for seat in "ab")
-    if empty := benchmark.filter(shortest == 0)["item"].n_unique():
+    if empty := benchmark.filter(shortest == 0, kinds_of(benchmark) != "image")["item"].n_unique():
         yield f"An answer is empty or missing in {empty:,} of the rows. It is judged as empty text."
 
 
@@ -166,6 +167,8 @@ def _shown_to(judge: Judge, battles: pl.DataFrame) -> pl.DataFrame:
 def _kind(battles: pl.DataFrame) -> str:
     if "item" not in battles.columns:
         return "human votes"
+    if battles["mmrb2"].any():
+        return "MMRB2"
     if battles["best_of"].any():
         return "RewardBench 2"
     return "RewardBench" if section_weights(set(battles["subset"])) else "chosen and rejected"

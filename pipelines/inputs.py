@@ -84,9 +84,8 @@ class Inputs:
         arena = replace(self.arena, votes=scope.votes_in(self.arena.votes))
         if prompts := scope.own_prompts:
             account = meter.accounts["target"]
-            answers = own_answers(
-                prompts, self.answers, self.opponents, store, account, dry_run=dry_run
-            )
+            opponents = [opponent.suited_to(arena.pool) for opponent in self.opponents]
+            answers = own_answers(prompts, self.answers, opponents, store, account, dry_run=dry_run)
             arena = arena.replaying(answers, rating)
             warnings = list(_unused_answers(answers, arena))
         else:

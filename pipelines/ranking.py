@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from autoeval.board import fit_board
-from autoeval.conversations import as_chat
+from autoeval.conversations import text_of
 from autoeval.domains import Scope
 from autoeval.duels import contexts_of
 from autoeval.errors import InputError
@@ -22,6 +22,7 @@ from autoeval.shortlist import shortlist
 from autoeval.spend import Meter
 from autoeval.store import Store
 from autoeval.targets import Target, open_targets
+from autoeval.targets.target import chat_messages
 from autoeval.version import VERSION
 from data_schemas.messages import Conversation
 from data_schemas.placement import PromptExport, Ranking, RankSettings
@@ -167,10 +168,13 @@ def export_prompts(
     with run_store(Path(out)) as store:
         write_config(votes, settings, Path(out) / "rank.toml")
         samples, failures = in_each(source.scopes(store), sample)
-    chats = {key: as_chat(turns) for key, turns in chain(*samples)}
     rows = [
-        {"prompt_id": ID_PREFIX + key, "prompt": chat[-1]["content"], "messages": chat}
-        for key, chat in chats.items()
+        {
+            "prompt_id": ID_PREFIX + key,
+            "prompt": text_of(turns[-1]),
+            "messages": chat_messages(turns, None),
+        }
+        for key, turns in dict(chain(*samples)).items()
     ]
     content = "".join(json.dumps(row) + "\n" for row in rows).encode()
     if (file := Path(file)).exists() and not (file.is_file() and file.read_bytes() == content):

@@ -8,16 +8,20 @@ from autoeval.battles import exchange_texts
 from autoeval.board import ranked
 from autoeval.conversations import from_series
 from autoeval.duels import id_faults
-from autoeval.judges.base import doubts_about
+from autoeval.images import data_url, image_path, images_in, with_images
+from autoeval.judges.base import Judge, doubts_about
 from autoeval.placement import checked_estimates
 from autoeval.published import Link
 from autoeval.rank import RankedTarget
 from autoeval.rating.linking import rescaled
 from autoeval.readers.returned import ID_PREFIX
+from autoeval.targets.target import wants_images
 from data_schemas.board import BoardRow, Leaderboard
+from data_schemas.messages import Conversation, Message, Part
 from data_schemas.placement import CheckedEstimate, Shortlist, ShownBattle, TargetReport, TargetRow
 
 _BATTLES_SHOWN = 3
+_THUMBNAIL = 512  # pixels
 
 
 def board_rows(
@@ -68,8 +72,8 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
         neighbours=link.neighbours(link.line.predict(score).centre) if link else [],
         incumbents=[_linked(one, link) for one in checked] if link else checked,
         reliability=survey.reliability if survey else None,
-        best_battles=_shown(by_vote.reverse().head(shown)),
-        worst_battles=_shown(by_vote.head(shown)),
+        best_battles=_shown(by_vote.reverse().head(shown), result.judge),
+        worst_battles=_shown(by_vote.head(shown), result.judge),
     )
 
 
@@ -78,8 +82,14 @@ def _linked(one: CheckedEstimate, link: Link) -> CheckedEstimate:
     return one.model_copy(update=both)
 
 
-def _shown(duels: pl.DataFrame) -> list[ShownBattle]:
-    sides = (from_series(duels[f"conversation_{seat}"]) for seat in "ab")
+def _shown(duels: pl.DataFrame, judge: Judge) -> list[ShownBattle]:
+    def illustrated(turns: Conversation) -> Conversation:
+        response = Message("assistant", (*judge.pictures(turns), *turns[-1].content))
+        return with_images(
+            (*turns[:-1], response), lambda p: Part("image", data_url(p, _THUMBNAIL))
+        )
+
+    sides = (map(illustrated, from_series(duels[f"conversation_{seat}"])) for seat in "ab")
     return [
         ShownBattle(opponent=opponent, vote=vote, target_side=ours, opponent_side=theirs)
         for opponent, vote, ours, theirs in zip(
@@ -100,10 +110,17 @@ def votes_table(result: RankedTarget) -> pl.DataFrame:
         side_b["prompt"],
         side_a["response"].alias("response_a"),
         side_b["response"].alias("response_b"),
+        *(_image_paths(table, seat) for seat in "ab" if wants_images(table)),
         pl.col("^(reward_[ab]|vote)$"),
         pl.col("status", "truncated", "reasoning", "error"),
         context=pl.col("conversation_b").list.slice(0, pl.col("conversation_b").list.len() - 1),
     )
+
+
+def _image_paths(table: pl.DataFrame, seat: str) -> pl.Series:
+    drawn = (images_in(turns[-1:]) for turns in from_series(table[f"conversation_{seat}"]))
+    paths = [str(image_path(images[0])) if images else None for images in drawn]
+    return pl.Series(f"image_{seat}", paths, pl.String)
 
 
 def target_warnings(

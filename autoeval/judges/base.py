@@ -14,6 +14,7 @@ from autoeval.hashing import as_numbers
 from autoeval.spend import Account
 from autoeval.store import Store
 from data_schemas.judges import Ability, JudgmentCheck
+from data_schemas.messages import Conversation, Part
 
 _WHO_CAN = {
     "rewards": "Name one that scores an answer alone: a trained folder, rm:, dpo: or llm:.",
@@ -86,6 +87,10 @@ class Judge(ABC):
 
     def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:  # noqa: B027
         """Charges the account with what `vote` would ask of a model; by default, nothing."""
+
+    def pictures(self, conversation: Conversation) -> list[Part]:
+        """What it made of the response in order to judge it, such as a screenshot."""
+        return []
 
     def close(self) -> None:  # noqa: B027 (most judges hold nothing)
         """Frees the memory of a loaded model."""

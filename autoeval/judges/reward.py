@@ -11,12 +11,13 @@ from scipy.special import expit
 from autoeval.conversations import from_series, text_of
 from autoeval.errors import RunError
 from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.light import LightScorer
 from autoeval.judges.scorer import Scorer, Scores
 from autoeval.judges.transformer import TransformerScorer
 from autoeval.progress import track
 from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
 from autoeval.store import Store
-from data_schemas.messages import Conversation
+from data_schemas.messages import Conversation, Part
 
 # Conversations scored between two writes to the store: the most that a kill can lose.
 _BATCH = 64
@@ -107,6 +108,10 @@ class RewardJudge(Judge):
         }
         store.shelf(self.identity, str).put(values)
         return values
+
+    def pictures(self, conversation: Conversation) -> list[Part]:
+        blocks = self.scorer.featurizer.blocks if isinstance(self.scorer, LightScorer) else []
+        return [picture for block in blocks for picture in block.pictures(conversation)]
 
     def close(self) -> None:
         self.scorer.close()

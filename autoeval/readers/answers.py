@@ -13,12 +13,13 @@ from autoeval.conversations import (
     prompt_key,
     to_series,
 )
+from autoeval.readers.attachments import ROWS_WITH_IMAGES, Attachments, unread_images
 from autoeval.readers.cells import read_labels, read_names
 from autoeval.readers.chunk import Chunk, as_text
 from autoeval.readers.formats import open_table
 from autoeval.readers.messages import parse_conversation, parse_prompt
 from autoeval.readers.sources import expand_sources
-from autoeval.readers.table import Table
+from autoeval.readers.table import CHUNK_ROWS, Table
 from autoeval.readers.tags import Tagger
 from data_schemas.messages import Conversation, Message
 from data_schemas.tables import ANSWERS
@@ -62,9 +63,15 @@ def _frames(table: Table, tags: Mapping[str, Tagger]) -> Iterator[pl.DataFrame]:
     model, prompt_id = table.find("model"), table.find("prompt_id")
     text, taggings = _text_columns(table), {name: tagger(table) for name, tagger in tags.items()}
     tagged = [column for tagging in taggings.values() for column in tagging.columns]
-    for chunk in table.chunks([column for column in (model, prompt_id, *text, *tagged) if column]):
+    draws = len(text) == 2 and not table.find("response")
+    attachments = Attachments(table, images=not draws)
+    columns = [*filter(None, (model, prompt_id)), *text, *tagged, *attachments.columns]
+    for chunk in table.chunks(
+        columns, ROWS_WITH_IMAGES if draws or attachments.images else CHUNK_ROWS
+    ):
+        answers = (_drawings if draws else _conversations)(chunk, text)
         yield answers_table(
-            _conversations(chunk, text),
+            [answer for (answer,) in attachments.attach(chunk, [(one,) for one in answers])],
             read_names(chunk, model) if model else None,
             read_labels(chunk, prompt_id) if prompt_id else None,
         ).with_columns(**{name: tagging.read(chunk) for name, tagging in taggings.items()})
@@ -73,6 +80,8 @@ def _frames(table: Table, tags: Mapping[str, Tagger]) -> Iterator[pl.DataFrame]:
 def _text_columns(table: Table) -> list[str]:
     if conversation := table.find("conversation", "messages"):
         return [conversation]
+    if not table.find("response") and (image := table.find("image", "file_name")):
+        return [table.find("prompt", "caption", "text") or table.require("prompt"), image]
     if table.find("prompt", "response"):
         return [table.require("prompt"), table.require("response")]
     raise table.lacks("answers", "It needs prompt and response, or conversation, or messages.")
@@ -84,6 +93,16 @@ def _conversations(chunk: Chunk, columns: list[str]) -> list[Conversation]:
     return chunk.convert(
         lambda prompt, response: exchange(
             parse_prompt(columns[0], prompt), as_text(columns[1], response) or ""
+        ),
+        *columns,
+    )
+
+
+def _drawings(chunk: Chunk, columns: list[str]) -> list[Conversation]:
+    return chunk.convert(
+        lambda prompt, image: (
+            message("user", parse_prompt(columns[0], prompt)),
+            Message("assistant", tuple(unread_images(columns[1], image))),
         ),
         *columns,
     )

@@ -1,17 +1,26 @@
 """Files of votes, as one battle table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from autoeval.conversations import text_columns
 from autoeval.errors import InputError
+from autoeval.progress import note
 from autoeval.readers.cells import read_labels, read_names, read_times, read_whole_numbers
 from autoeval.readers.chunk import Chunk
 from autoeval.readers.formats import open_table
 from autoeval.readers.layouts import find_text
-from autoeval.readers.outcomes import FLAG_COLUMNS, has_soft_votes, read_flags, read_winners
+from autoeval.readers.outcomes import (
+    FLAG_COLUMNS,
+    has_soft_votes,
+    read_flag,
+    read_flags,
+    read_shares,
+    read_winners,
+)
 from autoeval.readers.sources import expand_sources
 from autoeval.readers.table import CHUNK_ROWS, Table
 from autoeval.readers.tags import Tagger
@@ -20,7 +29,13 @@ from data_schemas.tables import DETAILS, TEXT, VOTES
 _DETAIL_COLUMNS = {
     "prompt_id": ("prompt_id",),
     "visit_id": ("visit_id", "evaluation_session_id"),
-    "time": ("tstamp", "timestamp", "date", "time"),  # beside a date, `time` is the time of day
+    "time": (
+        "tstamp",
+        "timestamp",
+        "created_at",
+        "date",
+        "time",
+    ),  # beside a date, `time` is the time of day
     "language": ("language",),
 }
 
@@ -77,39 +92,42 @@ class _BattleFile:
         self, table: Table, text: bool, names: bool, keep: Sequence[str], tags: Mapping[str, Tagger]
     ) -> None:
         self.table = table
-        named = names or table.find("model_a", "model_b")
-        self.models = {name: table.require(name) for name in ("model_a", "model_b") if named}
-        if table.find("winner") is None and table.find(*FLAG_COLUMNS):
-            self.winners = [table.require(name) for name in FLAG_COLUMNS]
-        else:
-            self.winners = [table.require("winner")]
+        seats = {"model_a": table.find("model_a", "model_0"), "model_b": table.find("model_b")}
+        if table.find("model_0"):
+            seats["model_b"] = table.find("model_b", "model_1")
+        named = names or any(seats.values())
+        self.models = {name: found or table.require(name) for name, found in seats.items() if named}
+        self.winners, self._read_outcomes = _outcome_reader(table)
+        self.voted = table.find("has_label")
         self.count = table.find("count")
         details = {name: table.find(*spellings) for name, spellings in _DETAIL_COLUMNS.items()}
         self.details = {name: column for name, column in details.items() if column}
         self.text = find_text(table) if text else None
         self.kept = {f"raw.{name}": table.require(name) for name in keep}
         self.tags = {name: tagger(table) for name, tagger in tags.items()}
-        self.soft = len(self.winners) == 1 and has_soft_votes(table, self.winners[0])
 
     def frames(self, rows: int | None) -> Iterator[pl.DataFrame]:
         columns = [
             *self.models.values(),
             *self.winners,
-            *([self.count] if self.count else []),
+            *filter(None, (self.count, self.voted)),
             *self.details.values(),
             *(self.text.columns if self.text else []),
             *self.kept.values(),
             *(column for tagging in self.tags.values() for column in tagging.columns),
         ]
-        rows = rows or (CHUNK_ROWS if self.text else self.table.bulk_rows)
-        return map(self._frame, self.table.chunks(columns, rows))
+        most, unvoted = self.text.chunk_rows if self.text else self.table.bulk_rows, 0
+        for chunk in self.table.chunks(columns, min(rows or most, most)):
+            voted = chunk.only(read_flag(chunk, self.voted) == 1) if self.voted else chunk
+            unvoted += len(chunk) - len(voted)
+            if len(voted):
+                yield self._frame(voted)
+        if unvoted:
+            note(f"{self.table.path}: {unvoted:,} rows have no vote, by {self.voted}.")
 
     def _frame(self, chunk: Chunk) -> pl.DataFrame:
         columns = {name: read_names(chunk, column) for name, column in self.models.items()}
-        if len(self.winners) == 1:
-            columns |= read_winners(chunk, self.winners[0], soft=self.soft)
-        else:
-            columns |= read_flags(chunk, self.winners)
+        columns |= self._read_outcomes(chunk)
         if self.count:
             columns["count"] = read_whole_numbers(chunk, self.count, least=0)
         else:
@@ -121,6 +139,17 @@ class _BattleFile:
         columns |= {name: chunk.unchanged(column) for name, column in self.kept.items()}
         columns |= {name: tagging.read(chunk) for name, tagging in self.tags.items()}
         return pl.DataFrame(columns).filter(columns["count"] > 0)
+
+
+def _outcome_reader(table: Table) -> tuple[list[str], Callable[[Chunk], dict[str, pl.Series]]]:
+    if not (winner := table.find("winner", "human_vote")):
+        if table.find(*FLAG_COLUMNS):
+            flags = [table.require(name) for name in FLAG_COLUMNS]
+            return flags, partial(read_flags, columns=flags)
+        if share := table.find("label_0"):
+            return [share], partial(read_shares, column=share)
+        winner = table.require("winner")
+    return [winner], partial(read_winners, column=winner, soft=has_soft_votes(table, winner))
 
 
 def _read(files: Sequence[_BattleFile], rows: int | None) -> Iterator[pl.DataFrame]:
@@ -138,4 +167,4 @@ def _read(files: Sequence[_BattleFile], rows: int | None) -> Iterator[pl.DataFra
                 yield frame.with_columns(**absent).select(*schema, *file.kept, *file.tags)
     if empty:
         paths = ", ".join(str(file.table.path) for file in files)
-        raise InputError(f"Every count in {paths} is 0, so there are no votes. Check that column.")
+        raise InputError(f"No row of {paths} is a vote: every count or has_label is 0. Check it.")

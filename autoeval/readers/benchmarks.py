@@ -8,6 +8,7 @@ import polars as pl
 
 from autoeval.conversations import message, text_columns
 from autoeval.errors import InputError
+from autoeval.readers.attachments import ROWS_WITH_IMAGES, Attachments
 from autoeval.readers.chunk import CellError, Chunk, as_text
 from autoeval.readers.formats import open_table
 from autoeval.readers.messages import (
@@ -17,6 +18,7 @@ from autoeval.readers.messages import (
     parse_list,
     parse_prompt,
 )
+from autoeval.readers.mmrb2 import find_pairs
 from autoeval.readers.sources import expand_sources
 from autoeval.readers.table import Table
 from data_schemas.messages import Conversation, Message
@@ -28,7 +30,7 @@ def read_benchmark(sources: Sequence[str | Path], keep: Sequence[str] = ()) -> p
     """Battles of each row's first right answer, as A, against each of its other answers.
 
     Beside the TEXT columns: `item` (the row), `id`, `subset`, `best_of` (the row has lists of
-    answers), `b_is_right`, and `raw.NAME` for each kept column. None for files of votes.
+    answers), `b_is_right`, `mmrb2`, and `raw.NAME` for each kept column. None for files of votes.
     """
     tables = [open_table(path) for path in expand_sources(sources)]
     if not any(table.find("chosen", "rejected") for table in tables):
@@ -42,12 +44,27 @@ def read_benchmark(sources: Sequence[str | Path], keep: Sequence[str] = ()) -> p
 
 
 def _frames(table: Table, keep: Sequence[str]) -> Iterator[tuple[pl.DataFrame, int]]:
-    texts = [table.require(name) for name in ("prompt", "chosen", "rejected")]
-    labels = {name: table.find(name) for name in ("id", "subset")}
+    mmrb2 = find_pairs(table)
+    texts = mmrb2.columns if mmrb2 else list(map(table.require, ("prompt", "chosen", "rejected")))
+    labels = {"id": table.find("id", "pair_id"), "subset": table.find("subset", "prompt_source")}
+    attachments = Attachments(table)
     kept = {f"raw.{name}": table.require(name) for name in keep}
     counted = table.find("num_correct") is not None
-    for chunk in table.chunks([*texts, *filter(None, labels.values()), *kept.values()]):
-        rows = chunk.convert(lambda *cells: _answers(texts, cells, counted), *texts)
+    columns = [*texts, *filter(None, labels.values()), *kept.values(), *attachments.columns]
+
+    def answers(*cells: object) -> tuple[Sequence[Conversation], Sequence[Conversation]]:
+        if mmrb2 is None:
+            return _answers(texts, cells, counted)
+        chosen, other = mmrb2.read(*cells)
+        return [chosen], [other]
+
+    for chunk in table.chunks(columns, ROWS_WITH_IMAGES):
+        unread = chunk.convert(answers, *texts)
+        read = attachments.attach(chunk, [(*right, *wrong) for right, wrong in unread])
+        rows = [
+            (row[: len(right)], row[len(right) :])
+            for row, (right, _) in zip(read, unread, strict=True)
+        ]
         pairs = [
             (item, right[0], other, len(right) + len(wrong) > 2 or counted, at < len(right) - 1)
             for item, (right, wrong) in enumerate(rows)
@@ -57,10 +74,11 @@ def _frames(table: Table, keep: Sequence[str]) -> Iterator[tuple[pl.DataFrame, i
         of_row = {name: _label(chunk, column) for name, column in labels.items()}
         of_row |= {name: chunk.unchanged(column) for name, column in kept.items()}
         of_pair = pl.DataFrame({"item": items, "best_of": best_of, "b_is_right": b_is_right})
-        if kept and of_pair["best_of"].any():
+        of_pair = of_pair.with_columns(mmrb2=mmrb2 is not None)
+        if kept and (mmrb2 or of_pair["best_of"].any()):
             raise InputError(
-                f"{table.path} has several comparisons a row, and one column cannot hold "
-                "their verdicts. Use another judge."
+                f"{table.path} is not laid out for one column of recorded verdicts. "
+                "Use another judge."
             )
         yield (
             pl.concat(

@@ -28,6 +28,7 @@ class Chunk:
     columns: Mapping[str, pl.Series | list[Any]]
     first_row: int = 1
     lines: Sequence[int] = ()  # where each row starts, in a text file
+    kept: Sequence[int] = ()  # each row's place among those read, once some are left out
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -67,13 +68,26 @@ class Chunk:
 
     def convert(self, function: Callable[..., T], *columns: str) -> list[T]:
         """Calls `function` on each row's cells in those columns."""
+        return self.each(function, *map(self.values, columns))
+
+    def each(self, function: Callable[..., T], *values: Sequence[Any]) -> list[T]:
+        """The same for lists that have an item for each row."""
         converted: list[T] = []
         try:
-            for cells in zip(*map(self.values, columns), strict=True):
+            for cells in zip(*values, strict=True):
                 converted.append(function(*cells))
         except CellError as error:
             raise InputError(f"{self.place(len(converted))}: {error}") from None
         return converted
+
+    def only(self, wanted: pl.Series) -> "Chunk":
+        kept = wanted.arg_true().to_list()
+        columns = {
+            name: cells.gather(kept) if isinstance(cells, pl.Series) else [cells[at] for at in kept]
+            for name, cells in self.columns.items()
+        }
+        lines = [self.lines[at] for at in kept] if self.lines else ()
+        return Chunk(self.origin, columns, self.first_row, lines, kept)
 
     def refuse(self, bad: pl.Series, column: str, advice: str) -> None:
         """Raises for the first row in which `bad` is true, if there is one."""
@@ -84,7 +98,8 @@ class Chunk:
 
     def place(self, index: int) -> str:
         line = f" (line {self.lines[index]})" if self.lines else ""
-        return f"{self.origin}, row {self.first_row + index}{line}"
+        row = self.first_row + (self.kept[index] if self.kept else index)
+        return f"{self.origin}, row {row}{line}"
 
 
 def as_text(column: str, cell: object) -> str | None:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -18,6 +19,8 @@ from autoeval.readers.table import CHUNK_ROWS, Table
 T = TypeVar("T")
 
 _DELIMITERS = ",\t;|"
+_START = 100_000  # characters
+_PAIRS = re.compile(r'"pairs"\s*:\s*\[')  # MMRB2 keeps its rows under this key
 _LARGEST_CELL = 2**31 - 1
 _UNREAD_FORMATS = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
@@ -41,10 +44,12 @@ def open_table(path: Path) -> Table:
         )
     with open_text(path) as file:
         line = next((line.strip() for line in file if line.strip()), None)
+        opening = (line or "")[:_START] + file.read(_START)
     if line is None:
         raise InputError(f"{path} is empty. Export it again.")
     if line[0] in "[{" or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        return JsonTable(path, is_array=line[0] == "[")
+        holds_pairs = bool(_PAIRS.search(opening)) and '"prompt_content"' in opening
+        return JsonTable(path, is_array=line[0] == "[" or holds_pairs)
     return CsvTable(path, line)
 
 
@@ -155,7 +160,10 @@ class JsonTable(Table):
         with open_text(self.path) as file:
             try:
                 if self._is_array:
-                    yield from enumerate(parse_json(file.read()), 1)
+                    rows = parse_json(file.read())
+                    yield from enumerate(
+                        rows.get("pairs", [rows]) if isinstance(rows, dict) else rows, 1
+                    )
                     return
                 for number, line in enumerate(file, 1):
                     if not line.isspace():

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-from autoeval.conversations import exchange
+from autoeval.conversations import exchange, message
+from autoeval.readers.attachments import ROWS_WITH_IMAGES, Attachments, Row, unread_images
 from autoeval.readers.cells import read_whole_numbers
 from autoeval.readers.chunk import CellError, Chunk, as_text
+from autoeval.readers.formats import parse_json
 from autoeval.readers.messages import parse_content, parse_conversation, parse_list, parse_prompt
-from autoeval.readers.table import Table
+from autoeval.readers.table import CHUNK_ROWS, Table
 from data_schemas.messages import Conversation, Message
 
 Sides = tuple[Conversation, Conversation]
@@ -18,31 +19,82 @@ Sides = tuple[Conversation, Conversation]
 _ARRAY_OF_TEXTS = re.compile(r'\[\s*("|null\b)')
 
 
-@dataclass(frozen=True)
-class TextLayout:
+class _Layout(NamedTuple):
     columns: tuple[str, ...]
     read: Callable[[Chunk, tuple[str, ...]], list[Sides]]
 
-    def sides(self, chunk: Chunk) -> list[Sides]:
-        return self.read(chunk, self.columns)
+
+class TextLayout:
+    def __init__(self, table: Table, layout: _Layout) -> None:
+        self._layout, self._attachments = layout, Attachments(table)
+        self.columns = (*layout.columns, *self._attachments.columns)
+        has_images = self._attachments.images or layout.read is _prompt_and_images
+        self.chunk_rows = ROWS_WITH_IMAGES if has_images else CHUNK_ROWS
+
+    def sides(self, chunk: Chunk) -> list[Row]:
+        return self._attachments.attach(chunk, self._layout.read(chunk, self._layout.columns))
 
 
 def find_text(table: Table) -> TextLayout | None:
     """None if the file has no responses. One that has only some of a layout is an error."""
+    layout = _find_layout(table)
+    return layout and TextLayout(table, layout)
+
+
+def _find_layout(table: Table) -> _Layout | None:
     if table.find("conversation_a", "conversation_b"):
         sides = (table.require("conversation_a"), table.require("conversation_b"))
         if session := table.find("full_conversation"):
-            return TextLayout((*sides, session), _with_earlier_votes)
+            return _Layout((*sides, session), _with_earlier_votes)
         # In Arena's releases that have `anony`, `turn` is a length and not the turn voted on.
         if (turn := table.find("turn")) and not table.find("anony"):
-            return TextLayout((*sides, turn), _up_to_voted_turn)
-        return TextLayout(sides, _conversations)
+            return _Layout((*sides, turn), _up_to_voted_turn)
+        return _Layout(sides, _conversations)
     for first, second in (("response_a", "response_b"), ("response_1", "response_2")):
         if table.find(first, second):
             columns = (table.require("prompt"), table.require(first), table.require(second))
             is_55k = table.find("winner_model_a")
-            return TextLayout(columns, _json_arrays if is_55k else _prompt_and_responses)
+            return _Layout(columns, _json_arrays if is_55k else _prompt_and_responses)
+    for first, second in (("image_a", "image_b"), ("jpg_0", "jpg_1")):
+        if table.find(first, second):
+            prompt = table.find("prompt", "caption") or table.require("prompt")
+            return _Layout(
+                (prompt, table.require(first), table.require(second)), _prompt_and_images
+            )
+    if (states := table.find("states")) and (instruction := table.find("instruction")):
+        return _Layout((instruction, states), _last_replies)
     return None
+
+
+def _prompt_and_images(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    def side(prompt: object, column: str, cell: object) -> Conversation:
+        if not (images := unread_images(column, cell)):
+            raise CellError(column, None, "Give the image, or remove the row.")
+        return message("user", parse_prompt(columns[0], prompt)), Message("assistant", (*images,))
+
+    return chunk.convert(
+        lambda prompt, a, b: (side(prompt, columns[1], a), side(prompt, columns[2], b)), *columns
+    )
+
+
+def _last_replies(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    """BigCodeArena: a side's reply is the last item of the last of its messages."""
+
+    def unpacked(value: Any) -> Any:
+        return parse_json(value) if isinstance(value, str) else value
+
+    def side(instruction: object, states: object, seat: str) -> Conversation:
+        try:
+            reply = unpacked(unpacked(unpacked(states)[seat])["messages"])[-1][-1]
+        except (LookupError, TypeError, ValueError):
+            advice = f"Expected {seat} with its messages, each a list that ends with the text."
+            raise CellError(columns[1], states, advice) from None
+        return exchange(parse_prompt(columns[0], instruction), as_text(columns[1], reply) or "")
+
+    return chunk.convert(
+        lambda *cells: (side(cells[0], cells[1], "model_A"), side(cells[0], cells[1], "model_B")),
+        *columns,
+    )
 
 
 def _prompt_and_responses(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
@@ -74,11 +126,9 @@ def _exchanges(columns: tuple[str, ...], prompt: object, *responses: object) -> 
             )
             raise CellError(column, response, advice)
         return tuple(
-            message
+            turn
             for asked, answered in zip(prompt, response, strict=True)
-            for message in exchange(
-                as_text(columns[0], asked) or "", as_text(column, answered) or ""
-            )
+            for turn in exchange(as_text(columns[0], asked) or "", as_text(column, answered) or "")
         )
 
     return side(columns[1], responses[0]), side(columns[2], responses[1])
@@ -101,7 +151,7 @@ def _up_to_voted_turn(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
 
 
 def _first_turns(conversation: Conversation, turns: int) -> Conversation:
-    roles = [message.role for message in conversation]
+    roles = [turn.role for turn in conversation]
     ends = [at + 2 for at, pair in enumerate(pairwise(roles)) if pair == ("user", "assistant")]
     return conversation[: ends[turns - 1]] if turns < len(ends) else conversation
 
@@ -113,7 +163,7 @@ def _with_earlier_votes(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
     def read(cell_a: object, cell_b: object, cell: object) -> Sides:
         a, b = parse_conversation(first, cell_a), parse_conversation(second, cell_b)
         session = [] if cell is None else parse_list(column, cell)
-        turns = sum(message.role == "user" for message in a)
+        turns = sum(turn.role == "user" for turn in a)
         if len(session) <= turns:
             return a, b
         history_a = _history(column, session, "model_side_a")

@@ -1,7 +1,10 @@
 """Cells that hold messages, as conversations."""
 
+import re
+from pathlib import PurePath
 from typing import Any
 
+from autoeval.readers.attachments import unread_images
 from autoeval.readers.chunk import CellError, as_text
 from autoeval.readers.formats import parse_json
 from data_schemas.messages import Conversation, Message, Part, Role
@@ -41,7 +44,9 @@ def parse_prompt(column: str, cell: object) -> str:
 
 def parse_context(column: str, cell: object) -> Conversation:
     """A list of messages, at least one of them the user's."""
-    messages = tuple(_message(column, item) for item in parse_list(column, cell))
+    # VisionArena wraps each message, or each turn, in a list of its own.
+    nested = (item if isinstance(item, list) else [item] for item in parse_list(column, cell))
+    messages = tuple(_message(column, item) for items in nested for item in items)
     if not any(message.role == "user" for message in messages):
         raise CellError(column, cell, "It has no user message. Add the prompt, or remove the row.")
     return messages
@@ -71,20 +76,30 @@ def _message(column: str, item: object) -> Message:
     role = _ROLES.get(str(item["role"]).lower())
     if role is None:
         raise CellError(f"a role in {column}", item["role"], "Expected system, user or assistant.")
-    return Message(role, parse_content(column, item["content"]))
+    return Message(
+        role, parse_content(column, item["content"]) + _program(column, item.get("object"))
+    )
+
+
+def _program(column: str, built: object) -> tuple[Part, ...]:
+    """WebDev Arena keeps a reply's program apart from its words."""
+    if not (isinstance(built, dict) and (code := as_text(column, built.get("code")))):
+        return ()
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", code)), default=0))
+    language = PurePath(str(built.get("file_path") or "")).suffix.removeprefix(".") or "tsx"
+    return (Part("text", f"{fence}{language}\n{code}\n{fence}"),)
 
 
 def _part(column: str, part: object) -> Part:
+    """An image is not yet read, and one without a source waits for the row's column of images."""
     if not isinstance(part, dict):
         return Part("text", as_text(column, part) or "")
-    kind = part.get("type", "text")
+    kind = part.get("type") or "text"
     if kind == "text" and "text" in part:
         return Part("text", as_text(column, part["text"]) or "")
     if kind in ("image", "image_url"):
-        image = part.get(kind)
-        image = image.get("url") if isinstance(image, dict) else image
-        if isinstance(image, str) and image:
-            return Part("image", image)
+        source = part.get(kind) or part.get("url") or part.get("path")
+        return next(iter(unread_images(column, source)), Part("image", ""))
     raise CellError(
         f"a part of {column}",
         part,

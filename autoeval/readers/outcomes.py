@@ -11,10 +11,10 @@ from data_schemas.tables import OUTCOME
 
 # Compared in lower case, without spaces, underscores, hyphens or brackets.
 _SPELLINGS = {
-    "a": ("modela", "a", "left", "responsea", "abetter"),
-    "b": ("modelb", "b", "right", "responseb", "bbetter"),
-    "tie": ("tie", "draw", "bothgood", "tieinconsistent"),
-    "both_bad": ("bothbad", "tiebothbad"),
+    "a": ("modela", "a", "left", "responsea", "abetter", "votemodela", "leftvote"),
+    "b": ("modelb", "b", "right", "responseb", "bbetter", "votemodelb", "rightvote"),
+    "tie": ("tie", "draw", "bothgood", "tieinconsistent", "votetie", "tievote"),
+    "both_bad": ("bothbad", "tiebothbad", "votebothbad", "bothbadvote"),
 }
 _OUTCOMES = {word: outcome for outcome, words in _SPELLINGS.items() for word in words}
 _P_A = {"a": 1.0, "b": 0.0, "tie": 0.5, "both_bad": 0.5}
@@ -59,7 +59,7 @@ def read_winners(chunk: Chunk, column: str, *, soft: bool) -> dict[str, pl.Serie
 
 def read_flags(chunk: Chunk, columns: Sequence[str]) -> dict[str, pl.Series]:
     """Outcomes from the file's spellings of FLAG_COLUMNS."""
-    flags = pl.DataFrame([_flag(chunk, column) for column in columns])
+    flags = pl.DataFrame([read_flag(chunk, column) for column in columns])
     wrong = (flags.sum_horizontal() != 1).arg_true()
     if len(wrong):
         raise InputError(
@@ -74,7 +74,15 @@ def read_flags(chunk: Chunk, columns: Sequence[str]) -> dict[str, pl.Series]:
     return {"outcome": outcomes, "p_a": _p_a(outcomes)}
 
 
-def _flag(chunk: Chunk, column: str) -> pl.Series:
+def read_shares(chunk: Chunk, column: str) -> dict[str, pl.Series]:
+    """Pick-a-Pic's label of the first image: 1, 0, or a half for a tie."""
+    shares = _numbers(chunk.text(column))
+    outcomes = shares.replace_strict({1: "a", 0: "b", 0.5: "tie"}, default=None).cast(OUTCOME)
+    chunk.refuse(outcomes.is_null(), column, "Expected 1, 0, or 0.5 for a tie.")
+    return {"outcome": outcomes, "p_a": _p_a(outcomes)}
+
+
+def read_flag(chunk: Chunk, column: str) -> pl.Series:
     flag = chunk.text(column).str.to_lowercase().replace_strict(_FLAGS, default=None)
     chunk.refuse(flag.is_null(), column, "Expected 0 or 1.")
     return flag

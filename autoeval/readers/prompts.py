@@ -4,6 +4,7 @@ from pathlib import Path
 
 from autoeval.conversations import message
 from autoeval.errors import InputError
+from autoeval.readers.attachments import ROWS_WITH_IMAGES, Attachments
 from autoeval.readers.chunk import CellError
 from autoeval.readers.decoding import open_text
 from autoeval.readers.formats import open_table
@@ -37,4 +38,9 @@ def _contexts(path: Path) -> list[Conversation]:
             )
         return context
 
-    return [context for chunk in table.chunks([column]) for context in chunk.convert(read, column)]
+    attachments = Attachments(table)
+    return [
+        context
+        for chunk in table.chunks([column, *attachments.columns], ROWS_WITH_IMAGES)
+        for (context,) in attachments.attach(chunk, [(one,) for one in chunk.convert(read, column)])
+    ]

@@ -22,6 +22,8 @@ def read_returned(source: str | Path) -> pl.DataFrame | None:
             chunk.text(ids).str.starts_with(ID_PREFIX).any() for chunk in table.chunks([ids])
         ):
             return None
+        if not table.find("response") and table.find("prompt"):
+            return None  # images, which are matched by their prompts
         response = table.require("response")
         for chunk in table.chunks([column for column in (ids, model, response) if column]):
             chunk.refuse(chunk.text(ids).is_null(), ids, "Give the id of the exported prompt.")

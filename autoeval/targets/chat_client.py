@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,7 +28,7 @@ _OVERFLOW = re.compile(
     r"|tokens'? is too large|prompt is too long",
     re.IGNORECASE,
 )
-_FILTERED = re.compile(r"content_policy_violation|content_filter|invalid_prompt")
+_FILTERED = re.compile(r"content_policy_violation|content_filter|invalid_prompt|moderation_blocked")
 _UNSUPPORTED = re.compile(
     r"unsupported.(parameter|value)|unknown.(parameter|name|field)|unrecognized request argument"
     r"|extra_forbidden",
@@ -90,10 +90,10 @@ def served_models(settings: TargetSettings) -> list[str]:
 class _MeteredHttp(openai.DefaultHttpxClient):
     """Counts every request that leaves, the openai client's own retries included."""
 
-    def __init__(self, account: Account, max_tokens: int) -> None:
+    def __init__(self, account: Account, max_tokens: int, read: Callable[[str], Response]) -> None:
         # A redirect could take the prompts to a host that the user did not name.
         super().__init__(follow_redirects=False)
-        self._account, self._max_tokens = account, max_tokens
+        self._account, self._max_tokens, self._read = account, max_tokens, read
 
     def send(self, request: Any, **options: Any) -> Any:
         if request.method != "POST":
@@ -105,7 +105,7 @@ class _MeteredHttp(openai.DefaultHttpxClient):
             if not response.is_success:
                 used.prompt = used.completion = 0
                 return response
-            reply = read_reply(response.read().decode(errors="replace"))
+            reply = self._read(response.read().decode(errors="replace"))
             written = (reply.reasoning or "") + reply.text
             used.prompt = reply.prompt_tokens or estimated_tokens(request.content.decode())
             if reply.completion_tokens is not None:
@@ -119,6 +119,8 @@ class _MeteredHttp(openai.DefaultHttpxClient):
 
 class ChatClient:
     """Shared by threads. The openai client retries what is transient, and obeys Retry-After."""
+
+    read = staticmethod(read_reply)
 
     def __init__(
         self, model: str, settings: TargetSettings, account: Account, logprobs: bool
@@ -136,13 +138,13 @@ class ChatClient:
             timeout=openai.Timeout(
                 settings.timeout, connect=min(settings.timeout, _CONNECT_SECONDS)
             ),
-            http_client=_MeteredHttp(account, settings.max_tokens),
+            http_client=_MeteredHttp(account, settings.max_tokens, self.read),
         )
 
     def close(self) -> None:
         self._client.close()
 
-    def ask(self, messages: list[dict[str, str]], seed: int) -> Response:
+    def ask(self, messages: object, seed: int) -> Response:
         """One prompt's failure is a status. A failure that every prompt would share is raised."""
         limited = True
         while True:  # each further pass gives up one field, so there are few
@@ -184,17 +186,19 @@ class ChatClient:
             fields["max_completion_tokens" if refused else "max_tokens"] = settings.max_tokens
         return fields
 
-    def _send(self, messages: Any, fields: Mapping[str, Any]) -> Response:
-        reply = self._client.chat.completions.with_raw_response.create(
+    def _post(self, messages: Any, fields: Mapping[str, Any]) -> str:
+        return self._client.chat.completions.with_raw_response.create(
             model=self._model,
             messages=messages,
             extra_body=self._settings.extra_body,
             extra_headers=self._headers(),
             **fields,
-        )
-        response = read_reply(reply.text)
+        ).text
+
+    def _send(self, messages: object, fields: Mapping[str, Any]) -> Response:
+        response = self.read(reply := self._post(messages, fields))
         if response.status == "error":
-            detail = f"{response.error}: {brief(self._hide_key(reply.text))}"
+            detail = f"{response.error}: {brief(self._hide_key(reply))}"
             return Response(status="error", error=detail)
         return response
 
@@ -202,7 +206,7 @@ class ChatClient:
         """Stops sending a field that the server refuses, if the settings hold without it."""
         if not _UNSUPPORTED.search(complaint):
             return False
-        dispensable = ["max_tokens", "seed"]
+        dispensable = ["max_tokens", "seed", "response_format"]
         dispensable += [name for name in ("temperature", "top_p") if fields.get(name) == 1]
         for name in dispensable:
             if name in fields and re.search(rf"\b{name}\b", complaint):

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 
+from autoeval.conversations import text_of
 from autoeval.errors import RunError
 from autoeval.hashing import digest
+from autoeval.images import images_in
 from autoeval.progress import track
-from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
+from autoeval.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens, uncapped
 from autoeval.store import Shelf, Store
 from autoeval.targets.reasoning import strip_reasoning
-from autoeval.targets.target import Target, chat_messages
+from autoeval.targets.target import Target, instructed
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, Status
 
@@ -82,9 +84,10 @@ def plan_responses(
     settings, responses = target.settings, _stored(target, contexts, store)
     requests = {}
     for key in contexts.keys() - responses.keys():
-        chat = chat_messages(contexts[key], settings.system_prompt)
-        prompt = sum(estimated_tokens(turn["content"]) + _TOKENS_A_MESSAGE for turn in chat)
-        requests[key] = Tokens(prompt, min(answer_tokens, settings.max_tokens))
+        chat = instructed(contexts[key], settings.system_prompt)
+        prompt = sum(estimated_tokens(text_of(turn)) + _TOKENS_A_MESSAGE for turn in chat)
+        answer = IMAGE_TOKENS if target.draws else min(answer_tokens, settings.max_tokens)
+        requests[key] = Tokens(prompt + IMAGE_TOKENS * len(images_in(chat)), answer)
     account.foresee(target.identity, requests)
     stand_in = Response(text=digest(target.identity).ljust(answer_tokens * 4, "."))
     return dict.fromkeys(contexts, stand_in) | responses

@@ -42,9 +42,16 @@ def open_target(settings: TargetSettings) -> Target:
             from autoeval.targets.server import ServerTarget
 
             return ServerTarget(source, settings)
+        case "diffusers":
+            from autoeval.targets.diffusion import DiffusersTarget
+
+            return DiffusersTarget(source, settings)
         case "file":
+            from autoeval.targets.image_folder import ImageFolder, image_files
             from autoeval.targets.recorded import RecordedTarget
 
+            if files := image_files(source):
+                return ImageFolder(files, settings)
             return RecordedTarget(source, settings)
 
 
@@ -62,5 +69,6 @@ def _split(spec: str) -> tuple[TargetKind, str]:
         if prefix == kind and source.strip():
             return kind, source
     raise InputError(
-        f"{spec!r} is not a target. Write vllm:MODEL, hf:MODEL, api:MODEL or file:PATH."
+        f"{spec!r} is not a target. Write vllm:MODEL, hf:MODEL, api:MODEL, diffusers:MODEL or "
+        "file:PATH."
     )

@@ -5,7 +5,7 @@ from data_schemas.targets import Response, Status
 
 def strip_reasoning(response: Response, tags: tuple[str, str]) -> Response:
     """Moves inline reasoning out of the text, and marks a response that is left with no answer."""
-    if response.status != "ok":
+    if response.status != "ok" or response.image:
         return response
     opening, closing = tags
     text, reasoning = response.text, response.reasoning

@@ -6,15 +6,16 @@ from pathlib import Path
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.battles import exchange_texts
+from autoeval.conversations import from_series, message, text_of
 from autoeval.errors import InputError
 from autoeval.hashing import digest
+from autoeval.images import data_url, images_in
 from autoeval.progress import note
 from autoeval.readers import read_answers
 from autoeval.readers.returned import read_returned
 from autoeval.spend import Account
-from autoeval.targets.target import Responses, Target
-from data_schemas.messages import Conversation
+from autoeval.targets.target import Responses, Target, wants_images
+from data_schemas.messages import Conversation, Message
 from data_schemas.targets import Response, TargetSettings
 
 
@@ -37,6 +38,7 @@ class RecordedTarget(Target):
         keys = frozenset(self._answers["context_key"])
         if "conversation" in answers.columns:
             self.covered = keys
+            self.draws = wants_images(self._answers.select(conversation_b="conversation"))
         else:
             self.exported = keys  # the sample stays whole, so that a missing answer shows
 
@@ -50,10 +52,11 @@ class RecordedTarget(Target):
 
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         rows = self._answers.filter(pl.col("context_key").is_in(list(contexts)))
-        texts = (
-            rows["response"] if self.exported else exchange_texts(rows["conversation"])["response"]
-        )
-        found = dict(zip(rows["context_key"], map(_response, texts, rows["failed"]), strict=True))
+        if self.exported:
+            answers = [message("assistant", text) for text in rows["response"]]
+        else:
+            answers = [turns[-1] for turns in from_series(rows["conversation"])]
+        found = dict(zip(rows["context_key"], map(_response, answers, rows["failed"]), strict=True))
         for key in contexts:
             yield key, found.get(key, Response(status="missing"))
 
@@ -78,7 +81,8 @@ def _one_model(
     )
 
 
-def _response(text: str, failed: bool) -> Response:
+def _response(answer: Message, failed: bool) -> Response:
     if failed:
         return Response(status="error", error="recorded as blank, or as a failed call")
-    return Response(text=text)
+    images = images_in((answer,))
+    return Response(image=data_url(images[0])) if images else Response(text=text_of(answer))

@@ -2,22 +2,31 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from copy import copy
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
+from typing import Self
 
+import polars as pl
 from pydantic import JsonValue
 
+from autoeval.errors import InputError
 from autoeval.spend import Account
 from autoeval.targets.chat_client import ChatClient, find_base_url, find_key, refuse_clashes
+from autoeval.targets.image_client import ImageClient
 from autoeval.targets.target import (
     Responses,
     Target,
     chat_messages,
+    image_prompt,
     sampling_identity,
     sampling_seed,
+    wants_images,
 )
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
+
+_FOR_TEXT = {"temperature", "top_p", "system_prompt"}
 
 
 class ServerTarget(Target):
@@ -37,22 +46,35 @@ class ServerTarget(Target):
         return {
             "kind": "api",
             **({"logprobs": True} if self._logprobs else {}),
+            **({"draws": True} if self.draws else {}),
             "model": self._model,
             **self.settings.model_dump(include={"base_url", "revision", "extra_body"}),
             **sampling_identity(self.settings),
         }
 
-    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
-        settings = self.settings
-        chats = {
-            key: chat_messages(turns, settings.system_prompt) for key, turns in contexts.items()
-        }
-        with closing(ChatClient(self._model, settings, account, self._logprobs)) as client:
-            yield from _concurrently(
-                lambda key: client.ask(chats[key], sampling_seed(settings.seed, key)),
-                list(chats),
-                settings.concurrency,
+    def suited_to(self, battles: pl.DataFrame) -> Self:
+        """In an image arena it is the server's images endpoint that is asked."""
+        suited = copy(self)
+        suited.draws = wants_images(battles)
+        chosen = self.settings.model_dump(exclude_defaults=True, include=_FOR_TEXT)
+        if suited.draws and chosen:
+            raise InputError(
+                f"{self.name} draws here, and cannot honour {min(chosen)}. Remove the setting; a "
+                "size or a quality goes in extra_body."
             )
+        return suited
+
+    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
+        settings, kind = self.settings, ImageClient if self.draws else ChatClient
+
+        def ask(key: str) -> Response:
+            turns, seed = contexts[key], sampling_seed(settings.seed, key)
+            if self.draws:
+                return client.ask(image_prompt(turns), seed)
+            return client.ask(chat_messages(turns, settings.system_prompt), seed)
+
+        with closing(kind(self._model, settings, account, self._logprobs)) as client:
+            yield from _concurrently(ask, list(contexts), settings.concurrency)
 
 
 def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int) -> Responses:

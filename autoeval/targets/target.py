@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
+from typing import Any, Self
 
+import polars as pl
 from pydantic import JsonValue
 
-from autoeval.conversations import as_chat
+from autoeval.conversations import from_series, message, text_of
 from autoeval.errors import InputError
 from autoeval.hashing import digest
+from autoeval.images import data_url, image_part, images_in
 from autoeval.spend import Account
-from data_schemas.messages import Conversation
+from data_schemas.messages import Conversation, Message
 from data_schemas.targets import Response, TargetSettings
 
 Responses = Generator[tuple[str, Response], None, None]
@@ -22,6 +25,7 @@ class Target(ABC):
         name: What the board calls it.
         settings: How it is run.
         recorded: Its answers are at hand, and cost nothing.
+        draws: It answers with images.
         covered: The context keys that its sample is limited to, or None for any.
         exported: The context keys whose answers came back from a split run.
     """
@@ -29,6 +33,7 @@ class Target(ABC):
     name: str
     settings: TargetSettings
     recorded = False
+    draws = False
     covered: frozenset[str] | None = None
     exported: frozenset[str] = frozenset()
 
@@ -37,12 +42,32 @@ class Target(ABC):
     def identity(self) -> dict[str, JsonValue]:
         """Everything that determines the answers, and nothing that only sets the pace."""
 
+    def suited_to(self, battles: pl.DataFrame) -> Self:
+        """The target as it answers these battles, whose opponents are in seat B."""
+        if self.draws and not wants_images(battles):
+            raise InputError(
+                f"{self.name} answers with images, and this arena's models write text."
+            )
+        if wants_images(battles) and not self.draws:
+            raise InputError(
+                f"This arena's models answer with images, and {self.name} writes text. Name "
+                "diffusers:MODEL, api:MODEL, or file: with images."
+            )
+        return self
+
     @abstractmethod
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         """Yields each key once, in any order, with its response, inline reasoning and all.
 
         Whatever it loads is freed when the generator ends or is closed.
         """
+
+
+def wants_images(battles: pl.DataFrame) -> bool:
+    if "conversation_b" not in battles.columns:
+        return False
+    sample = battles["conversation_b"].head(100)
+    return any(images_in(turns[-1:]) for turns in from_series(sample))
 
 
 def sampling_identity(settings: TargetSettings) -> dict[str, JsonValue]:
@@ -57,16 +82,44 @@ def sampling_seed(seed: int, key: str) -> int:
     return int(digest([seed, key]), 16) % 2**31  # some servers take only 32 signed bits
 
 
-def chat_messages(context: Conversation, system_prompt: str | None) -> list[dict[str, str]]:
-    if any(part.kind != "text" for turn in context for part in turn.content):
-        raise InputError("A prompt holds an image, and this target takes text. Use text battles.")
-    messages = as_chat(context)
+def chat_messages(context: Conversation, system_prompt: str | None) -> list[dict[str, Any]]:
+    """In OpenAI's layout, where only a message with an image is a list of parts."""
+    return [
+        {"role": turn.role, "content": _content(turn)}
+        for turn in instructed(context, system_prompt)
+    ]
+
+
+def instructed(context: Conversation, system_prompt: str | None) -> Conversation:
     if system_prompt is None:
-        return messages
-    # Many templates allow only one system message.
-    if messages[0]["role"] == "system":
-        system_prompt += "\n\n" + messages.pop(0)["content"]
-    return [{"role": "system", "content": system_prompt}, *messages]
+        return context
+    if context[0].role == "system":  # many templates allow only one system message
+        return (message("system", f"{system_prompt}\n\n{text_of(context[0])}"), *context[1:])
+    return (message("system", system_prompt), *context)
+
+
+def image_prompt(context: Conversation) -> str:
+    if images_in(context):
+        raise InputError("A prompt holds an image, and this target draws from text alone.")
+    return text_of(context[-1])
+
+
+def as_message(response: Response) -> Message:
+    if response.image:
+        return Message("assistant", (image_part(response.image),))
+    return message("assistant", response.text)
+
+
+def _content(turn: Message) -> str | list[dict[str, Any]]:
+    if not images_in((turn,)):
+        return text_of(turn)
+    return [
+        {"type": "text", "text": part.value}
+        if part.kind == "text"
+        else {"type": "image_url", "image_url": {"url": data_url(part)}}
+        for part in turn.content
+        if part.kind != "tests"
+    ]
 
 
 def brief(error: object) -> str:

@@ -11,6 +11,8 @@ from autoeval.errors import InputError
 from autoeval.hashing import digest_files
 from autoeval.targets.target import brief
 
+PIPELINE_FILE = "model_index.json"
+
 # Not .pt or .md: a training checkpoint's optimiser state is large, and changes no answer.
 _MODEL_FILES = {".bin", ".jinja", ".json", ".model", ".py", ".safetensors", ".tiktoken", ".txt"}
 
@@ -27,7 +29,9 @@ class Weights:
         """Changes whenever the files do. For a folder, this reads them all once."""
         if self.commit is not None:
             return f"{self.location}@{self.commit}"
-        files = Path(self.location).iterdir()
+        folder = Path(self.location)
+        # A pipeline keeps each of its parts in a folder.
+        files = folder.rglob("*") if (folder / PIPELINE_FILE).is_file() else folder.iterdir()
         return digest_files(file for file in files if file.suffix in _MODEL_FILES)
 
 

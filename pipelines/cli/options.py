@@ -244,7 +244,9 @@ def _setting(name: str, text: str) -> Any:
 def targets(
     target: Annotated[
         list[str] | None,
-        option(TARGETS, "vllm:MODEL, hf:MODEL, api:MODEL or file:PATH. Repeat it for several."),
+        option(
+            TARGETS, "vllm:MODEL, hf:MODEL, api:MODEL, diffusers:MODEL or file:PATH. Repeatable."
+        ),
     ] = None,
     name: Annotated[list[str] | None, option(TARGETS, "Its name; one for each target.")] = None,
     temperature: Annotated[float | None, _setting("temperature", "0 is greedy.")] = None,
@@ -258,7 +260,15 @@ def targets(
     engine_args: Annotated[
         str | None, option(TARGETS, "JSON for vLLM's LLM, or for from_pretrained.")
     ] = None,
-    batch_size: Annotated[int | None, _setting("batch_size", "For hf: targets.")] = None,
+    processor_args: Annotated[
+        str | None, option(TARGETS, "JSON for a vision model's processor.")
+    ] = None,
+    pipeline_args: Annotated[
+        str | None, option(TARGETS, "JSON for each call of a diffusers pipeline.")
+    ] = None,
+    batch_size: Annotated[
+        int | None, _setting("batch_size", "For hf: and diffusers: targets.")
+    ] = None,
     trust_remote_code: Annotated[
         bool, flag(TARGETS, "--trust-remote-code", "Run the model's own Python code.")
     ] = False,

@@ -18,10 +18,16 @@ from pipelines.config import SettingsT, merged, read_config, validated
 
 Options = Mapping[str, Any]
 
-_JSON_OPTIONS = ("chat_template_args", "engine_args", "extra_body")
+_JSON_OPTIONS = (
+    "chat_template_args",
+    "engine_args",
+    "extra_body",
+    "processor_args",
+    "pipeline_args",
+)
 _ANSWERING = {"temperature", "top_p", "max_tokens", "seed", "system_prompt", "reasoning_tags"}
 _SERVER_OPTIONS = ("base_url", "api_key_env")
-_NAMED = re.compile(r"(.+?)=((?:vllm|hf|api|file):.+)")
+_NAMED = re.compile(r"(.+?)=((?:vllm|hf|api|diffusers|file):.+)")
 
 
 def given(options: Options, kind: type[BaseModel]) -> dict[str, Any]:

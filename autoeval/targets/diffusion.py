@@ -1,0 +1,123 @@
+"""Text to image with a diffusers pipeline."""
+
+import gc
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from autoeval.errors import InputError, RunError
+from autoeval.images import as_data_url, encoded
+from autoeval.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
+from autoeval.targets.target import Responses, Target, brief, image_prompt, sampling_seed
+from autoeval.targets.weights import PIPELINE_FILE, find_weights
+from data_schemas.messages import Conversation
+from data_schemas.targets import Response, TargetSettings
+
+_SET_HERE = {
+    "engine_args": {"revision", "token", "custom_pipeline", "trust_remote_code"},
+    "pipeline_args": {"prompt", "generator", "num_images_per_prompt", "output_type", "return_dict"},
+}
+
+
+class DiffusersTarget(Target):
+    draws = True
+
+    def __init__(self, model: str, settings: TargetSettings) -> None:
+        if find_spec("diffusers") is None:
+            raise InputError(
+                f"The target {settings.model} needs diffusers. Install it with `pip install "
+                "'.[diffusers]'` in AutoEval's folder."
+            )
+        for setting, names in _SET_HERE.items():
+            for name in sorted(names & getattr(settings, setting).keys()):
+                raise InputError(f"{setting} cannot hold {name!r}, which AutoEval sets. Remove it.")
+        self.settings = settings
+        self._weights = find_weights(model, PIPELINE_FILE, settings.revision)
+        self.name = settings.name or Path(self._weights.location).name
+
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        chosen = self.settings.model_dump(include={"seed", "engine_args", "pipeline_args"})
+        return {"kind": "diffusers", "model": self._weights.version, **chosen}
+
+    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
+        import torch
+
+        def tokens(key: str) -> Tokens:
+            return Tokens(estimated_tokens(prompts[key]), IMAGE_TOKENS)
+
+        prompts = {key: image_prompt(context) for key, context in contexts.items()}
+        pipeline, size = None, self.settings.batch_size
+        try:
+            pipeline = self._load()
+            for wave in account.waves(list(prompts), tokens):
+                for keys in (wave[start : start + size] for start in range(0, len(wave), size)):
+                    drawn = self._draw(pipeline, keys, [prompts[key] for key in keys])
+                    for key, response in zip(keys, drawn, strict=True):
+                        account.charge(tokens(key))
+                        yield key, response
+        except torch.OutOfMemoryError as error:
+            raise RunError(
+                f"{self.name} ran out of memory at batch_size {size}. Lower it and run again. "
+                "Finished images are kept."
+            ) from error
+        finally:
+            del pipeline
+            gc.collect()
+            if torch.accelerator.is_available():
+                torch.accelerator.empty_cache()
+
+    def _load(self) -> Any:
+        import torch
+        from diffusers import DiffusionPipeline
+
+        device = torch.accelerator.current_accelerator(check_available=True)
+        options: dict[str, Any] = {"use_safetensors": True, **self.settings.engine_args}
+        dtype = options.pop("dtype", "bfloat16" if device else "float32")
+        try:
+            pipeline = DiffusionPipeline.from_pretrained(
+                self._weights.location,
+                revision=self._weights.commit,
+                torch_dtype=getattr(torch, dtype),
+                **options,
+            )
+        except (OSError, ValueError, TypeError, AttributeError, ImportError) as error:
+            raise InputError(
+                f"{self.settings.model} cannot be loaded: {brief(error)}. Check engine_args, and "
+                "that it is a diffusers pipeline with safetensors weights."
+            ) from error
+        pipeline.set_progress_bar_config(disable=True)
+        return pipeline.to(device) if device and "device_map" not in options else pipeline
+
+    def _draw(self, pipeline: Any, keys: Sequence[str], prompts: list[str]) -> list[Response]:
+        import torch
+
+        arguments: dict[str, Any] = self.settings.pipeline_args
+        # Pipelines ignore an argument that they do not know, and the result would record it.
+        for name in sorted(arguments.keys() - signature(pipeline.__call__).parameters.keys()):
+            raise InputError(f"{self.settings.model} takes no {name!r}. Check pipeline_args.")
+        for_each = {
+            name: [text] * len(prompts)
+            for name, text in arguments.items()
+            if name.startswith("negative_prompt") and isinstance(text, str)
+        }
+        seeds = (sampling_seed(self.settings.seed, key) for key in keys)
+        streams = [torch.Generator().manual_seed(seed) for seed in seeds]
+        try:
+            output = pipeline(prompt=prompts, generator=streams, **arguments | for_each)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.settings.model} refuses to draw: {brief(error)}. Check pipeline_args, and "
+                "that it makes images from text."
+            ) from error
+        blanked = output.get("nsfw_content_detected") or [False] * len(prompts)
+        return [
+            Response(status="filtered", error="the pipeline's safety checker blanked it")
+            if blank
+            else Response(image=as_data_url(encoded(image), "png"))
+            for image, blank in zip(output.images, blanked, strict=True)
+        ]
