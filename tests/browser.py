@@ -1,12 +1,13 @@
 """Headless Chromium, with an account of all that a page asks for or complains about."""
 
-import os
 import shutil
 from contextlib import ExitStack
 from typing import NamedTuple
 
 import pytest
 from playwright.sync_api import Page, sync_playwright
+
+from tests.conftest import unavailable
 
 
 class Visit(NamedTuple):
@@ -19,10 +20,7 @@ class Visit(NamedTuple):
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium")):
-        reason = "needs a browser: put chromium on PATH"
-        if os.environ.get("AUTOEVAL_REQUIRE_DATA"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        unavailable("needs a browser: put chromium on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=chromium, args=["--disable-gpu", "--disable-quic"]

@@ -16,10 +16,11 @@ class Reply(NamedTuple):
 class Request(NamedTuple):
     body: dict
     headers: dict
+    path: str
 
     @property
     def prompt(self):
-        return self.body["messages"][-1]["content"]
+        return self.body.get("prompt") or self.body["messages"][-1]["content"]
 
 
 CUT = Reply("the connection is closed without a reply")
@@ -49,7 +50,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request = Request(body, {name.lower(): value for name, value in self.headers.items()})
+        request = Request(
+            body, {name.lower(): value for name, value in self.headers.items()}, self.path
+        )
         self.server.requests.append(request)
         reply = self.server.respond(request)
         if reply is not CUT:

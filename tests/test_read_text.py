@@ -6,9 +6,11 @@ import polars as pl
 import pytest
 
 from autoeval.conversations import conversation_key, exchange, from_series, message
+from autoeval.images import image_part
 from autoeval.readers import iter_battles, read_answers, read_battles
 from data_schemas.messages import Part
 from data_schemas.tables import ANSWERS, TEXT
+from tests.pictures import picture
 from tests.table_files import battle, chat, chats, refusal, vote, write
 
 ONE_HOT = {
@@ -119,11 +121,12 @@ def test_the_140k_layout_gets_its_earlier_context_and_none_of_the_later(save, la
 
 
 def test_images_are_parts(tmp_path):
+    (cat := tmp_path / "cat.png").write_bytes(picture())
     asked = [{"type": "image_url", "image_url": {"url": "cat.png"}}, {"type": "text", "text": "?"}]
     row = vote(conversation_a=chat(asked, "Cat"), conversation_b=chat(asked, "Dog"))
     table = read_battles([write(tmp_path / "votes.jsonl", [row])])
     content = from_series(table["conversation_a"])[0][0].content
-    assert content == (Part("image", "cat.png"), Part("text", "?"))
+    assert content == (image_part(cat), Part("text", "?"))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from autoeval.conversations import conversation_key, message
 from autoeval.errors import InputError, RunError
 from autoeval.store import Store
 from autoeval.targets import collect_responses, open_target
-from data_schemas.messages import Message, Part
 from data_schemas.targets import TargetSettings
 from tests.loopback_server import CUT, Reply, completion, echo, failure, serving
 from tests.tiny_chat_model import ask
@@ -303,9 +302,3 @@ def test_a_history_is_sent_whole_under_one_system_message(server):
     sent = server.requests[0].body["messages"]
     assert [turn["role"] for turn in sent] == roles
     assert sent[0]["content"] == "Mine\n\nsystem words"
-
-
-def test_an_image_is_refused_and_not_dropped(server):
-    context = (Message("user", (Part("text", "What is this?"), Part("image", "cat.png"))),)
-    with pytest.raises(InputError, match="image"):
-        collect_responses(open_target(TargetSettings(model="api:m")), {"k": context}, Store())

@@ -15,7 +15,8 @@ from autoeval.conversations import exchange
 from autoeval.errors import InputError, RunError
 from autoeval.judges.opening import open_judge
 from data_schemas.judges import JudgeSettings
-from tests.tiny_chat_model import CONTEXT_LENGTH, ask, save_adapter, save_chat_model
+from tests.pictures import looking_at
+from tests.tiny_chat_model import CONTEXT_LENGTH, answers_to, ask, save_adapter, save_chat_model
 from tests.tiny_reward_models import planted_pairs, save_tiny_model
 
 pytestmark = pytest.mark.vllm
@@ -115,6 +116,16 @@ def test_a_reward_model_gives_the_rewards_of_transformers(tmp_path):
     assert multiprocessing.active_children() == []
     with pytest.raises(InputError, match="no reward head"):
         open_judge(f"rm:{MODEL}", settings=engine)
+
+
+def test_a_vision_model_sees_its_images_as_on_transformers():
+    model = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    contexts = [looking_at(colour, text="Which colour is this?") for colour in ("red", "blue")]
+    settings = {"temperature": 0, "max_tokens": 4, "processor_args": {"do_image_splitting": False}}
+    engine = ENGINE | {"limit_mm_per_prompt": {"image": 1}, "skip_mm_profiling": True}
+    found = answers_to(contexts, model=f"vllm:{model}", engine_args=engine, **settings)
+    assert ("red" in found[0].lower(), "blue" in found[1].lower()) == (True, True)
+    assert found == answers_to(contexts, model=f"hf:{model}", **settings)
 
 
 def test_an_unknown_engine_argument_is_refused():

@@ -63,3 +63,9 @@ def ask(model, prompts, store=None, **settings):
     """The responses of a target to the prompts, in their order."""
     target = open_target(TargetSettings(model=model, **settings))
     return list(collect_responses(target, contexts_of(prompts), store or Store()).values())
+
+
+def answers_to(contexts, **settings):
+    keyed = {conversation_key(context): context for context in contexts}
+    responses = collect_responses(open_target(TargetSettings(**settings)), keyed, Store())
+    return [response.text or response.status for response in responses.values()]

@@ -7,11 +7,11 @@ from uuid import uuid4
 
 import numpy as np
 
-from autoeval.conversations import as_chat
 from autoeval.errors import InputError, RunError
 from autoeval.judges.base import Exposure
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scores
+from autoeval.targets.target import chat_messages
 from data_schemas.messages import Conversation
 
 
@@ -50,7 +50,9 @@ class _Scorer:
         self._name, self._classifier = name, classifier
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
-        given = self._classifier([as_chat(conversation) for conversation in conversations])
+        given = self._classifier(
+            [chat_messages(conversation, None) for conversation in conversations]
+        )
         try:
             rewards = np.array([float(reward) for reward in given])
         except (TypeError, ValueError):

@@ -77,7 +77,7 @@ def read_flags(chunk: Chunk, columns: Sequence[str]) -> dict[str, pl.Series]:
 def read_shares(chunk: Chunk, column: str) -> dict[str, pl.Series]:
     """Pick-a-Pic's label of the first image: 1, 0, or a half for a tie."""
     shares = _numbers(chunk.text(column))
-    outcomes = shares.replace_strict({1: "a", 0: "b", 0.5: "tie"}, default=None).cast(OUTCOME)
+    outcomes = shares.replace_strict({1.0: "a", 0.0: "b", 0.5: "tie"}, default=None).cast(OUTCOME)
     chunk.refuse(outcomes.is_null(), column, "Expected 1, 0, or 0.5 for a tie.")
     return {"outcome": outcomes, "p_a": _p_a(outcomes)}
 

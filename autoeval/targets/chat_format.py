@@ -10,22 +10,26 @@ from transformers import AutoTokenizer
 
 from autoeval.conversations import message
 from autoeval.errors import InputError
+from autoeval.images import images_in
 from autoeval.targets.target import brief, chat_messages
 from autoeval.targets.weights import Weights
-from data_schemas.messages import Conversation
+from data_schemas.messages import Conversation, Part
 from data_schemas.targets import TargetSettings
 
 
 class Prompt(NamedTuple):
     ids: list[int]
     opens_reasoning: bool  # the template itself wrote the opening tag
+    text: str
+    images: list[Part]
 
 
 class ChatFormat:
     """A model's tokenizer with the chat template that it is run with."""
 
-    def __init__(self, weights: Weights, settings: TargetSettings) -> None:
-        self._settings = settings
+    def __init__(self, weights: Weights, settings: TargetSettings, blind: str | None) -> None:
+        """`blind` says why it takes no images, and the fix."""
+        self._settings, self._blind = settings, blind
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(
                 weights.location,
@@ -47,10 +51,12 @@ class ChatFormat:
 
     def encode(self, context: Conversation) -> Prompt:
         """Raises TemplateError if the template refuses the conversation."""
+        if (images := images_in(context)) and self._blind:
+            raise InputError(f"A prompt holds an image, and {self._settings.model} {self._blind}.")
         text = self._render(context)
         # The template has written the start token already.
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        return Prompt(ids, text.rstrip().endswith(self._settings.reasoning_tags[0]))
+        return Prompt(ids, text.rstrip().endswith(self._settings.reasoning_tags[0]), text, images)
 
     def decode(self, prompt: Prompt, ids: Sequence[int]) -> str:
         opening = self._settings.reasoning_tags[0] if prompt.opens_reasoning else ""
@@ -60,7 +66,7 @@ class ChatFormat:
     def _render(self, context: Conversation) -> str:
         return str(
             self.tokenizer.apply_chat_template(
-                chat_messages(context, self._settings.system_prompt),
+                self._messages(context),
                 chat_template=self.template,
                 add_generation_prompt=True,
                 tokenize=False,
@@ -68,15 +74,21 @@ class ChatFormat:
             )
         )
 
+    def _messages(self, context: Conversation) -> list[dict[str, Any]]:
+        return chat_messages(context, self._settings.system_prompt)
+
+    def _own_template(self) -> str | None:
+        return str(self.tokenizer.get_chat_template()) if self.tokenizer.chat_template else None
+
     def _choose_template(self) -> str:
         given = self._settings.chat_template
         if given is None:
-            if self.tokenizer.chat_template is None:
+            if (own := self._own_template()) is None:
                 raise InputError(
                     f"{self._settings.model} has no chat template. Use its instruction-tuned "
                     "version, or set chat_template."
                 )
-            return str(self.tokenizer.get_chat_template())
+            return own
         if "{{" in given or "{%" in given:
             return given
         try:

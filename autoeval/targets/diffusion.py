@@ -82,7 +82,7 @@ class DiffusersTarget(Target):
             pipeline = DiffusionPipeline.from_pretrained(
                 self._weights.location,
                 revision=self._weights.commit,
-                torch_dtype=getattr(torch, dtype),
+                dtype=getattr(torch, dtype),
                 **options,
             )
         except (OSError, ValueError, TypeError, AttributeError, ImportError) as error:

@@ -10,8 +10,9 @@ from pydantic import JsonValue
 from autoeval.errors import InputError
 from autoeval.hashing import digest
 from autoeval.spend import Account, Tokens
-from autoeval.targets.chat_format import ChatFormat, Prompt
+from autoeval.targets.chat_format import Prompt
 from autoeval.targets.target import Responses, Target, brief, sampling_identity, sampling_seed
+from autoeval.targets.visual_format import open_format
 from autoeval.targets.weights import find_weights
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
@@ -49,7 +50,7 @@ class InProcessTarget(Target):
         self._adapter = (
             find_weights(settings.lora, "adapter_config.json") if settings.lora else None
         )
-        self._format = ChatFormat(self._weights, settings)
+        self._format = open_format(self._weights, settings)
         self.name = settings.name or "+".join(
             Path(weights.location).name for weights in (self._weights, self._adapter) if weights
         )
@@ -61,6 +62,7 @@ class InProcessTarget(Target):
             "lora": self._adapter.version if self._adapter else None,
             "chat_template": digest(self._format.template),
             "chat_template_args": self.settings.chat_template_args,
+            "processor_args": self.settings.processor_args,
             "trust_remote_code": self.settings.trust_remote_code,
             "engine_args": dict(engine_args),
             **sampling_identity(self.settings),

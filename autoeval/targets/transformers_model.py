@@ -2,7 +2,7 @@
 
 import gc
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from pydantic import JsonValue
 from safetensors import SafetensorError
 from transformers import (
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     GenerationConfig,
     LogitsProcessor,
     LogitsProcessorList,
@@ -22,6 +23,7 @@ from autoeval.errors import InputError, RunError
 from autoeval.spend import Account
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.target import Responses, brief
+from autoeval.targets.visual_format import VisualFormat
 from data_schemas.messages import Conversation
 from data_schemas.targets import TargetSettings
 
@@ -67,8 +69,10 @@ class TransformersTarget(InProcessTarget):
 
     def _load(self) -> Any:
         options: dict[str, Any] = {"use_safetensors": True, **_placement()}
+        sees = isinstance(self._format, VisualFormat)
+        kind = AutoModelForImageTextToText if sees else AutoModelForCausalLM
         try:
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
+            loaded: Any = kind.from_pretrained(
                 self._weights.location,
                 revision=self._weights.commit,
                 trust_remote_code=self.settings.trust_remote_code,
@@ -117,18 +121,17 @@ class TransformersTarget(InProcessTarget):
             ) from error
 
     def _run(self, model: Any, requests: list[Request]) -> Responses:
-        # Like lengths waste the least on padding, and longest first finds a lack of memory early.
-        requests = sorted(requests, key=lambda request: -len(request.prompt.ids))
         stop_ids = model.generation_config.eos_token_id or []
-        for start in range(0, len(requests), self.settings.batch_size):
+        for batch in _batches(requests, self.settings.batch_size):
             rows = [
                 _Row(request, torch.Generator(model.device).manual_seed(request.seed))
-                for request in requests[start : start + self.settings.batch_size]
+                for request in batch
             ]
             # Rows with more room than the tightest of their batch go on in a further round.
             while rows:
                 unfinished = []
-                for row, new_ids in zip(rows, _extend(model, rows, self.settings), strict=True):
+                extended = _extend(model, rows, self._inputs(model, rows), self.settings)
+                for row, new_ids in zip(rows, extended, strict=True):
                     stop = next((i for i, token in enumerate(new_ids) if token in stop_ids), None)
                     row.ids += new_ids if stop is None else new_ids[: stop + 1]
                     if stop is None and len(row.ids) < row.request.max_tokens:
@@ -138,6 +141,34 @@ class TransformersTarget(InProcessTarget):
                         yield row.request.key, response
                 rows = unfinished
 
+    def _inputs(self, model: Any, rows: Sequence[_Row]) -> Mapping[str, Any]:
+        if rows[0].request.prompt.images:
+            assert isinstance(self._format, VisualFormat)
+            inputs = self._format.inputs([row.request.prompt for row in rows])
+            return dict(inputs.to(model.device, model.dtype))
+        sequences = [row.request.prompt.ids + row.ids for row in rows]
+        width = max(map(len, sequences))
+        padding = [model.generation_config.pad_token_id]
+        # The mask comes from the lengths, as a prompt may itself hold the padding token.
+        ids = [padding * (width - len(sequence)) + sequence for sequence in sequences]
+        mask = [[0] * (width - len(sequence)) + [1] * len(sequence) for sequence in sequences]
+        return {
+            "input_ids": torch.tensor(ids, device=model.device),
+            "attention_mask": torch.tensor(mask, device=model.device),
+        }
+
+
+def _batches(requests: list[Request], size: int) -> Iterator[list[Request]]:
+    """Like lengths waste the least on padding, and longest first finds a lack of memory early.
+
+    Prompts with images go only with others that have the same room, so they need no second round.
+    """
+    groups: dict[int | None, list[Request]] = {}
+    for request in sorted(requests, key=lambda request: -len(request.prompt.ids)):
+        groups.setdefault(request.max_tokens if request.prompt.images else None, []).append(request)
+    for group in groups.values():
+        yield from (group[start : start + size] for start in range(0, len(group), size))
+
 
 def _placement() -> dict[str, JsonValue]:
     if torch.accelerator.is_available():
@@ -145,22 +176,17 @@ def _placement() -> dict[str, JsonValue]:
     return {"dtype": "float32"}  # half precision is many times slower on most CPUs
 
 
-def _extend(model: Any, rows: Sequence[_Row], settings: TargetSettings) -> list[list[int]]:
+def _extend(
+    model: Any, rows: Sequence[_Row], inputs: Mapping[str, Any], settings: TargetSettings
+) -> list[list[int]]:
     """The next tokens of each row, as many as the row with the least room may have."""
-    sequences = [row.request.prompt.ids + row.ids for row in rows]
-    width = max(map(len, sequences))
-    padding = [model.generation_config.pad_token_id]
-    # The mask comes from the lengths, as a prompt may itself hold the padding token.
-    ids = [padding * (width - len(sequence)) + sequence for sequence in sequences]
-    mask = [[0] * (width - len(sequence)) + [1] * len(sequence) for sequence in sequences]
     output = model.generate(
-        input_ids=torch.tensor(ids, device=model.device),
-        attention_mask=torch.tensor(mask, device=model.device),
+        **inputs,
         max_new_tokens=min(row.request.max_tokens - len(row.ids) for row in rows),
         do_sample=False,
         logits_processor=LogitsProcessorList([_RowSampler(rows, settings)]),
     )
-    new_ids: list[list[int]] = output[:, width:].tolist()
+    new_ids: list[list[int]] = output[:, inputs["input_ids"].shape[1] :].tolist()
     return new_ids
 
 

@@ -15,7 +15,9 @@ from huggingface_hub import snapshot_download
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
+from autoeval.images import load_image
 from autoeval.spend import Account
+from autoeval.targets.chat_format import Prompt
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.target import Responses, brief
 from autoeval.targets.weights import Weights
@@ -44,6 +46,8 @@ class VllmTarget(InProcessTarget):
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         adapter = self._adapter_folder()
         options = (_lora_options(adapter) if adapter else {}) | self.settings.engine_args
+        if self.settings.processor_args:
+            options = {"mm_processor_kwargs": self.settings.processor_args} | options
         engine = start_vllm(self._weights, self.settings.trust_remote_code, options).llm_engine
         try:
             context_length = engine.model_config.max_model_len
@@ -84,8 +88,7 @@ class VllmTarget(InProcessTarget):
                     detokenize=False,
                     output_kind=RequestOutputKind.FINAL_ONLY,
                 )
-                # Token ids, since text would be given a second start token.
-                prompt = {"type": "token", "prompt_token_ids": request.prompt.ids}
+                prompt = self._engine_input(engine, request.prompt)
                 engine.add_request(request.key, prompt, sampling, lora_request=lora)
             # LLM.generate returns only when all are done, so a kill would lose every answer.
             while engine.has_unfinished_requests():
@@ -98,6 +101,18 @@ class VllmTarget(InProcessTarget):
                 f"vLLM failed while running {self.name}: {brief(error)}. Its log is above. "
                 "Finished answers are kept."
             ) from error
+
+    def _engine_input(self, engine: Any, prompt: Prompt) -> Any:
+        """Token ids, since text would be given a second start token."""
+        if not prompt.images:
+            return {"type": "token", "prompt_token_ids": prompt.ids}
+        # vLLM widens each image's one token itself.
+        ids = self._format.tokenizer.encode(prompt.text, add_special_tokens=False, verbose=False)
+        with_images = {
+            "prompt_token_ids": ids,
+            "multi_modal_data": {"image": list(map(load_image, prompt.images))},
+        }
+        return engine.renderer.render_cmpl([with_images])[0]
 
     def _read(self, request: Request, completion: Any) -> Response:
         reason = completion.finish_reason
