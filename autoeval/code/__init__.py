@@ -2,10 +2,29 @@
 
 from collections.abc import Mapping
 
+from autoeval.code.behaviour import Behaviour
 from autoeval.code.static import StaticSignals
+from autoeval.errors import InputError
 from autoeval.judges.blocks import Block
 from data_schemas.training import FeatureSettings
 
 
 def code_blocks(settings: FeatureSettings, versions: Mapping[str, str]) -> list[Block]:
-    return [StaticSignals()]
+    """Only with `run_code` does any of them run generated code."""
+    if not settings.run_code:
+        if settings.image_encoder:
+            raise InputError(
+                "In a code arena the image encoder looks at rendered pages. Add --run-code, or "
+                "leave the encoder out."
+            )
+        return [StaticSignals()]
+    behaviour = Behaviour()
+    if not settings.image_encoder:
+        return [StaticSignals(), behaviour]
+    from autoeval.code.screenshots import EncodedScreenshots  # it brings the encoders' libraries
+
+    return [
+        StaticSignals(),
+        behaviour,
+        EncodedScreenshots(behaviour, settings.image_encoder, versions),
+    ]

@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 
 import regex
 
+from autoeval.judges.turns import exchanges_of
+from data_schemas.messages import Conversation
+
 # "braces" and "other" cannot be run: the first are those whose syntax can at least be checked.
 Language = Literal["python", "javascript", "html", "braces", "other"]
 
@@ -45,20 +48,21 @@ _UNFINISHED: dict[Language, str] = {
 
 
 class Program(NamedTuple):
-    """Attributes:
-    code: The response's own code.
-    readings: Whole programs that it may stand for, the likeliest first.
-    """
-
     language: Language
-    code: str
-    readings: tuple[str, ...]
+    code: str  # the response's own
+    readings: tuple[str, ...]  # whole programs that it may stand for, the likeliest first
+    entry: str | None = None  # the function that the prompt left unfinished
 
 
 class _Block(NamedTuple):
     tag: str
     language: Language
     code: str
+
+
+def last_exchange(conversation: Conversation) -> tuple[str, str]:
+    """The last prompt and response: a later program replaces an earlier one."""
+    return exchanges_of([conversation])[0][-1]
 
 
 def find_program(prompt: str, response: str) -> Program:
@@ -80,7 +84,9 @@ def find_program(prompt: str, response: str) -> Program:
     # Later blocks that define nothing are examples of use, or of output.
     defining = [code for code in own if _has(r"^(?:def|class|import|from) ", code)]
     code = "\n".join(defining) if language == "python" and defining else max(own, key=len)
-    return Program(language, code, _readings(start, code, language))
+    if head := _unfinished(start, language):
+        return Program(language, code, _continuations(head, code, language), head[1])
+    return Program(language, code, (dedent(code),))
 
 
 def _blocks(text: str, expected: Language) -> list[_Block]:
@@ -139,10 +145,8 @@ def _unfinished(code: str, language: Language) -> regex.Match[str] | None:
     return None
 
 
-def _readings(start: str, code: str, language: Language) -> tuple[str, ...]:
-    head, alone = _unfinished(start, language), dedent(code)
-    if head is None:
-        return (alone,)
+def _continuations(head: regex.Match[str], code: str, language: Language) -> tuple[str, ...]:
+    start, alone = head.string, dedent(code)
     if head[1] in regex.findall(f"(?m)^{_HEADS[language]}", alone):
         return f"{start[: head.start()]}\n{alone}", alone  # with the prompt's imports and helpers
     # A body whose first line has lost its indent, as when a reply was trimmed.

@@ -17,9 +17,10 @@ from autoeval.errors import RunError
 _PARSER_DEATHS = (-signal.SIGPROF, -signal.SIGSEGV, -signal.SIGABRT)
 
 _NOT_CODE = regex.compile(
-    r"""(?<!:)//[^\n]*+ | /\*.*?(?:\*/|\Z) | `(?:[^`\\]|\\.)*+`
-    | "(?:[^"\\\n]|\\.){0,2000}+" | (?<!\w)'(?:[^'\\\n]|\\.){0,2000}+'
-    | /(?<=(?:[=(,:!&|?;\[]|=>|return)[ ]{0,3}/)(?:[^/\\\n\[]|\\.|\[(?:[^\]\\\n]|\\.){0,99}+\]){1,200}+/
+    r"""(?<!:)//[^\n]*+ | /\*.*?(?:\*/|\Z) | `(?:[^`\\]++|\\.)*+`?
+    | "(?:[^"\\\n]|\\.){0,500}+" | (?<!\w)'(?:[^'\\\n]|\\.){0,500}+'
+    | /(?<=(?:[=(,:!&|?;\[]|=>|return)[ ]{0,3}/)
+      (?:[^/\\\n\[]|\\.|\[(?:[^\]\\\n]|\\.){0,99}+\]){1,200}+/
     """,
     regex.VERBOSE | regex.DOTALL,
 )
@@ -30,7 +31,6 @@ _OPENERS = {")": "(", "]": "[", "}": "{"}
 class Syntax(NamedTuple):
     parses: bool | None  # None for a language that cannot be checked
     source: str  # the reading to run
-    undefined: Sequence[str] = ()  # Python's names that are used and never defined
 
 
 def check_syntax(programs: Sequence[Program]) -> list[Syntax]:
@@ -66,11 +66,8 @@ def _parse_python(programs: list[Program]) -> Iterator[Syntax]:
                 f"Python's parser stopped with status {finished.returncode} "
                 f"({finished.stderr.strip()[-200:]}). Check the free memory, and run again."
             )
-        for program, result in zip(programs, found, strict=False):
-            at, undefined = result or (0, ())
-            yield Syntax(
-                bool(result) and bool(program.code.strip()), program.readings[at], undefined
-            )
+        for program, at in zip(programs, found, strict=False):
+            yield Syntax(at is not None and bool(program.code.strip()), program.readings[at or 0])
         programs = programs[len(found) :]
 
 

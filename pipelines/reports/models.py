@@ -1,18 +1,21 @@
 """Reports of `train` and `score`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from autoeval.progress import printable
 from data_schemas.rewards import Rewards
-from data_schemas.training import ModelCard
+from data_schemas.training import ModelCard, Signal
 from pipelines.reports.tables import table
 
 _OUTCOMES = {"win": "a side wins", "tie": "tie", "both_bad": "both bad"}
+_CONSTANT = 0.002  # the head gives even a constant feature a spread of 0.001
 
 
 def card_text(card: ModelCard) -> Iterator[str]:
     models = f" of {len(card.models)} models" if card.models else ""
     yield f"Trained {printable(card.backbone)} on {card.training_battles:,} battles{models}."
+    if card.signals:
+        yield signals_text(card.signals)
     if (held_out := card.held_out) is None:
         return
     margin = "" if held_out.accuracy_margin is None else f" ± {held_out.accuracy_margin:.1%}"
@@ -66,6 +69,20 @@ def card_text(card: ModelCard) -> Iterator[str]:
                 for part in slices
             ],
         )
+
+
+def signals_text(signals: Sequence[Signal]) -> str:
+    """Those that varied in training: the votes say nothing of the others."""
+    rows = [
+        [signal.name, f"{signal.weight:+.2f}", f"{abs(signal.weight) * signal.spread:.2f}"]
+        for signal in signals
+        if signal.spread > _CONSTANT
+    ]
+    return (
+        table(["signal", "weight", "contribution"], rows)
+        + "\nIn logits. A weight is for going from no to yes. A contribution is the standard "
+        "deviation of that part of the reward."
+    )
 
 
 def rewards_text(result: Rewards) -> Iterator[str]:
