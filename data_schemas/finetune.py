@@ -12,6 +12,7 @@ Tuning = Literal["full", "lora", "head"]
 # The peak rates when none is set. That of full tuning is for a backbone of REFERENCE_WIDTH.
 LEARNING_RATES: dict[Tuning, float] = {"full": 1e-4, "lora": 2e-4, "head": 1e-3}
 REFERENCE_WIDTH = 384
+CLIP_RATE_SHARE = 0.1  # its scale, near 100, magnifies every step
 LONGEST_DEFAULT_LENGTH = 4096
 LONGEST_DEFAULT_INTERVAL = 500
 
@@ -22,6 +23,7 @@ class FineTuneSettings(Settings):
     tuning: Tuning = "full"
     lora_rank: int = Field(16, ge=1)
     max_length: int | None = Field(None, ge=16)
+    image_splitting: bool | None = None  # None: off for a new head, else as it was trained
 
     epochs: float = Field(1.0, gt=0)
     max_steps: int | None = Field(None, ge=1)
@@ -91,6 +93,7 @@ class FineTuneRun(Stored):
     backbone_version: str | None
     data: str
     seed: int
+    for_images: bool = False
     offsets: tuple[float, float] | None
     settings: FineTuneSettings
     counts: TokenCounts | None = None

@@ -29,7 +29,15 @@ from rm_training.update import memory_kept, with_replay, without_spoiled_tests
 from rm_training.weights import with_weights
 
 _FEW_LEFT = 0.1
-_CHECKPOINT_FILES = ("config.json", "model*.safetensors*", "tokenizer*", "chat_template.jinja")
+_CHECKPOINT_FILES = (
+    "config.json",
+    "model*.safetensors*",
+    "reward_head.safetensors",
+    "tokenizer*",
+    "spiece.model",
+    "*processor_config.json",
+    "chat_template.jinja",
+)
 
 
 def train_model(
@@ -133,7 +141,8 @@ def _fine_tune(
     backbone, offsets = settings.backbone, None
     if previous and (earlier := previous.card.fine_tuned):
         backbone, offsets = str(previous.folder), (earlier.tie, earlier.both_bad)
-    result = fine_tune(data, backbone, settings.fine_tune, out, settings.seed, offsets)
+    for_images = settings.arena in ("vision", "image")
+    result = fine_tune(data, backbone, settings.fine_tune, out, settings.seed, offsets, for_images)
     return result if is_main_process() else None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import cast
 
 import torch
@@ -20,32 +21,48 @@ from transformers.utils import logging
 
 from autoeval.conversations import exchange
 from autoeval.errors import InputError
-from autoeval.judges.encoding import Encoder, reward_template
+from autoeval.judges.encoding import Encoder, Inputs, reward_template
+from autoeval.judges.reward_model import RewardModel, attention_for, require_whole, set_dropout
 from data_schemas.finetune import Precision
 
 
 @dataclass(frozen=True)
-class Classifier:
+class Classifier(RewardModel):
     """A model with one output and a float32 head, and a tokenizer with a template and a pad."""
 
-    model: PreTrainedModel
-    tokenizer: PreTrainedTokenizerBase
-    new_weights: frozenset[str]  # not in the checkpoint, so drawn at random
     saved_labels: int | None  # outputs of the checkpoint's head; None if it had no head
     had_template: bool
 
-    def encoder(self, max_length: int | None, default_cap: int | None = None) -> Encoder:
-        """Without `max_length`, reads as much as the checkpoint says it can, up to the cap."""
-        positions = _positions(self.model)
-        if max_length is None:
-            limits = (positions, self.tokenizer.model_max_length, default_cap)
-            max_length = min(limit for limit in limits if limit)
-        elif positions and max_length > positions:
-            raise InputError(
-                f"max_length is {max_length}, and {self.model.name_or_path} has positions for "
-                f"{positions} tokens. Lower it, or leave it unset."
-            )
+    def rewards(self, batch: Sequence[Inputs], on: torch.device) -> Tensor:
+        """Padding goes on the right, where it moves no token's position."""
+        pad = self.model.config.get_text_config().pad_token_id
+        lengths = [len(one.ids) for one in batch]
+        width = max(lengths)
+        ids_nt = torch.tensor(
+            [one.ids + [pad] * (width - len(one.ids)) for one in batch], device=on
+        )
+        mask_nt = torch.arange(width, device=on) < torch.tensor(lengths, device=on)[:, None]
+        return cast(
+            Tensor, self.model(input_ids=ids_nt, attention_mask=mask_nt.long()).logits[:, 0]
+        )
+
+    def head(self) -> list[nn.Parameter]:
+        return [weight for module in head_modules(self.model) for weight in module.parameters()]
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    def _encoder(self, max_length: int) -> Encoder:
         return Encoder(self.tokenizer, max_length)
+
+    def _positions(self) -> int | None:
+        for name, module in self.model.named_modules():
+            if name.endswith("position_embeddings") and isinstance(module, nn.Embedding):
+                # RoBERTa and its kin count positions from just after the pad id.
+                skipped = 0 if module.padding_idx is None else module.padding_idx + 1
+                return module.num_embeddings - skipped
+        return super()._positions()
 
 
 def load_classifier(
@@ -57,16 +74,10 @@ def load_classifier(
     trust_remote_code: bool = False,
     revision: str | None = None,
 ) -> Classifier:
-    """Loads any backbone on the CPU. Whether a new head is acceptable is the caller's to say."""
+    """Loads a text backbone on the CPU. Whether a new head is acceptable is the caller's to say."""
     config = load_config(name, trust_remote_code, revision)
     labels, config.num_labels = config.num_labels, 1
-    text_config = config.get_text_config()
-    if attention is None and getattr(text_config, "attn_logit_softcapping", None):
-        attention = "eager"  # SDPA leaves the soft cap out
-    if dropout is not None:
-        for key, value in text_config.to_dict().items():
-            if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
-                setattr(text_config, key, dropout)
+    set_dropout(dropout, config.get_text_config())
     with loading(name):
         tokenizer = AutoTokenizer.from_pretrained(
             name, revision=revision, trust_remote_code=trust_remote_code
@@ -78,22 +89,17 @@ def load_classifier(
             revision=revision,
             config=config,
             dtype=dtype,
-            attn_implementation=attention,
+            attn_implementation=attention_for(config, attention),
             trust_remote_code=trust_remote_code,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
-    if not tokenizer.is_fast or len(tokenizer) <= len(set(tokenizer.all_special_ids)):
-        raise InputError(f"{name} has no usable tokenizer. Save a tokenizer.json beside the model.")
+    require_vocabulary(name, tokenizer)
     missing = set(report["missing_keys"])
     new_weights = frozenset(missing | {key for key, *_ in report["mismatched_keys"]})
     in_backbone = {key for key in new_weights if key.startswith(f"{model.base_model_prefix}.")}
     # A masked language model is saved without the pooler, which only a classifier uses.
-    if lost := sorted(key for key in in_backbone if ".pooler." not in key):
-        raise InputError(
-            f"{name} lacks {len(lost)} weights that its config.json calls for, such as {lost[0]}. "
-            "Download or save it again."
-        )
+    require_whole(name, [key for key in in_backbone if ".pooler." not in key])
     _settle_padding(model, tokenizer, new_head=bool(new_weights))
     for module in head_modules(model):
         module.float().register_forward_pre_hook(_in_float32)
@@ -116,6 +122,12 @@ def load_config(
     return cast(PreTrainedConfig, config)
 
 
+def require_vocabulary(name: str, tokenizer: PreTrainedTokenizerBase, offsets: bool = True) -> None:
+    """Without its files a tokenizer still loads, empty. Only a fast one gives offsets to cut at."""
+    if (offsets and not tokenizer.is_fast) or len(tokenizer) <= len(set(tokenizer.all_special_ids)):
+        raise InputError(f"{name} has no usable tokenizer. Save a tokenizer.json beside the model.")
+
+
 def head_modules(model: PreTrainedModel) -> list[nn.Module]:
     return [module for module in model.children() if module is not model.base_model]
 
@@ -125,16 +137,6 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float32
     return torch.bfloat16 if precision == "bf16" else torch.float32
-
-
-def rewards_of(model: PreTrainedModel, sequences: Sequence[list[int]], on: torch.device) -> Tensor:
-    """One reward a sequence. Padding goes on the right, where it moves no token's position."""
-    pad = model.config.get_text_config().pad_token_id
-    width = max(map(len, sequences))
-    ids_nt = torch.tensor([ids + [pad] * (width - len(ids)) for ids in sequences], device=on)
-    length_n = torch.tensor([len(ids) for ids in sequences], device=on)
-    mask_nt = torch.arange(width, device=on) < length_n[:, None]
-    return cast(Tensor, model(input_ids=ids_nt, attention_mask=mask_nt.long()).logits[:, 0])
 
 
 def batches_by_length(lengths: Sequence[int], token_budget: int) -> list[list[int]]:
@@ -200,15 +202,6 @@ def _settle_padding(
     if pads[0] in special:
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(pads[0])
     tokenizer.padding_side = "right"
-
-
-def _positions(model: PreTrainedModel) -> int | None:
-    for name, module in model.named_modules():
-        if name.endswith("position_embeddings") and isinstance(module, nn.Embedding):
-            # RoBERTa and its kin count positions from just after the pad id.
-            skipped = 0 if module.padding_idx is None else module.padding_idx + 1
-            return module.num_embeddings - skipped
-    return getattr(model.config.get_text_config(), "max_position_embeddings", None)
 
 
 def _in_float32(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -1,8 +1,9 @@
 """Conversations to token ids, in the one way that both training and scoring use."""
 
 import re
+from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from itertools import takewhile
 from operator import eq
@@ -10,14 +11,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jinja2 import TemplateError
 
-from autoeval.conversations import as_chat
+from autoeval.conversations import text_of
 from autoeval.errors import InputError
-from data_schemas.messages import Conversation
+from autoeval.images import images_in
+from data_schemas.messages import Conversation, Message, Part
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-Chat = list[dict[str, str]]
+Chat = list[dict[str, Any]]
 
 _CONTEXT_SHARE = 0.25  # of the room, which no response can take from the prompt
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
@@ -43,6 +45,20 @@ class Encoded(NamedTuple):
         ]
 
 
+class Inputs(NamedTuple):
+    """All that a reward model is given of one conversation."""
+
+    ids: list[int]
+    cut: bool
+    images: tuple[Part, ...] = ()
+    image_tokens: int = 0  # what the images add to `ids`
+    text: str = ""  # that of `ids`, for a processor that puts the images' tokens in itself
+
+    @property
+    def length(self) -> int:
+        return len(self.ids) + self.image_tokens
+
+
 def reward_template(tokenizer: "PreTrainedTokenizerBase") -> str:
     """The tokenizer's chat template, or a plain one that writes every special token itself.
 
@@ -54,7 +70,27 @@ def reward_template(tokenizer: "PreTrainedTokenizerBase") -> str:
     return _ENCODER_TEMPLATE if tokenizer.cls_token and tokenizer.sep_token else _DECODER_TEMPLATE
 
 
-class Encoder:
+class InputEncoder(ABC):
+    """`marks` are spellings that the model takes for structure, as it does special tokens."""
+
+    def __init__(
+        self, tokenizer: "PreTrainedTokenizerBase", max_length: int, marks: Sequence[str] = ()
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.max_length = max_length
+        added = tokenizer.added_tokens_decoder.values()
+        special = map(re.escape, [*(token.content for token in added if token.special), *marks])
+        self._special_start = re.compile(f"(?=(?:{'|'.join(special) or '(?!)'})).", re.DOTALL)
+
+    @abstractmethod
+    def inputs(self, conversation: Conversation) -> Inputs: ...
+
+    def _inert(self, text: str) -> str:
+        """A space inside a special token's spelling keeps a user from ending a turn or padding."""
+        return self._special_start.sub(r"\g<0> ", text)
+
+
+class Encoder(InputEncoder):
     """Applies a tokenizer's chat template within a length limit.
 
     A conversation that is too long loses its oldest exchanges, then the middle of its prompt, then
@@ -62,12 +98,8 @@ class Encoder:
     reward is read from always survive.
     """
 
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase", max_length: int) -> None:
-        self.tokenizer = tokenizer
-        self.max_length = max_length
-        added = tokenizer.added_tokens_decoder.values()
-        special = [re.escape(token.content) for token in added if token.special]
-        self._special_start = re.compile(f"(?=(?:{'|'.join(special) or '(?!)'})).", re.DOTALL)
+    def inputs(self, conversation: Conversation) -> Inputs:
+        return Inputs(*self.encode(conversation))
 
     def encode(self, conversation: Conversation) -> Encoded:
         return self._fitted(conversation)[0]
@@ -104,59 +136,63 @@ class Encoder:
         before, after = self._ids(chat, reply=""), self._ids(chat, reply=reply)
         return after[len(before) :] if after[: len(before)] == before else []
 
-    def _fitted(self, conversation: Conversation) -> tuple[Encoded, Chat]:
-        if any(part.kind == "image" for turn in conversation for part in turn.content):
-            raise InputError(
-                f"A conversation holds an image, and {self.tokenizer.name_or_path} reads only "
-                "text. Leave such battles out, or use a judge that reads images."
-            )
-        chat = [{**turn, "content": self._inert(turn["content"])} for turn in as_chat(conversation)]
+    def _fitted(self, conversation: Conversation, set_aside: int = 0) -> tuple[Encoded, Chat]:
+        chat, limit = list(map(self._turn, conversation)), self.max_length - set_aside
         ids = self._ids(chat)
-        if len(ids) <= self.max_length:
+        if len(ids) <= limit:
             return Encoded(ids, cut=False), chat
-        if (recent := self._recent_turns(chat)) != chat:
+        if (recent := self._recent_turns(chat, limit)) != chat:
             ids = self._ids(recent)
-        if len(ids) > self.max_length:
-            ids, recent = self._shortened(recent, ids)
+        if len(ids) > limit:
+            ids, recent = self._shortened(recent, ids, limit)
         return Encoded(ids, cut=True), recent
 
-    def _inert(self, text: str) -> str:
-        """A space inside a special token's spelling keeps a user from ending a turn or padding."""
-        return self._special_start.sub(r"\g<0> ", text)
+    def _turn(self, turn: Message) -> dict[str, Any]:
+        if images_in((turn,)):
+            raise InputError(
+                f"A conversation holds an image, and {self.tokenizer.name_or_path} reads only "
+                "text. Leave such battles out, or use a model that reads images, such as a "
+                "CLIP-like or vision-language one."
+            )
+        return {"role": turn.role, "content": self._inert(text_of(turn))}
 
     def _ids(self, chat: Chat, reply: str | None = None) -> list[int]:
         """With `reply`, the assistant's turn is opened, without thinking, and begins with it."""
-        opening: dict[str, Any] = (
-            {} if reply is None else {"add_generation_prompt": True, "enable_thinking": False}
-        )
+        opening = {} if reply is None else {"add_generation_prompt": True, "enable_thinking": False}
+        text = self._rendered(chat, **opening) + (reply or "")
+        encoded = self.tokenizer(text, add_special_tokens=False, verbose=False)
+        return cast(list[int], encoded["input_ids"])
+
+    def _rendered(self, chat: Chat, **options: Any) -> str:
         try:
-            text = cast(str, self.tokenizer.apply_chat_template(chat, tokenize=False, **opening))
+            return cast(str, self.tokenizer.apply_chat_template(chat, tokenize=False, **options))
         except TemplateError as error:
             raise InputError(
                 f"The chat template of {self.tokenizer.name_or_path} refuses a conversation with "
                 f"the roles {', '.join(turn['role'] for turn in chat)}: {error}. Leave such "
                 "conversations out, or use a model whose template takes them."
             ) from error
-        encoded = self.tokenizer(text + (reply or ""), add_special_tokens=False, verbose=False)
-        return cast(list[int], encoded["input_ids"])
 
-    def _recent_turns(self, chat: Chat) -> Chat:
+    def _recent_turns(self, chat: Chat, limit: int) -> Chat:
         """The system prompt with as many of the latest exchanges as fit, and at least one."""
         starts = [at for at, turn in enumerate(chat) if turn["role"] == "user"] or [0]
         system = [turn for turn in chat[: starts[0]] if turn["role"] == "system"]
 
         def fits(start: int) -> bool:
-            return len(self._ids(system + chat[start:])) <= self.max_length
+            return len(self._ids(self._from(chat, start, system))) <= limit
 
-        return system + chat[starts[bisect_left(starts[:-1], True, key=fits)] :]
+        return self._from(chat, starts[bisect_left(starts[:-1], True, key=fits)], system)
 
-    def _shortened(self, chat: Chat, ids: list[int]) -> tuple[list[int], Chat]:
+    def _from(self, chat: Chat, start: int, system: Chat) -> Chat:
+        return system + chat[start:]
+
+    def _shortened(self, chat: Chat, ids: list[int], limit: int) -> tuple[list[int], Chat]:
         starts = [self._token_starts(turn["content"]) for turn in chat]
         lengths = [len(turn_starts) for turn_starts in starts]
         room, shortened = sum(lengths), chat
         # A cut text may tokenise a little longer than its pieces did, so this can take two rounds.
-        while len(ids) > self.max_length:
-            room -= len(ids) - self.max_length
+        while len(ids) > limit:
+            room -= len(ids) - limit
             if room < len(chat):
                 raise self._no_room()
             kept = _share_room(lengths, room)

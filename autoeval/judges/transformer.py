@@ -1,4 +1,4 @@
-"""Rewards from any transformers checkpoint that classifies a sequence into one number."""
+"""Rewards from a transformers checkpoint: a one-label classifier, or a model that sees images."""
 
 import gc
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autoeval.errors import InputError, RunError
-from autoeval.judges.encoding import Encoder
+from autoeval.judges.encoding import Encoder, InputEncoder
 from autoeval.judges.scorer import Scores
 from autoeval.progress import note
 from data_schemas.finetune import Precision
@@ -16,6 +16,8 @@ from data_schemas.messages import Conversation
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
+
+    from autoeval.judges.reward_model import RewardModel
 
 _CPU_BATCH_TOKENS = 2048  # a CPU gains nothing from more, and pays for the padding
 _GPU_BATCH_TOKENS = 16384
@@ -54,7 +56,7 @@ class TransformerScorer:
         self._precision = precision
         self._attention = attention
         self._trust_remote_code = trust_remote_code
-        self._loaded: tuple[PreTrainedModel, Encoder] | None = None
+        self._loaded: tuple[RewardModel, InputEncoder] | None = None
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
         rewards = np.zeros(len(conversations))
@@ -63,15 +65,17 @@ class TransformerScorer:
 
         import torch
 
-        from autoeval.judges.classifier import batches_by_length, rewards_of
+        from autoeval.judges.classifier import batches_by_length
 
-        model, encoder = self.loaded()
-        encoded = [encoder.encode(conversation) for conversation in conversations]
-        budget = _CPU_BATCH_TOKENS if model.device.type == "cpu" else _GPU_BATCH_TOKENS
-        lengths = [len(ids) for ids, _ in encoded]
-        for batch in batches_by_length(lengths, self._batch_tokens or budget):
+        network, encoder = self._ready()
+        device = network.model.device
+        inputs = [encoder.inputs(conversation) for conversation in conversations]
+        budget = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
+        for batch in batches_by_length(
+            [one.length for one in inputs], self._batch_tokens or budget
+        ):
             with torch.inference_mode():
-                reward_n = rewards_of(model, [encoded[at].ids for at in batch], model.device)
+                reward_n = network.rewards([inputs[at] for at in batch], device)
             rewards[batch] = reward_n.tolist()
         if (broken := ~np.isfinite(rewards)).any():
             raise RunError(
@@ -79,11 +83,18 @@ class TransformerScorer:
                 f"{len(rewards)} conversations. Try precision float32; if that fails too, its "
                 "weights are damaged."
             )
-        return Scores(rewards, np.array([cut for _, cut in encoded]))
+        return Scores(rewards, np.array([one.cut for one in inputs]))
 
     def loaded(self) -> tuple["PreTrainedModel", Encoder]:
-        self._loaded = self._loaded or self._load()
-        return self._loaded
+        """The classifier and its encoder, to look inside."""
+        network, encoder = self._ready()
+        if network.sees_images:
+            raise InputError(
+                f"{self._name} sees images, and only a text model can be inspected. Name a decoder "
+                "reward model, or llm: with the readout verdict."
+            )
+        assert isinstance(encoder, Encoder)
+        return network.model, encoder
 
     def close(self) -> None:
         if self._loaded is None:
@@ -91,40 +102,50 @@ class TransformerScorer:
 
         import torch
 
-        on_accelerator = self._loaded[0].device.type != "cpu"
+        on_accelerator = self._loaded[0].model.device.type != "cpu"
         self._loaded = None
         gc.collect()
         if on_accelerator:
             torch.accelerator.empty_cache()
 
-    def _load(self) -> tuple["PreTrainedModel", Encoder]:
+    def _ready(self) -> tuple["RewardModel", InputEncoder]:
+        self._loaded = self._loaded or self._load()
+        return self._loaded
+
+    def _load(self) -> tuple["RewardModel", InputEncoder]:
         import torch
 
-        from autoeval.judges.classifier import compute_dtype, load_classifier
+        from autoeval.judges.architectures import load_reward_model
+        from autoeval.judges.classifier import Classifier, compute_dtype
+        from autoeval.judges.dual_encoder import DualEncoder
 
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         device = torch.device(self._device or accelerator or "cpu")
-        classifier = load_classifier(
+        dtype = compute_dtype(self._precision, device)
+        network = load_reward_model(
             self._name,
-            dtype=compute_dtype(self._precision, device),
+            dtype=dtype,
             attention=self._attention,
             trust_remote_code=self._trust_remote_code,
             revision=self._revision,
         )
-        if classifier.saved_labels != 1:
+        if network.new_weights:
+            labels = network.saved_labels if isinstance(network, Classifier) else None
             fault = (
-                f"has {classifier.saved_labels} labels, and a reward model has one"
-                if classifier.saved_labels
-                else f"has no reward head ({min(classifier.new_weights)} is not in its weights)"
+                f"has {labels} labels, and a reward model has one"
+                if labels
+                else f"has no reward head ({min(network.new_weights)} is not in its weights)"
             )
             raise InputError(
                 f"{self._name} {fault}. Choose a reward model, or train one from it: "
                 f"autoeval train VOTES --backbone {self._name} --out DIR"
             )
-        if not classifier.had_template:
+        if isinstance(network, Classifier) and not network.had_template:
             note(
                 f"Warning: {self._name} has no chat template, so a plain one is used. If it was "
                 "trained on another layout, save that in its folder as chat_template.jinja."
             )
-        torch.nn.Module.to(classifier.model, device)
-        return classifier.model, classifier.encoder(self._max_length)
+        if isinstance(network, DualEncoder) and dtype == torch.bfloat16:
+            network.compute_in_bf16(device)
+        torch.nn.Module.to(network.model, device)
+        return network, network.encoder(self._max_length)

@@ -7,6 +7,7 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from autoeval.errors import InputError
+from autoeval.judges.architectures import kind_of
 from autoeval.judges.classifier import load_config, loading
 from autoeval.judges.encoding import Encoder, reward_template
 from autoeval.judges.scorer import Scores
@@ -19,8 +20,13 @@ from data_schemas.messages import Conversation
 class VllmScorer:
     def __init__(self, weights: Weights, settings: JudgeSettings) -> None:
         name, trusted = weights.location, bool(settings.trust_remote_code)
-        require_vllm(f"The judge rm:{name}", "leave --judge-engine out")
         config = load_config(name, trusted, weights.commit)
+        if kind_of(name, config, weights.commit) != "classifier":
+            raise InputError(
+                f"{name} sees images, and only text reward models run on vLLM. Leave "
+                "--judge-engine out."
+            )
+        require_vllm(f"The judge rm:{name}", "leave --judge-engine out")
         # vLLM would turn any other model into a classifier, with a random head.
         if config.num_labels != 1 or not any(
             "ForSequenceClassification" in kind for kind in config.architectures or []

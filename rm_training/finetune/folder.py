@@ -106,7 +106,7 @@ def backbone_version(backbone: str, trust_remote_code: bool) -> str | None:
 
 def _differences(earlier: FineTuneRun, run: FineTuneRun) -> list[str]:
     before, now = (
-        each.model_dump(include={"backbone", "seed", "offsets"})
+        each.model_dump(include={"backbone", "seed", "for_images", "offsets"})
         | each.settings.model_dump(exclude=_FREE_TO_CHANGE)
         for each in (earlier, run)
     )

@@ -30,6 +30,7 @@ def fine_tune(
     out: Path,
     seed: int,
     offsets: tuple[float, float] | None = None,
+    for_images: bool = False,
 ) -> FineTuned:
     """Trains on the split "train", stops early on "validation", and saves a checkpoint in `out`.
 
@@ -39,6 +40,7 @@ def fine_tune(
     Args:
         backbone: A folder or hub name. A reward model keeps its head.
         offsets: The tie and both-bad offsets to start from, when `backbone` was trained with them.
+        for_images: Whether the votes hold images, for a backbone that can be read either way.
     """
     votes = data.index.lazy().filter(pl.col("split") == "train")
     mean_weight = votes.select(pl.col("weight").mean()).collect().item()
@@ -53,6 +55,7 @@ def fine_tune(
         backbone_version=backbone_version(backbone, settings.trust_remote_code),
         data=data_version(data.index),
         seed=seed,
+        for_images=for_images,
         offsets=offsets,
         settings=settings,
     )
@@ -92,15 +95,23 @@ def _train(
     dtype = compute_dtype(settings.precision, processes.device)
     # Weights that learn stay float32, where small updates survive. FSDP wants a single dtype.
     all_float32 = settings.tuning == "full" or settings.distribution == "fsdp"
-    model = VoteModel(run.backbone, settings, run.seed, torch.float32 if all_float32 else dtype)
+    model = VoteModel(run, torch.float32 if all_float32 else dtype)
+    if model.network.sees_images and settings.distribution == "fsdp":
+        # FSDP takes no scalar like CLIP's scale, and hangs if one process skips the vision tower.
+        raise InputError(
+            f"{run.backbone} sees images, and cannot be sharded with fsdp. Use ddp, with tuning "
+            "lora if it does not fit."
+        )
     if dtype == torch.bfloat16:
-        model.compute_in_bf16(processes.device)
+        model.network.compute_in_bf16(processes.device)
     if settings.gradient_checkpointing:
         model.recompute_activations()
     if is_main_process():
-        head = "a new head" if model.classifier.new_weights else "its own head"
+        head = "a new head" if model.network.new_weights else "its own head"
         note(f"Fine-tuning {run.backbone} with {head}, on up to {model.encoder.max_length} tokens.")
-        if run.counts is None or not folder.tokens.exists():
+        # Images are named by their paths, which may have changed since the run began.
+        reusable = TokenFile(folder.tokens, "train").exists() and not model.network.sees_images
+        if run.counts is None or not reusable:
             # Counts vouch for the token files, so none may stand while those are written.
             folder.write(run.model_copy(update={"counts": None, "result": None}))
             counts = write_tokens(data, model.encoder, folder.tokens)
@@ -114,7 +125,7 @@ def _export(folder: RunFolder, progress: Progress, trained_in: torch.dtype) -> N
     """Builds the model anew, whole and in float32, so that merging rounds no update away."""
     run = folder.read()
     assert run.counts is not None
-    model = VoteModel(run.backbone, run.settings, run.seed, torch.float32)
+    model = VoteModel(run, torch.float32)
     Checkpoints(folder.checkpoints).restore_best(model.trained(), progress)
     model.export(folder.out)
     tie, both_bad = model.offsets_2.tolist()
@@ -127,7 +138,7 @@ def _export(folder: RunFolder, progress: Progress, trained_in: torch.dtype) -> N
         stopped_early=progress.step < planned,
         validation_loss=progress.best_loss,
         max_length=model.encoder.max_length,
-        learning_rate=peak_rate(run.settings, model.model.config.get_text_config().hidden_size),
+        learning_rate=peak_rate(run.settings, model.model.config),
         precision="bf16" if trained_in == torch.bfloat16 else "float32",
         attention=str(model.model.config._attn_implementation),
         **run.counts.model_dump(),

@@ -4,7 +4,11 @@ import math
 from collections.abc import Iterator
 from itertools import count, islice
 
+from transformers import PreTrainedConfig
+
+from autoeval.judges.dual_encoder import DUAL_ENCODERS
 from data_schemas.finetune import (
+    CLIP_RATE_SHARE,
     LEARNING_RATES,
     LONGEST_DEFAULT_INTERVAL,
     REFERENCE_WIDTH,
@@ -50,9 +54,11 @@ class Schedule:
             skipped = 0
 
 
-def peak_rate(settings: FineTuneSettings, width: int) -> float:
+def peak_rate(settings: FineTuneSettings, config: PreTrainedConfig) -> float:
     """Wide backbones need smaller steps: 1e-4 at a width of 384, 3.5e-5 at 768, 3e-6 at 4,096."""
     if settings.learning_rate:
         return settings.learning_rate
+    width = config.get_text_config().hidden_size
     widening = max(width / REFERENCE_WIDTH, 1) if settings.tuning == "full" else 1
-    return LEARNING_RATES[settings.tuning] / math.pow(widening, 1.5)
+    share = CLIP_RATE_SHARE if config.model_type in DUAL_ENCODERS else 1
+    return share * LEARNING_RATES[settings.tuning] / math.pow(widening, 1.5)

@@ -1,5 +1,6 @@
 """Battles tokenised once into files, and read back by offset so that no text stays in memory."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,12 +11,13 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from autoeval.conversations import from_series
+from autoeval.conversations import conversation_key, from_series
 from autoeval.hashing import lottery
-from autoeval.judges.encoding import Encoder
+from autoeval.images import image_digest
+from autoeval.judges.encoding import InputEncoder, Inputs
 from autoeval.progress import track
 from data_schemas.finetune import TokenCounts
-from data_schemas.messages import Conversation
+from data_schemas.messages import Conversation, Part
 from rm_training.dataset import Split, TrainingSet
 from rm_training.loss import Labels, labels_of
 
@@ -27,6 +29,7 @@ _RECORD = np.dtype(
         ("battle", "<u8"),
         ("start", "<i8"),  # in bytes
         ("lengths", "<i4", 2),
+        ("rest_start", "<i8"),
         ("shares", "<f4", 4),
         ("offered", "?", 4),
         ("weight", "<f4"),
@@ -36,8 +39,8 @@ _SLICE = 1024  # battles that exist as Python objects at once
 
 
 class Battle(NamedTuple):
-    ids_a: list[int]
-    ids_b: list[int]
+    a: Inputs
+    b: Inputs
     record: np.void
 
 
@@ -47,11 +50,18 @@ def labels_of_battles(battles: list[Battle]) -> Labels:
 
 
 class TokenFile:
-    """One split: fixed-size records in one file, pointing at token ids in another."""
+    """One split: fixed-size records in one file, pointing at token ids in another.
+
+    A third has a line of JSON a battle, with the rest of its inputs: its images are only named.
+    """
 
     def __init__(self, folder: Path, split: Split) -> None:
         self.records = folder / f"{split}.records"
         self.ids = folder / f"{split}.ids"
+        self.rest = folder / f"{split}.rest"
+
+    def exists(self) -> bool:
+        return all(path.exists() for path in (self.records, self.ids, self.rest))
 
     def __len__(self) -> int:
         return self.records.stat().st_size // _RECORD.itemsize
@@ -70,20 +80,27 @@ class TokenFile:
 
     def read(self, rows: Iterable[int]) -> list[Battle]:
         battles = []
-        with self.records.open("rb") as records, self.ids.open("rb") as ids:
+        with (
+            self.records.open("rb") as records,
+            self.ids.open("rb") as ids,
+            self.rest.open("rb") as rest,
+        ):
             for row in rows:
                 records.seek(row * _RECORD.itemsize)
                 record = np.frombuffer(records.read(_RECORD.itemsize), _RECORD)[0]
                 ids.seek(record["start"])
-                side_a, side_b = (
-                    np.frombuffer(ids.read(length * _TOKEN.itemsize), _TOKEN).tolist()
-                    for length in record["lengths"]
-                )
-                battles.append(Battle(side_a, side_b, record))
+                rest.seek(record["rest_start"])
+                sides = []
+                for length, (cut, images, *more) in zip(
+                    record["lengths"], json.loads(rest.readline()), strict=True
+                ):
+                    own = np.frombuffer(ids.read(length * _TOKEN.itemsize), _TOKEN).tolist()
+                    sides.append(Inputs(own, cut, tuple(Part(*part) for part in images), *more))
+                battles.append(Battle(sides[0], sides[1], record))
         return battles
 
 
-def write_tokens(data: TrainingSet, encoder: Encoder, folder: Path) -> TokenCounts:
+def write_tokens(data: TrainingSet, encoder: InputEncoder, folder: Path) -> TokenCounts:
     folder.mkdir(parents=True, exist_ok=True)
     battles = int(data.index["split"].is_in(SPLITS).sum())
     tokens = cut = collapsed = 0
@@ -91,15 +108,22 @@ def write_tokens(data: TrainingSet, encoder: Encoder, folder: Path) -> TokenCoun
         targets = {split: TokenFile(folder, split) for split in SPLITS}
         records = {name: files.enter_context(to.records.open("wb")) for name, to in targets.items()}
         ids = {name: files.enter_context(to.ids.open("wb")) for name, to in targets.items()}
+        rest = {name: files.enter_context(to.rest.open("wb")) for name, to in targets.items()}
         for split, battle, sides, labels in track(_rows(data), "Tokenising", battles):
-            a, b = map(encoder.encode, sides)
-            record = (battle, ids[split].tell(), (len(a.ids), len(b.ids)), *labels)
+            a, b = map(encoder.inputs, sides)
+            lengths = (len(a.ids), len(b.ids))
+            record = (battle, ids[split].tell(), lengths, rest[split].tell(), *labels)
             records[split].write(np.array(record, _RECORD).tobytes())
             ids[split].write(np.array(a.ids + b.ids, _TOKEN).tobytes())
-            tokens += len(a.ids) + len(b.ids)
+            rest[split].write(json.dumps([a[1:], b[1:]]).encode() + b"\n")
+            tokens += a.length + b.length
             cut += a.cut or b.cut
-            collapsed += a.ids == b.ids and sides[0] != sides[1]
+            collapsed += _seen(a) == _seen(b) and len(set(map(conversation_key, sides))) > 1
     return TokenCounts(battles=battles, tokens=tokens, cut=cut, collapsed=collapsed)
+
+
+def _seen(side: Inputs) -> tuple[list[int], list[str]]:
+    return side.ids, list(map(image_digest, side.images))
 
 
 class _Row(NamedTuple):

@@ -12,6 +12,7 @@ from torch.utils.tensorboard import SummaryWriter
 from autoeval.errors import RunError
 from autoeval.hashing import digest
 from autoeval.judges.classifier import batches_by_length
+from autoeval.judges.dual_encoder import DualEncoder
 from autoeval.progress import note, track
 from data_schemas.finetune import FineTuneRun, Progress
 from rm_training.finetune.checkpoints import Checkpoints
@@ -44,13 +45,15 @@ class Trainer:
         self, model: VoteModel, run: FineTuneRun, folder: RunFolder, processes: Processes
     ) -> None:
         self._run, self._settings, self._processes = run, run.settings, processes
-        self._has_new_head = bool(model.classifier.new_weights)
+        self._has_new_head = bool(model.network.new_weights)
+        # A cosine is bounded, and with no bias to move, the penalty would only shrink its scale.
+        self._centring = 0.0 if isinstance(model.network, DualEncoder) else run.settings.centring
         self._train = TokenFile(folder.tokens, "train")
         self._validation = TokenFile(folder.tokens, "validation")
         self._checkpoints = Checkpoints(folder.checkpoints)
         self._curves = folder.curves
         self.schedule = Schedule(run.settings, self._train, run.seed)
-        self.rate = peak_rate(run.settings, model.model.config.get_text_config().hidden_size)
+        self.rate = peak_rate(run.settings, model.model.config)
 
         if run.settings.distribution == "fsdp" and processes.count > 1:
             self._module = processes.shard(model, set(model.model._no_split_modules or ()))
@@ -125,7 +128,7 @@ class Trainer:
         for at, (micro_batch, counts) in enumerate(micro_batches, 1):
             with accumulating(self._module, more_to_come=at < len(micro_batches)):
                 own_3, off_centre = self._forward(micro_batch)
-                ((own_3[0] + self._settings.centring * off_centre) * scale * counts).backward()
+                ((own_3[0] + self._centring * off_centre) * scale * counts).backward()
             sums_3 += own_3.detach() * counts
         means = self._means(sums_3, "training", step)
         limit = self._settings.max_gradient_norm
@@ -136,7 +139,7 @@ class Trainer:
             group["lr"] = group["peak"] * share
         self._optimiser.step()
         self._optimiser.zero_grad()
-        tokens = sum(len(battle.ids_a) + len(battle.ids_b) for battle in battles)
+        tokens = sum(battle.a.length + battle.b.length for battle in battles)
         return {
             "train/loss": means.loss,
             "train/mean_reward": means.reward,
@@ -184,7 +187,7 @@ class Trainer:
         All processes must make equally many passes, so one that runs short repeats a battle.
         """
         count, rank = self._processes.count, self._processes.rank
-        widths = [2 * max(len(battle.ids_a), len(battle.ids_b)) for battle in battles]
+        widths = [2 * max(battle.a.length, battle.b.length) for battle in battles]
         budget = min(
             self._settings.micro_batch_tokens, max(widths) * math.ceil(len(widths) / count)
         )
