@@ -128,6 +128,30 @@ def test_a_wrong_domain_is_named(board, two_topics, domain, message):
     assert message in board(two_topics, domain).error
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_missing_number_passes_no_filter(board, two_topics, suffix):
+    votes = two_topics.with_columns(pl.col("year").cast(float).replace(2024, np.nan))
+    expected = board(two_topics.filter(year=2025)).json["models"]
+    assert board(votes, "where:year > 2000", suffix=suffix).json["models"] == expected
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "test"),
+    [
+        ("2025-02-01", "31/12/2024", ">= '2025-01-01'"),
+        ("2025-02-01", "1735000000", "between '2025-01-01' and '2026-01-01'"),
+        ("7", "n/a", "> 5"),
+    ],
+)
+def test_a_cell_that_a_filter_would_misread_is_named(board, two_topics, good, bad, test):
+    votes = two_topics.head(300).with_columns(day=pl.lit(good))
+    assert board(votes, f"where:day {test}", suffix="csv").json["models"]
+    votes[2, "day"] = bad
+    error = board(votes, f"where:day {test}", suffix="csv").error
+    assert bad in error
+    assert "row 3" in error
+
+
 def test_board_samples_and_calibration_come_from_the_domain(rank, recorded, two_topics):
     target = *recorded("new", 0.5, two_topics), "--samples", 100
     both = rank(*target, "--domain=topic=law", "--domain=topic=poetry", votes=two_topics).json

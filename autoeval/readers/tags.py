@@ -1,5 +1,6 @@
 """Reading which domain each row is in: from Arena's tags, a column, or a filter expression."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -24,6 +25,7 @@ _CRITERIA = (
     "complexity creativity domain_knowledge problem_solving real_world specificity "
     "technical_accuracy"
 )
+_BEFORE_OR_AFTER = re.compile(r"""(?:"([^"]+)"|(\w+))\s*(?:[<>]=?|(?i:BETWEEN))\s*'\d{4}-\d\d""")
 _CRITERIA_MET = " + ".join(
     f'CAST(category_tag."criteria_v0.1".{name} AS INT)' for name in _CRITERIA.split()
 )
@@ -77,6 +79,8 @@ def filter_tagger(text: str) -> Tagger:
     if not (names and expression.meta.is_row_separable()):
         raise _bad_filter(text, "it must test the columns of one row at a time")
 
+    dated = {quoted or bare for quoted, bare in _BEFORE_OR_AFTER.findall(text)}.intersection(names)
+
     def tagging(table: Table) -> Tagging:
         advice = "In a filter, text stands in 'single quotes', and a column's name in \"double\"."
         if missing := [name for name in names if not table.find(name)]:
@@ -85,6 +89,10 @@ def filter_tagger(text: str) -> Tagger:
         return Tagging(list(columns.values()), lambda chunk: read(chunk, columns))
 
     def read(chunk: Chunk, columns: dict[str, str]) -> pl.Series:
+        for name in dated:  # as text, 31/12/2024 would come after 2025-01-01
+            is_date = chunk.text(columns[name]).str.contains(r"^\d{4}-\d\d").fill_null(True)
+            advice = "The filter compares it with a date, so write both alike, as in 2025-05-29."
+            chunk.refuse(~is_date, columns[name], advice)
         raw = {name: chunk.unchanged(column) for name, column in columns.items()}
         typed = {name: _typed(chunk, column) for name, column in columns.items()}
         faults = []
@@ -101,6 +109,9 @@ def filter_tagger(text: str) -> Tagger:
                 faults.append("it gives neither true nor false")
         if all(series.null_count() == len(chunk) for series in raw.values()):
             return pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
+        if "numeric" in faults[0]:
+            for name, column in columns.items():
+                _refuse_among_numbers(chunk, column, typed[name])
         raise _bad_filter(text, f"in {chunk.origin}, {faults[0]}")
 
     return tagging
@@ -145,17 +156,23 @@ def _typed(chunk: Chunk, column: str) -> pl.Series:
     """A text column as the numbers, truth values or JSON objects that all its cells spell."""
     cells = chunk.unchanged(column)
     if cells.dtype != pl.String:
-        return cells
+        return cells.fill_nan(None) if cells.dtype.is_float() else cells  # NaN is above any number
     text = chunk.text(column)
     if text.str.starts_with("{").all() and text.count():
         objects = chunk.convert(lambda cell: _object(column, cell), column)
         return pl.Series(objects, strict=False)
     for decimal in (text, text.str.replace(r"^(-?\d+),(\d{1,2}|\d{4,})$", "$1.$2")):
         with suppress(pl.exceptions.PolarsError):
-            return decimal.cast(pl.Float64)
+            return decimal.cast(pl.Float64).fill_nan(None)
     with suppress(pl.exceptions.PolarsError):
         return text.str.to_lowercase().replace_strict({"true": True, "false": False})
     return text
+
+
+def _refuse_among_numbers(chunk: Chunk, column: str, cells: pl.Series) -> None:
+    if cells.dtype == pl.String and (numbers := cells.cast(pl.Float64, strict=False)).count():
+        advice = "The filter needs a number in plain digits, or an empty cell."
+        chunk.refuse(numbers.is_null() & cells.is_not_null(), column, advice)
 
 
 def _is_zero_or_one(values: pl.Series) -> bool:
