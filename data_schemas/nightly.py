@@ -130,6 +130,7 @@ class FirstEstimate(Record):
     domain: str
     date: datetime.date
     landmarks: dict[str, float]
+    identity: str | None = None  # digest of the target's weights and sampling settings
     estimate: Interval  # by the judge alone, as shown that night
     uncorrected: Interval | None  # before that night's `Correction`; None if the judge had no say
 

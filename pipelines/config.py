@@ -56,8 +56,10 @@ def validated(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         place = ".".join(map(str, fault["loc"]))
         if fault["type"] == "extra_forbidden":
-            closest = difflib.get_close_matches(str(fault["loc"][-1]), set(_keys(kind)), 1, 0)
-            message = f"There is no setting {place}. The closest name is {closest[0]}."
+            message = f"There is no setting {place}. {_suggestion(kind, fault['loc'])}"
+        elif fault["type"] == "tuple_type":  # not repeated: a table may hold a key
+            example = f"[[{place}]]" if isinstance(fault["input"], dict) else f"{place} = [...]"
+            message = f"{place} must be a list. Write {example}."
         elif fault["type"] == "missing":
             message = f"The setting {place} is missing. Add it."
         else:
@@ -65,10 +67,22 @@ def validated(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
         raise InputError(message) from error
 
 
-def _keys(annotation: Any) -> Iterator[str]:
+def _suggestion(kind: type[BaseModel], place: Sequence[str | int]) -> str:
+    """In TOML a key falls into the last table above it, so a right name is often misplaced."""
+    *table, wrong = (part for part in place if isinstance(part, str))
+    keys = list(_keys(kind))
+    (closest,) = difflib.get_close_matches(wrong, {key[-1] for key in keys}, 1, 0)
+    homes = dict.fromkeys(key[:-1] for key in keys if key[-1] == closest)
+    if tuple(table) in homes:
+        return f"The closest name is {closest}."
+    where = "above the first table" if () in homes else f"in {' or '.join(map('.'.join, homes))}"
+    return f"The closest name is {closest}, which belongs {where}."
+
+
+def _keys(annotation: Any) -> Iterator[tuple[str, ...]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
-            yield name
-            yield from _keys(field.annotation)
+            yield (name,)
+            yield from ((name, *key) for key in _keys(field.annotation))
     for argument in get_args(annotation):
         yield from _keys(argument)

@@ -1,7 +1,9 @@
 import json
+import shutil
 import threading
 import time
 import tomllib
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +11,17 @@ import polars as pl
 import pytest
 from filelock import FileLock
 
+from autoeval.battles import involves
 from autoeval.rating.calibration import Estimate
 from autoeval.rating.track_record import corrected, correction_from
 from data_schemas.nightly import NightlySettings
 from pipelines.nights.aliases import Aliases
 from pipelines.nights.intake import take_in
+from pipelines.nights.placing import Placing
 from tests.loopback_server import completion, failure, serving
 from tests.nightly_folder import NightlyFolder
 from tests.ranking import bounds, row, varied
-from tests.text_arenas import battles, by_length, reseated, saved, strengths, word_quality
+from tests.text_arenas import answers, battles, by_length, reseated, saved, strengths, word_quality
 
 
 @pytest.fixture
@@ -58,6 +62,18 @@ def test_changed_answers_are_something_new(folder, recorded):
     weak = row(folder.run().json)
     recorded("new", 1)
     assert row(folder.run(1).json)["score"] > weak["high"]
+
+
+def test_the_day_one_estimate_is_of_the_checkpoint_that_people_first_vote_on(folder, recorded):
+    folder.settings["targets"] = [{"model": recorded("new", -1)[1], "name": "new"}]
+    folder.run()
+    recorded("new", 1)
+    folder.add("second", battles(200, 1, strengths() | {"new": 1}, by_length))
+    (released,) = folder.run(1).json["record"]
+    assert released["date"] == "2025-01-02"
+    assert released["estimate"]["score"] > 1100
+    recorded("new", 0)
+    assert folder.run(2).json["record"] == [released]
 
 
 def test_one_failing_target_stops_no_other_and_keeps_its_last_estimate(folder, server):
@@ -121,6 +137,41 @@ def test_a_deleted_vote_leaves_the_board_and_the_store(folder, server, length_vo
     assert len(server.requests) == 61
 
 
+def test_a_night_that_was_cut_short_leaves_no_deleted_text(folder, server, length_votes):
+    server.respond = lambda request: completion(f"About {request.prompt} " + "x" * 200)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Placing, "boards", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            folder.run()
+    gone = server.requests[0].prompt
+    (folder.out / "published").mkdir()
+    for scrap in (".state.json.1.partial", "published/.report.html.1.partial"):
+        (folder.out / scrap).write_text(gone)
+    folder.add("first", length_votes.head(2000).filter(pl.col("prompt") != gone))
+    assert folder.run(1).status == 0
+    assert folder.files_holding(gone) == []
+
+
+def test_a_deletion_keeps_the_answers_to_own_prompts_of_a_target_that_is_down(
+    folder, server, length_votes, monkeypatch
+):
+    own = pl.DataFrame({"prompt": [f"My task {number}" for number in range(20)]})
+    folder.settings |= {
+        "domains": [f"prompts:{saved(own, folder.path / 'own.parquet')}"],
+        "opponents": [served(server, "m0"), served(server, "m1")],
+        "targets": [served(server, api_key_env="MY_KEY")],
+    }
+    folder.add("first", length_votes.head(2000).select(BARE))
+    monkeypatch.setenv("MY_KEY", "x")
+    assert folder.run().status == 0
+    asked = len(server.requests)
+    monkeypatch.delenv("MY_KEY")
+    folder.add("first", length_votes.head(2000).filter(~involves(["m7"])).select(BARE))
+    assert folder.run(1).status == 4
+    monkeypatch.setenv("MY_KEY", "x")
+    assert (folder.run(2).status, len(server.requests)) == (0, asked)
+
+
 def test_a_deletion_keeps_a_paid_judges_other_verdicts(folder, server, length_votes):
     with serving(
         lambda request: completion("[[A]]" if len(request.prompt) % 2 else "[[B]]")
@@ -176,6 +227,9 @@ def test_a_day_one_estimate_that_was_too_low_raises_and_widens_the_next(folder, 
     board = folder.run(1).json
     assert [one["settled"] for one in board["record"]] == [True, False]
     assert board["correction"]["shift"] > 0.5
+    miss = row(board)["score"] - board["record"][0]["estimate"]["score"]
+    comment = (folder.out / "published/board.md").read_text()
+    assert f"day-one estimate missed the live score by {miss:.0f} points" in comment
     votes = pl.read_parquet(folder.path / "votes")
     plain = rank("--target", "api:next", "--base-url", server.url, "--samples", 60, votes=votes)
     ours, theirs = row(board, "next"), row(plain.json, "next")
@@ -226,6 +280,25 @@ def test_a_key_reaches_no_file_or_log(folder, server, monkeypatch):
     assert key not in refused
 
 
+@pytest.mark.parametrize("table", ["targets", "servers"])
+def test_a_key_pasted_into_the_config_is_refused_and_not_published(folder, server, table):
+    key = "sk-a-very-secret-key"
+    for pasted in ({"api_key_env": key}, {"base_url": server.url.replace("//", f"//me:{key}@")}):
+        folder.settings[table] = [served(server) | pasted]
+        assert key not in folder.run().error
+        assert folder.files_holding(key) == []
+
+
+def test_a_date_in_the_future_is_refused(folder):
+    assert "in the future" in folder.run(100_000).error
+
+
+def test_a_folder_under_the_home(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder.path))
+    folder.settings |= {"out": "~/nightly", "targets": []}
+    assert folder.run().json["models"] == folder.published["models"]
+
+
 def test_no_text_keeps_users_text_out_of_what_is_published(folder):
     folder.settings["no_text"] = True
     assert "Question 0-" not in folder.run().out
@@ -237,6 +310,10 @@ def test_no_text_keeps_users_text_out_of_what_is_published(folder):
     [
         ({"sample": 9}, "The closest name is samples"),
         ({"refresh": {"day": 1}}, "refresh.day. The closest name is days"),
+        ({"spend": {"samples": 9}}, "samples, which belongs above the first table"),
+        ({"max_requests": 9}, "which belongs in spend or targets.spend"),
+        ({"targets": {"model": "hf:a"}}, "Write [[targets]]"),
+        ({"votes": "votes"}, "Write votes = [...]"),
         ({"train": {"reserve": 0.5}}, "is not trained"),
         ({"targets": [{"model": "hf:a", "base_url": "http://127.0.0.1"}]}, "cannot honour"),
         ({"targets": [{"model": "file:a.csv"}]}, "needs a `name`"),
@@ -292,6 +369,42 @@ def test_a_new_reward_model_is_adopted_only_if_it_is_no_worse(tmp_path, capsys):
     assert json.loads((kept / "card.json").read_text())["checksum"] == worse["judge"]["checksum"]
 
 
+def test_a_window_of_votes_refreshes_the_judge_and_a_lost_judge_is_replaced(tmp_path, capsys):
+    settings = {"refresh": {"days": 1}, "train": {"hold_out_models": ["m0"]}}
+    folder, votes = NightlyFolder(tmp_path, capsys, aliases={"m0": "m"}, **settings), battles(500)
+    folder.add("window", votes.head(300))
+    folder.run()
+    folder.add("window", votes.tail(300))
+    assert folder.run(1).json["refreshes"][-1]["checked_on"] > 30
+
+    shutil.rmtree(folder.out / "judges")
+    assert folder.run(1).json["refreshes"][-1]["adopted"]
+    (card,) = folder.out.glob("judges/*/card.json")
+    assert json.loads(card.read_text())["held_out_models"] == ["m"]
+
+
+def test_a_fine_tuned_judge_is_updated_when_there_is_something_to_learn(tmp_path, capsys):
+    from tests.tiny_reward_models import save_tiny_model
+
+    votes, backbone = battles(400), save_tiny_model(tmp_path / "backbone", "llama")
+    folder = NightlyFolder(tmp_path, capsys, samples=30, min_votes=30, refresh={"days": 1})
+    folder.settings |= {
+        "train": {"backbone": backbone, "fine_tune": {"learning_rate": 0.003, "epochs": 3}},
+        "targets": [
+            {"model": f"file:{saved(answers(votes, 1), tmp_path / 'new.parquet')}", "name": "new"}
+        ],
+    }
+    nights = []
+    for night, size in enumerate([300, 299, 400]):
+        folder.add("votes", votes.head(size))
+        nights.append(folder.run(night).json)
+    _, after_deletion, update = nights[-1]["refreshes"]
+    assert "has learned all these votes" in after_deletion["reason"]
+    assert update["adopted"] == (update["log_loss"] <= update["previous_log_loss"])
+    assert (nights[-1]["judge"] != nights[0]["judge"]) == update["adopted"]
+    assert row(nights[-1])["source"] == "autoeval"
+
+
 BARE = ["model_a", "model_b", "winner"]
 
 
@@ -324,6 +437,24 @@ def test_votes_that_only_look_alike_all_count(tmp_path, length_votes):
     corrected_vote = one.head(1).with_columns(id=7)
     found = taken(corrected_vote, corrected_vote.with_columns(winner=pl.lit("both_bad")))
     assert found.battles["outcome"].to_list() == ["both_bad"]
+
+
+def test_votes_of_one_import_and_of_several_voters_all_count(tmp_path, length_votes):
+    def taken(*tables):
+        files = [Path(saved(table, tmp_path / f"{n}.parquet")) for n, table in enumerate(tables)]
+        return take_in(files, {}, Aliases({}))
+
+    imported = length_votes.select(*BARE, time=datetime(2025, 1, 1, 23, 59, 59))
+    assert taken(imported).battles.height == taken(imported, imported).battles.height == 4000
+
+    panel = length_votes.head(50).drop("timestamp")
+    for table in (panel, panel.with_row_index("id")):
+        ann, bob = (table.with_columns(voter=pl.lit(name)) for name in ("ann", "bob"))
+        assert taken(ann, bob, ann).battles.height == 100
+        assert taken(ann, table).battles.height == 50
+    assert taken(panel.with_columns(judge=["gpt-4", "pair-v2"])).battles.height == 50
+    unnamed = pl.concat([table, table.with_columns(winner=pl.lit("both_bad"))])
+    assert "50 ids have different votes" in taken(unnamed).warnings[0]
 
 
 @pytest.mark.parametrize(("bias", "spread"), [(0, 1), (1.5, 1), (0, 2)])

@@ -1,6 +1,7 @@
 """Tonight's votes: all that the source holds now, each once."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +11,16 @@ from autoeval.battles import with_ids
 from autoeval.errors import InputError, NoRows
 from autoeval.readers import read_battles
 from autoeval.readers.cells import read_labels
+from autoeval.readers.chunk import Chunk
 from autoeval.readers.table import Table
 from autoeval.readers.tags import Tagger, Tagging
 from data_schemas.tables import DETAILS, TEXT
 from pipelines.nights.aliases import Aliases
 
 _SAME_START = 20  # rows; two files that differ will not begin with this many equal ones
+_BATCH = 10  # different votes with one time: it is that of an import, not of a vote
 _OPTIONAL = {name: (DETAILS | TEXT)[name] for name in ("time", "visit_id", "key_a", "key_b")}
-_CONTENT = ("battle", "first_wins", "both_bad", "time", "visit_id", "count")
+_CONTENT = ("battle", "first_wins", "both_bad", "time", "visit_id", "voter", "count")
 
 
 class Intake(NamedTuple):
@@ -28,9 +31,13 @@ class Intake(NamedTuple):
 
 def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], aliases: Aliases) -> Intake:
     frames, warnings = [], []
+    labels = {
+        "vote_id": _labels("vote_id", "id"),
+        "voter": _labels("voter", "user_id", "annotator", "judge"),
+    }
     for number, path in enumerate(files):
         try:
-            read = read_battles([path], tags={**tags, "vote_id": _vote_ids})
+            read = read_battles([path], tags={**tags, **labels})
         except NoRows:
             warnings.append(f"{path} holds no vote.")
         else:
@@ -46,17 +53,23 @@ def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], aliases: Aliases)
         marks = marks.with_columns(vote_id=pl.lit(None, pl.String))
 
     has_id = pl.col("vote_id").is_not_null()
+    if disputed := _disputed_ids(marks.filter(has_id)):
+        warnings.append(
+            f"{disputed:,} ids have different votes within one file, and only the last of each "
+            "counts. If an id names a battle that several people vote on, add a `voter` column."
+        )
     has_text, time = pl.col("key_a").is_not_null(), pl.col("time")
     # Several people can cast the same vote on one day, or, without text, in one minute.
     exact = (time != time.dt.truncate("1m")) | (has_text & (time != time.dt.truncate("1d")))
-    exact = exact.fill_null(False)
+    marks = marks.with_columns(batch=pl.struct(_CONTENT).hash().n_unique().over("time") > _BATCH)
+    exact = exact.fill_null(False) & ~pl.col("batch")
     traceable = has_id | exact | has_text | pl.col("visit_id").is_not_null()
     content = pl.struct(_CONTENT)
     nth_in_file = pl.int_range(pl.len()).over(*_CONTENT, "file")
     marks = marks.with_columns(nth=pl.when(exact).then(0).otherwise(nth_in_file))
     repeated = (
         pl.when(has_id)
-        .then(~pl.col("vote_id").is_last_distinct())  # a later file may correct a vote
+        .then(~pl.struct("vote_id", "voter").is_last_distinct())  # a later file may correct a vote
         .when(traceable)
         .then(
             ~pl.struct(*_CONTENT, "nth").is_first_distinct()
@@ -70,14 +83,24 @@ def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], aliases: Aliases)
             "Some votes have no id, text or exact time, so one that is in two files counts twice, "
             "unless one file is a copy or the start of the other. Add an `id` column."
         )
-    kept = battles.filter(~again).drop("file", "vote_id")
+    kept = battles.filter(~again).drop("file", *labels)
     return Intake(kept, int(battles["count"].filter(again).sum()), warnings)
 
 
-def _vote_ids(table: Table) -> Tagging:
-    if column := table.find("vote_id", "id"):
-        return Tagging([column], lambda chunk: read_labels(chunk, column))
-    return Tagging([], lambda chunk: pl.repeat(None, len(chunk), dtype=pl.String, eager=True))
+def _labels(*spellings: str) -> Tagger:
+    """An empty cell is "". All is null if the column is missing, or holds lists or objects."""
+
+    def read(chunk: Chunk, column: str | None) -> pl.Series:
+        if column:
+            with suppress(InputError):
+                return read_labels(chunk, column).fill_null("")
+        return pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
+
+    def tagging(table: Table) -> Tagging:
+        column = table.find(*spellings)
+        return Tagging([column] if column else [], lambda chunk: read(chunk, column))
+
+    return tagging
 
 
 def _marks(battles: pl.DataFrame) -> pl.DataFrame:
@@ -86,12 +109,15 @@ def _marks(battles: pl.DataFrame) -> pl.DataFrame:
     a, b = (
         pl.concat_str(f"model_{s}", f"key_{s}", separator="\0", ignore_nulls=True) for s in "ab"
     )
+    # If only some files name the voter, the same vote would look different in the others.
+    voter = pl.lit("") if battles["voter"].has_nulls() else pl.col("voter")
     return with_ids(battles.with_columns(**absent)).select(
         "battle",
         "file",
-        "vote_id",
         "count",
         *_OPTIONAL,
+        vote_id=pl.col("vote_id").replace("", None),
+        voter=voter,
         first_model=pl.min_horizontal("model_a", "model_b"),
         second_model=pl.max_horizontal("model_a", "model_b"),
         first_key=pl.min_horizontal("key_a", "key_b"),
@@ -106,6 +132,12 @@ def _reused_id(marks: pl.DataFrame) -> str | None:
     traits = pl.col("first_model", "second_model", "first_key")
     kinds = named.group_by("vote_id").agg(traits.drop_nulls().n_unique())
     return min(kinds.filter(pl.any_horizontal(traits > 1))["vote_id"], default=None)
+
+
+def _disputed_ids(named: pl.DataFrame) -> int:
+    verdicts = named.unique(["file", "vote_id", "voter", "first_wins", "both_bad"])
+    disputed = verdicts.filter(pl.struct("file", "vote_id", "voter").is_duplicated())
+    return disputed["vote_id"].n_unique()
 
 
 def _copies(marks: pl.DataFrame) -> list[int]:

@@ -77,6 +77,7 @@ class Placing:
             return _Domain(scope, packs, record)
 
         scopes = source.scopes(store)
+        self.own_prompts = [prompt for scope in scopes for prompt in scope.own_prompts]
         domains, self.skipped = in_each(scopes, opened)
         self._domains = [domain for domain in domains if domain]
         if not self._domains:

@@ -11,6 +11,7 @@ from datetime import date
 import numpy as np
 
 from autoeval.board import shifted
+from autoeval.hashing import digest
 from autoeval.rank import RankedTarget
 from autoeval.rating.track_record import correction_from
 from data_schemas.board import BoardRow, Interval, Leaderboard
@@ -85,12 +86,18 @@ class DomainRecord:
                 domain=self._key,
                 date=today,
                 landmarks=landmarks,
+                identity=digest(result.target.identity),
                 estimate=result.placement.calibrated,
                 uncorrected=result.placement.uncorrected if result.placement.line.slope else None,
             )
             for model, result in placed.items()
-            if model not in self._first
+            if model not in self._first or self._is_another_model(result)
         }
+        kept = (
+            entry
+            for entry in state.first_estimates
+            if entry.domain != self._key or self._aliases(entry.model) not in new
+        )
         self._first |= new
         followed = [
             BoardRow.model_validate(row.model_dump())
@@ -102,7 +109,7 @@ class DomainRecord:
         others = [one for one in state.snapshots if one.domain != self._key]
         return state.model_copy(
             update={
-                "first_estimates": [*state.first_estimates, *new.values()],
+                "first_estimates": [*kept, *new.values()],
                 "snapshots": others + self._snapshots,
             }
         )
@@ -134,6 +141,14 @@ class DomainRecord:
             point = HistoryPoint(**moved.model_dump(), date=snapshot.date, source=row.source)
             days[self._aliases(row.model)][snapshot.date] = point
         return {model: list(points.values()) for model, points in sorted(days.items())}
+
+    def _is_another_model(self, result: RankedTarget) -> bool:
+        """A checkpoint that was replaced before any vote on it says nothing of the live score."""
+        name = result.target.name
+        if self._first[name].identity in (None, digest(result.target.identity)):
+            return False
+        last = self.last_estimate(name)
+        return last is not None and last.source == "autoeval"
 
     def _past(self) -> Iterator[tuple[Snapshot, BoardRow, Interval]]:
         for snapshot in self._snapshots:

@@ -17,7 +17,8 @@ from autoeval.judges.trained import CARD_FILE, TrainedJudge
 from autoeval.store import Store
 from data_schemas.nightly import JudgeInUse, NightlySettings, NightlyState, RefreshAttempt
 from data_schemas.training import LIGHT, Source, TrainSettings
-from rm_training.index import index_battles, votes_digest
+from rm_training.dataset import LEARNED
+from rm_training.index import index_battles, vote_ids, votes_digest, with_splits
 
 _FOLDER = "judges"
 _FEWEST_TO_TELL = 30
@@ -35,8 +36,7 @@ def is_due(state: NightlyState, settings: NightlySettings, votes: int, today: da
     if state.judge is None or state.judge.settings != settings.train:
         return True
     last, rule = state.refreshes[-1], settings.refresh
-    in_time = (today - last.date).days >= rule.days and votes != last.votes
-    return in_time or abs(votes - last.votes) >= rule.votes
+    return (today - last.date).days >= rule.days or abs(votes - last.votes) >= rule.votes
 
 
 def refreshed(
@@ -51,9 +51,12 @@ def refreshed(
     current = judge_in_use(state, settings)
     candidate = _trained(battles, pending, current, settings)
     attempt = RefreshAttempt(
-        date=today, votes=int(battles["count"].sum()), adopted=True, reason="It is the first."
+        date=today, votes=int(battles["count"].sum()), adopted=True, reason="No other was in use."
     )
-    if current:
+    if current and candidate.folder == current.folder:
+        reason = "The one in use has learned all these votes."
+        attempt = attempt.model_copy(update={"adopted": False, "reason": reason})
+    elif current:
         recent = _recent_held_out(battles, (current, candidate), settings)
         attempt = attempt.model_copy(update=_contest(current, candidate, recent, store))
     chosen = current if current and not attempt.adopted else candidate
@@ -87,6 +90,10 @@ def _trained(
     update = str(previous.folder) if previous else None
     train = train.model_copy(update={"hold_out_models": tuple(sorted(held_out)), "update": update})
     data = index_battles([lambda: battles.iter_slices(5000)])
+    if previous:
+        learned = with_splits(data.index, train).filter(LEARNED)
+        if np.isin(vote_ids(learned), previous.seen.votes).all():
+            return previous
     name = digest([votes_digest(data.index), train.model_dump(mode="json")])
     folder = Path(settings.out) / _FOLDER / name
     if not (folder / CARD_FILE).is_file():

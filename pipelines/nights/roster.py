@@ -1,5 +1,7 @@
 """Tonight's targets: those of the config, and those that its servers list."""
 
+import os
+import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -58,6 +60,7 @@ def find_roster(settings: NightlySettings, aliases: Aliases) -> Roster:
 
 def _entrant(target: NightlyTarget, settings: NightlySettings, aliases: Aliases) -> Entrant:
     own = TargetSettings.model_validate(target.model_dump(include=set(TargetSettings.model_fields)))
+    _refuse_secrets(own)
     check_settings(own)
     kind, _, source = own.model.partition(":")
     if own.name is None and (kind == "file" or own.lora):
@@ -68,10 +71,22 @@ def _entrant(target: NightlyTarget, settings: NightlySettings, aliases: Aliases)
     return Entrant(aliases(name), own, target.spend or settings.spend)
 
 
-def _check(server: Server) -> None:
-    from autoeval.targets.chat_client import find_base_url
+def _refuse_secrets(target: TargetSettings) -> None:
+    """Before anything can fail alone: the settings of a target that fails are published too."""
+    variable = target.api_key_env
+    if variable and variable not in os.environ and not re.fullmatch(r"[A-Z][A-Z0-9_]*", variable):
+        raise InputError(
+            f"The api_key_env of {target.model} is not the name of a variable. Put the key in one, "
+            "such as PARTNER_KEY, and give that name."
+        )
+    if target.base_url:
+        from autoeval.targets.chat_client import find_base_url
 
-    find_base_url(server)
+        find_base_url(target)
+
+
+def _check(server: Server) -> None:
+    _refuse_secrets(server)
     if server.name or not server.model.startswith("api:"):
         raise InputError(
             f'The server {server.base_url} takes a pattern, such as model = "api:my-org/*", and no '

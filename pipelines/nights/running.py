@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, nullcontext
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
@@ -27,7 +27,7 @@ from pipelines.answers import load_answers
 from pipelines.config import read_config, validated
 from pipelines.inputs import Inputs, named_judge
 from pipelines.nights.aliases import Aliases
-from pipelines.nights.forgetting import forget_what_is_gone
+from pipelines.nights.forgetting import Ledger, remove_scraps
 from pipelines.nights.intake import Intake, take_in
 from pipelines.nights.placing import Placing, failing_alone
 from pipelines.nights.refresh import is_due, judge_in_use, refreshed, remove_old_judges
@@ -81,7 +81,12 @@ def _night(config: str | Path | NightlySettings, today: date | None) -> Iterator
             Path(config).parent,
         )
     _check(settings)
-    with chdir(folder), run_store(Path(settings.out)) as store:
+    if today and today > date.today() + timedelta(1):  # no true night could follow it
+        raise InputError(f"{today} is in the future. Check the date.")
+    if settings.out.startswith("~/"):
+        settings = settings.model_copy(update={"out": str(Path(settings.out).expanduser())})
+    with chdir(folder), run_store(out := Path(settings.out)) as store:
+        remove_scraps(out, out / PUBLISHED_FOLDER)
         yield _Night(settings, today or datetime.now(UTC).date(), store)
 
 
@@ -113,6 +118,9 @@ class _Night:
                 f"{self.out} already has the board of {self.state.result.date}, and today is "
                 f"{today}. Check the clock, or choose another `out`."
             )
+        if (judge := self.state.judge) and not (self.out / judge.folder).exists():
+            note(f"{self.out / judge.folder} is gone, so it is no longer the reward model in use.")
+            self.state = self.state.model_copy(update={"judge": None, "inputs": None})
         self._aliases = Aliases(settings.aliases)
         self._roster = find_roster(settings, self._aliases)
         self._files = expand_sources(settings.votes)
@@ -144,7 +152,7 @@ class _Night:
         if self._judge_is_due(intake):
             self._refresh(intake.battles, failures)
         inputs = self._inputs_of(intake)
-        source = BuiltPacks(inputs, settings)
+        source, ledger = BuiltPacks(inputs, settings), Ledger(inputs.arena, store)
         placing = self._placed(source, dry_run=False)
         (first, *others), state = placing.boards(self.state, self._roster, self._today)
         assert inputs.named_judge
@@ -167,7 +175,7 @@ class _Night:
             if inputs.named_judge and inputs.named_judge.costly:
                 self._placed(source, dry_run=True).look_ahead()
 
-        forget_what_is_gone(inputs.arena, state.judge != before.judge, plan_again, store)
+        ledger.forget_what_is_gone(placing.own_prompts, state.judge != before.judge, plan_again)
         done = {"inputs": None if result.failures else self._inputs, "result": result}
         write_record(state.model_copy(update=done), self.out / STATE_FILE)
         if not failures:  # a training run that failed may still be resumed
@@ -176,7 +184,9 @@ class _Night:
 
     def plan(self) -> DryRun:
         intake = self._intake()
-        placing = self._placed(BuiltPacks(self._inputs_of(intake), self.settings), dry_run=True)
+        inputs = self._inputs_of(intake)
+        Ledger(inputs.arena, self._store)  # recorded answers are stored in a dry run too
+        placing = self._placed(BuiltPacks(inputs, self.settings), dry_run=True)
         warnings = [*intake.warnings, *placing.skipped, *placing.outlook()]
         warnings += [failure.reason for failure in self._roster.silent_servers]
         if self._judge_is_due(intake):
@@ -194,6 +204,7 @@ class _Night:
     def _refresh(self, battles: pl.DataFrame, failures: list[Failure]) -> None:
         counts, enough = votes_by_model(battles), self.settings.enough_votes
         pending = [one.name for one in self._roster.entrants if counts.get(one.name, 0) < enough]
+        pending += map(self._aliases, self.settings.train.hold_out_models)
         # With a judge in use, the night can go on without a new one.
         with failing_alone("the reward model", failures) if self.state.judge else nullcontext():
             self.state = refreshed(

@@ -1,6 +1,7 @@
 """The sentence that opens a report: where the model stands, and how far to trust that."""
 
 from collections.abc import Callable, Iterator
+from statistics import fmean
 
 from autoeval.progress import printable
 from data_schemas.backtest import Backtest
@@ -65,6 +66,11 @@ def _placed(view: View, where: str, quote: Quote) -> str:
     basis = (f"a mix of {votes} and " if row.source == "mixed" else "") + "an AutoEval estimate"
     if doubts := list(_doubts(target)):
         trust = f"{basis} to treat with caution: {', and '.join(doubts)}"
+    elif misses := _day_one_misses(view):  # the true test, where the incumbents' check is kind
+        trust = (
+            f"{basis}; for {counted(len(misses), 'earlier model')}, the day-one estimate missed "
+            f"the live score by {fmean(misses):.0f} points on average"
+        )
     elif checks := target.incumbents:
         trust = (
             f"{basis} from a judge that misses the live scores of {len(checks)} other models by "
@@ -77,6 +83,11 @@ def _placed(view: View, where: str, quote: Quote) -> str:
         rivals = quote(close[0]) if len(close) == 1 else f"{len(close)} of the others"
         trust += f"; it is not clearly ahead of {rivals}"
     return f"{standing}, {trust}"
+
+
+def _day_one_misses(view: View) -> list[float]:
+    record = view.night.record if view.night else []
+    return [abs(one.live.score - one.estimate.score) for one in record if one.settled and one.live]
 
 
 def _is_guess(row: BoardRow, view: View) -> bool:
