@@ -8,7 +8,8 @@ import tomlkit
 from pydantic import ValidationError
 
 from autoeval.errors import InputError
-from autoeval.targets import open_target, settings_taken
+from autoeval.hashing import digest_files
+from autoeval.targets import open_target, settings_taken, weights
 from autoeval.targets.reasoning import strip_reasoning
 from data_schemas.targets import SETTINGS_TAKEN, Response, TargetSettings
 from tests.tiny_chat_model import ask, contexts_of
@@ -39,7 +40,9 @@ def test_every_setting_is_taken_by_some_kind():
 
 @pytest.mark.parametrize("spec", ["gpt-4", "hf:", "openai:gpt-4", ""])
 def test_a_bad_spec_shows_the_good_ones(spec):
-    with pytest.raises(InputError, match="vllm:MODEL, hf:MODEL, api:MODEL or file:PATH"):
+    with pytest.raises(
+        InputError, match="vllm:MODEL, hf:MODEL, api:MODEL, diffusers:MODEL or file:PATH"
+    ):
         open_target(TargetSettings(model=spec))
 
 
@@ -130,3 +133,20 @@ def test_every_failed_call_in_arena_hard_is_a_status(data):
     responses = ask(f"file:{path}", rows["prompt"], name=model)
     expected = ["error" if text == "$ERROR$" else "ok" for text in rows["response"]]
     assert [response.status for response in responses] == expected
+
+
+def test_large_weights_are_read_again_only_when_they_change(tmp_path, monkeypatch):
+    read = []
+    monkeypatch.setattr(weights, "_WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(
+        weights, "digest_files", lambda files: read.append(files) or digest_files(files)
+    )
+    (tmp_path / "config.json").write_text("{}")
+
+    def version(content=None):
+        if content:
+            (tmp_path / "model.safetensors").write_bytes(content)
+        return weights.find_weights(str(tmp_path), "config.json").version
+
+    assert (version(b"one") == version(), len(read)) == (True, 1)
+    assert version() != version(b"other")

@@ -50,7 +50,7 @@ def _kind(spec: Any) -> tuple[str, Any]:
     kind, _, source = str(spec).partition(":")
     if spec in ("length", "random") or (kind in _PREFIXES and source):
         return kind, source
-    if Path(spec).expanduser().is_dir():
+    if spec and Path(spec).expanduser().is_dir():
         return "folder", Path(spec).expanduser()
     raise InputError(
         f"{str(spec)!r} is not a judge. Give a folder written by `autoeval train`, rm:MODEL, "

@@ -1,5 +1,6 @@
 """Pinning a model or an adapter to one exact version."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,11 +8,14 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
-from autoeval.errors import InputError
-from autoeval.hashing import digest_files
+from autoeval.errors import InputError, RunError
+from autoeval.hashing import digest, digest_files
+from autoeval.store import Store, cache_path
 from autoeval.targets.target import brief
 
 PIPELINE_FILE = "model_index.json"
+
+_WORTH_REMEMBERING = 200_000_000  # bytes
 
 # Not .pt or .md: a training checkpoint's optimiser state is large, and changes no answer.
 _MODEL_FILES = {".bin", ".jinja", ".json", ".model", ".py", ".safetensors", ".tiktoken", ".txt"}
@@ -26,13 +30,31 @@ class Weights:
 
     @cached_property
     def version(self) -> str:
-        """Changes whenever the files do. For a folder, this reads them all once."""
+        """Changes whenever the files do."""
         if self.commit is not None:
             return f"{self.location}@{self.commit}"
         folder = Path(self.location)
         # A pipeline keeps each of its parts in a folder.
         files = folder.rglob("*") if (folder / PIPELINE_FILE).is_file() else folder.iterdir()
-        return digest_files(file for file in files if file.suffix in _MODEL_FILES)
+        return _remembered_digest(sorted(file for file in files if file.suffix in _MODEL_FILES))
+
+
+def _remembered_digest(files: list[Path]) -> str:
+    """Large weights are read again only when a file's size or times have changed."""
+    stats = [file.stat() for file in files]
+    if sum(stat.st_size for stat in stats) >= _WORTH_REMEMBERING:
+        marks = digest(
+            [
+                (str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+                for file, stat in zip(files, stats, strict=True)
+            ]
+        )
+        with suppress(OSError, RunError), Store(cache_path()) as store:  # a read-only home, say
+            shelf = store.shelf({"digests_of": "weights"}, str)
+            found = shelf.get([marks]).get(marks) or digest_files(files)
+            shelf.put({marks: found})
+            return found
+    return digest_files(files)
 
 
 def find_weights(name: str, config_file: str, revision: str | None = None) -> Weights:

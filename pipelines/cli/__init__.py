@@ -1,5 +1,6 @@
 """The `autoeval` command: a thin skin over the functions of `pipelines`."""
 
+import io
 import sys
 
 import typer
@@ -35,6 +36,8 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may not hold a model's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="autoeval")
     except CapReached as stop:
