@@ -67,7 +67,7 @@ class Match(Block):
 
 
 class _Turn(NamedTuple):
-    prompt: str
+    prompt: str  # all that the user has asked so far: "make it darker" describes no image
     given: list[Part]  # the user's latest images
     answer: str
     drawn: list[Part]
@@ -79,13 +79,14 @@ class _Turn(NamedTuple):
 def _turns(conversation: Conversation) -> list[_Turn]:
     turns: list[_Turn] = []
     given: list[Part] = []
-    prompt = ""
+    asked: list[str] = []
     for message in conversation:
         if message.role == "assistant":
-            turns.append(_Turn(prompt, given, text_of(message), images_in((message,))))
+            turns.append(_Turn(" ".join(asked), given, text_of(message), images_in((message,))))
         else:
             given = images_in((message,)) or given
-            prompt = text_of(message) if message.role == "user" else prompt
+        if message.role == "user":
+            asked.append(text_of(message))
     return turns
 
 
