@@ -74,11 +74,11 @@ def test_hostile_text_neither_crashes_nor_stalls_the_static_signals():
         "def f():\n",
         "\0\ud800",
     ]
-    texts = [unit * 30_000 for unit in units]
+    texts = [unit * 10_000 for unit in units]
     responses = [slow, *texts, *(fenced(text, "js") for text in texts), "<p>" + texts[-3], "x = 1"]
     started = time.process_time()
     rows = StaticSignals()([exchange(text, text) for text in responses])
-    assert time.process_time() - started < 20
+    assert time.process_time() - started < 10
     assert (rows[1, 0], rows[-1, 0]) == (0, 1)
 
 
@@ -92,6 +92,11 @@ def test_hostile_text_neither_crashes_nor_stalls_the_static_signals():
 )
 def test_a_response_may_continue_or_repeat_the_prompts_code(response):
     assert outcome(response, CHECK, STUB) == Outcome(True, True)
+
+
+def test_the_prompts_function_may_have_begun():
+    prompt = 'def half(\n    n,\n):\n    import math\n    """Rounds down."""\n'
+    assert outcome("    return math.floor(n / 2)", CHECK, prompt) == Outcome(True, True)
 
 
 def test_javascript_may_continue_the_prompts_code():

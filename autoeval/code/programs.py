@@ -42,7 +42,8 @@ _HEADS: dict[Language, str] = {
     "javascript": r"(?:export )?(?:async )?(?:function|const|let|var) (\w++)",
 }
 _UNFINISHED: dict[Language, str] = {
-    "python": r"""(?s)[^\n]*+(?:\n[ )][^\n]*+)*?(?<=:[ \t]*)\s*+(?:r?("{3}|'{3}).*\1\s*+)?""",
+    "python": r"""(?s)[^\n]*+(?:\n++[ \t)][^\n]*+)*?"""
+    r"""(?:(?<=:[ \t]*)|\s*+r?("{3}|'{3}).*\1)\s*+""",
     "javascript": r"[^\n]*+(?<=\{[ \t]*)\s*+",
 }
 
@@ -136,7 +137,7 @@ def _page(blocks: list[_Block]) -> str:
 
 
 def _unfinished(code: str, language: Language) -> regex.Match[str] | None:
-    """The head of the last function, if that has no body yet."""
+    """The head of the last function, if the code ends where a body should start."""
     if language not in _HEADS:
         return None
     heads = list(regex.finditer(f"(?m)^{_HEADS[language]}", code))
