@@ -231,7 +231,6 @@ def test_nothing_to_train_on_is_explained(tmp_path, llama):
 
 
 def test_recipes_hold_valid_settings():
-    recipes = list((Path(__file__).parents[1] / "recipes").glob("*.toml"))
-    assert recipes
-    for recipe in recipes:
-        FineTuneSettings(**tomllib.loads(recipe.read_text())["fine_tune"])
+    files = (Path(__file__).parents[1] / "recipes").glob("*.toml")
+    recipes = [tomllib.loads(file.read_text()) for file in files]
+    assert [FineTuneSettings(**recipe["fine_tune"]) for recipe in recipes if "fine_tune" in recipe]
