@@ -14,7 +14,6 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from autoeval.code.behaviour import Behaviour
-from autoeval.code.contributions import with_text_reward
 from autoeval.conversations import from_series
 from autoeval.judges.features import Featurizer
 from autoeval.judges.light import LightScorer
@@ -81,7 +80,7 @@ def print_signals(votes: TrainingSet, settings: TrainSettings) -> None:
     featurizer = Featurizer(settings)
     shards = featurize(votes.chunks("train"), featurizer, votes.index.height)
     scorer = LightScorer(fit_head(shards, votes.index), featurizer)
-    print(signals_text(with_text_reward(scorer, (shard.features for shard in shards))))
+    print(signals_text(scorer.signals(shard.features for shard in shards)))
 
 
 if __name__ == "__main__":

@@ -84,8 +84,8 @@ class Signal(Record):
     """What the votes say that one feature of the light model is worth."""
 
     name: str
-    weight: float  # logits for one unit, such as from failing every test to passing all
-    spread: float  # its standard deviation over the training responses
+    weight: float  # logits from 0 to 1, such as from failing the tests to passing them
+    contribution: float  # the standard deviation of its part of the training responses' rewards
 
 
 class ModelCard(Stored):

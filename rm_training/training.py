@@ -19,7 +19,7 @@ from autoeval.judges.trained import CARD_FILE, SEEN_FILE, Seen, TrainedJudge, re
 from autoeval.judges.transformer import TransformerScorer
 from autoeval.version import VERSION
 from data_schemas.finetune import FineTuned
-from data_schemas.training import LIGHT, HeldOut, ModelCard, Source, TrainSettings
+from data_schemas.training import LIGHT, HeldOut, ModelCard, Signal, Source, TrainSettings
 from rm_training.dataset import LEARNED, TrainingSet
 from rm_training.evaluation import evaluate
 from rm_training.index import held_out_models, vote_ids, votes_digest, with_arena, with_splits
@@ -60,11 +60,11 @@ def train_model(
     data = replace(data, index=with_weights(index, settings))
 
     scorer: Scorer
-    fine_tuned, versions, signals = None, {}, []
+    fine_tuned, versions, signals = None, dict[str, str](), list[Signal]()
     if settings.backbone == LIGHT:
-        scorer = _train_light(data, settings, previous, out)
+        scorer, signals = _train_light(data, settings, previous, out)
         offsets = (float(scorer.head.offsets[0]), float(scorer.head.offsets[1]))
-        versions, signals = scorer.featurizer.versions, scorer.signals()
+        versions = scorer.featurizer.versions
         files, costly = [out / WEIGHTS_FILE], scorer.featurizer.costly
     else:
         if (fine_tuned := _fine_tune(data, settings, previous, out)) is None:
@@ -121,7 +121,7 @@ def train_model(
 
 def _train_light(
     data: TrainingSet, settings: TrainSettings, previous: TrainedJudge | None, out: Path
-) -> LightScorer:
+) -> tuple[LightScorer, list[Signal]]:
     featurizer = Featurizer(settings, previous.card.feature_versions if previous else None)
     shards = featurize(data.chunks("train"), featurizer, data.index.filter(LEARNED).height)
     if previous:
@@ -130,7 +130,8 @@ def _train_light(
     else:
         head = fit_head(shards, data.index)
     write_bytes(head.to_bytes(), out / WEIGHTS_FILE)
-    return LightScorer(head, featurizer)
+    scorer = LightScorer(head, featurizer)
+    return scorer, scorer.signals(shard.features for shard in shards)
 
 
 def _fine_tune(

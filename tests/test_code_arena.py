@@ -9,7 +9,6 @@ import pytest
 
 from autoeval.code import behaviour, code_blocks, pages, running
 from autoeval.code.behaviour import Behaviour
-from autoeval.code.contributions import with_text_reward
 from autoeval.code.sandbox import NoSandbox
 from autoeval.conversations import exchange
 from autoeval.errors import InputError
@@ -70,8 +69,8 @@ def test_the_weight_of_passing_is_learned_and_shown(capsys, tmp_path):
     new = [with_tests("Another", f"def g(): return {n}", "assert g() == 7") for n in (7, 8)]
     right, wrong = judge.scorer.score(new).rewards
     assert right > wrong + 1.5
-    parts = with_text_reward(judge.scorer, [judge.scorer.featurizer(new)])
-    spreads = {part.name: part.spread for part in parts}
+    parts = judge.scorer.signals([judge.scorer.featurizer(new)])
+    spreads = {part.name: part.contribution for part in parts}
     assert spreads["text reward"] < 0.1 < (right - wrong) / 2
 
 
@@ -162,3 +161,25 @@ def test_outcomes_are_cached_and_faults_are_not(monkeypatch):
     for _ in range(2):
         assert Behaviour()([passing, failing, passing])[:, 1].tolist() == [1, 0, 1]
     assert len(runs) == 3
+
+
+def test_rank_shows_screenshots_and_a_pack_runs_code_only_when_asked(capsys, tmp_path):
+    needs("bwrap", "chromium")
+    random, rows = np.random.default_rng(0), []
+    skill = {f"m{number}": (number + 1) / 8 for number in range(7)}
+    for number in range(900):
+        a, b = random.choice(list(skill), 2, replace=False).tolist()
+        works = [random.random() < skill[model] for model in (a, b)]
+        sides = [WORKING if working else BLANK for working in works]
+        winner = ["tie", "a", "b"][works[0] - works[1]]
+        rows.append((a, b, winner, f"Page {number}", *sides))
+    columns = ["model_a", "model_b", "winner", "prompt", "response_a", "response_b"]
+    votes = pl.DataFrame(rows, columns, orient="row")
+    answers = saved(votes.select("prompt", response=pl.lit(WORKING)), tmp_path / "new.parquet")
+    make = "pack", saved(votes, tmp_path / "votes.parquet"), "--min-votes", 100, "--run-code"
+    assert command(capsys, *make, "--out", tmp_path / "pack", "--work", tmp_path / "w").status == 0
+    use = "rank", tmp_path / "pack", "--target", f"file:{answers}", "--out", tmp_path / "run"
+    assert "--run-code" in command(capsys, *use).error
+    result = command(capsys, *use, "--run-code", "--json").json
+    assert result["models"][0]["model"] == "new"
+    assert (tmp_path / "run/report.html").read_text().count('<img src="data:image/jpeg') == 12

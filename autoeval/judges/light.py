@@ -1,6 +1,6 @@
 """The light reward model: a linear head on fixed features. Scoring with it needs no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
@@ -63,12 +63,32 @@ class LightScorer:
             return Scores(np.zeros(0), np.zeros(0, dtype=bool))
         return self.head.score(self.featurizer(conversations))
 
-    def signals(self) -> list[Signal]:
-        """Known once the featurizer has been called."""
-        weights, spread = self.head.dense_weights, self.head.spread
+    def signals(self, batches: Iterable[Features]) -> list[Signal]:
+        """The named features; then, as one each, the text's and all others in these `batches`."""
+        head, named = self.head, self.featurizer.signals
+        if not named:
+            return []
+        none, full = (
+            dense_inputs(
+                np.full((1, len(head.centre)), level, np.float32), head.centre, head.spread
+            )
+            for level in (0, 1)
+        )
+        worth = (full - none)[0] * head.dense_weights
+        columns, parts = list(named.values()), []
+        for features in batches:
+            standard = dense_inputs(features.dense, head.centre, head.spread)
+            each = standard * head.dense_weights
+            from_blocks = each[:, MEASURES : len(head.centre)].sum(axis=1)
+            text = head.score(features).rewards - from_blocks
+            others = from_blocks - each[:, columns].sum(axis=1)
+            parts.append(np.column_stack([each[:, columns], text, others]))
+        names, weights = [*named, "text reward", "other features"], [*worth[columns], 1, 1]
         return [
-            Signal(name=name, weight=weights[at] / spread[at], spread=spread[at])
-            for name, at in self.featurizer.signals.items()
+            Signal(name=name, weight=weight, contribution=spread)
+            for name, weight, spread in zip(
+                names, weights, np.vstack(parts).std(axis=0), strict=True
+            )
         ]
 
     def close(self) -> None:

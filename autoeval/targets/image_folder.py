@@ -1,6 +1,7 @@
 """Images that were generated elsewhere, in a folder."""
 
 import glob
+from collections import defaultdict
 from collections.abc import Mapping
 from copy import copy
 from pathlib import Path
@@ -72,14 +73,14 @@ class ImageFolder(Target):
 
     def _matched(self, battles: pl.DataFrame) -> dict[str, Path]:
         ids = battles["prompt_id"] if "prompt_id" in battles.columns else [None] * battles.height
-        keys: dict[str | None, set[str]] = {}
+        keys: dict[str | None, set[str]] = defaultdict(set)
         for prompt_id, turns in zip(ids, from_series(battles["conversation_b"]), strict=True):
             for name in (prompt_id, text_of(turns[-2]).strip()):
-                keys.setdefault(name, set()).add(context_key(turns[:-1]))
+                keys[name].add(context_key(turns[:-1]))
         by_key: dict[str, Path] = {}
         for file in self._files:
             # An id may follow the model's name, as in my-model_017.png.
-            for key in keys.get(file.stem) or keys.get(file.stem.rpartition("_")[2], ()):
+            for key in keys[file.stem] or keys[file.stem.rpartition("_")[2]]:
                 if by_key.setdefault(key, file) != file:
                     raise InputError(
                         f"{by_key[key]} and {file} answer the same prompt. Keep one image for "

@@ -8,7 +8,7 @@ from data_schemas.training import ModelCard, Signal
 from pipelines.reports.tables import table
 
 _OUTCOMES = {"win": "a side wins", "tie": "tie", "both_bad": "both bad"}
-_CONSTANT = 0.002  # the head gives even a constant feature a spread of 0.001
+_CONSTANT = 1e-6  # logits
 
 
 def card_text(card: ModelCard) -> Iterator[str]:
@@ -74,9 +74,9 @@ def card_text(card: ModelCard) -> Iterator[str]:
 def signals_text(signals: Sequence[Signal]) -> str:
     """Those that varied in training: the votes say nothing of the others."""
     rows = [
-        [signal.name, f"{signal.weight:+.2f}", f"{abs(signal.weight) * signal.spread:.2f}"]
+        [signal.name, f"{signal.weight:+.2f}", f"{signal.contribution:.2f}"]
         for signal in signals
-        if signal.spread > _CONSTANT
+        if signal.contribution > _CONSTANT
     ]
     return (
         table(["signal", "weight", "contribution"], rows)
