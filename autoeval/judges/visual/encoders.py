@@ -28,6 +28,7 @@ DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
 
 _VERSION = 1
 _BATCH = 16
+_DEPTH = 3 / 4  # layer 9 of 12, which predicted votes on generated images best
 _WINDOWS = 4  # a text tower holds a sentence or two, so a longer text is read in pieces
 _LONGEST_TEXT = 4000  # characters, more than those windows hold
 
@@ -54,9 +55,9 @@ class Encoder:
         return "text_config" in json.loads(config.read_bytes())
 
     def images(self, parts: Sequence[Part]) -> Vectors:
-        """Each image's embedding, of unit length; then its mean hidden state at half depth."""
+        """Each image's embedding, of unit length; then its mean hidden state at _DEPTH."""
         vectors = computed_once(
-            {"images_of": self.weights.version, "version": _VERSION},
+            {"images_of": self.weights.version, "depth": _DEPTH, "version": _VERSION},
             {image_digest(part): part for part in parts},
             self._images,
             "Looking at images",
@@ -90,8 +91,8 @@ class Encoder:
                 output = see(**pixels.to(model.device), output_hidden_states=True)
             # A plain encoder's pooler is often missing from its checkpoint, and so is random.
             whole = output.pooler_output if self.reads_text else _mean(output.last_hidden_state)
-            middle = _mean(output.hidden_states[len(output.hidden_states) // 2])
-            yield from self._finite(torch.cat([_unit(whole), middle], dim=1))
+            inner = _mean(output.hidden_states[round(_DEPTH * (len(output.hidden_states) - 1))])
+            yield from self._finite(torch.cat([_unit(whole), inner], dim=1))
 
     def _texts(self, texts: list[str]) -> Iterator[Vectors]:
         import torch

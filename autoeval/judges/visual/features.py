@@ -16,8 +16,8 @@ from data_schemas.messages import Conversation, Part
 
 ROLE = "image_encoder"
 
-_SIGNAL_SD = 1.0
-_LOOKS_SD = 1.0  # of all together, so that a wider encoder is no freer
+_MATCH_SD = 3.0
+_LOOKS_SD = 3.0  # of all together, so that a wider encoder is no freer
 
 
 class Looks(Block):
@@ -60,7 +60,7 @@ class Match(Block):
         return _by_conversation(features, conversations)
 
     def prior_sd(self, width: int) -> NDArray[np.float64]:
-        return np.full(width, _SIGNAL_SD)
+        return np.full(width, _MATCH_SD)
 
     def close(self) -> None:
         self.encoder.close()
@@ -73,6 +73,7 @@ class _Turn(NamedTuple):
     drawn: list[Part]
 
     def pair(self) -> tuple[list[Part], str]:
+        """The images and the words that should agree."""
         return (self.drawn, self.prompt) if self.drawn else (self.given, self.answer)
 
 
