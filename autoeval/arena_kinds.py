@@ -39,6 +39,12 @@ def kinds_of(battles: pl.DataFrame) -> pl.Series:
     return battles.select(kind.cast(ARENA_KIND).alias("arena")).to_series()
 
 
+def holds(conversations: pl.Series, kind: str) -> pl.Series:
+    """Whether each conversation has a part of that kind, such as an image."""
+    kinds = pl.element().struct.field("content").explode().struct.field("kind")
+    return conversations.list.eval(kinds == kind).list.any()
+
+
 def arena_of(kinds: pl.Series) -> ArenaKind:
     """One image decides, as a judge must never be blind to it. Code takes a majority."""
     if (kinds == "image").any():

@@ -9,6 +9,7 @@ import base64
 import binascii
 import hashlib
 import io
+import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -44,7 +45,8 @@ def image_part(source: bytes | str | Path, folder: Path | None = None) -> Part:
     elif "://" in str(source):
         raise BadImage("Images are not fetched from the network. Download it, and give its path.")
     else:
-        path = ((folder or Path()) / Path(source).expanduser()).absolute()
+        # Unlike Path's own, this leaves alone a name such as ~1.png.
+        path = ((folder or Path()) / os.path.expanduser(source)).absolute()  # noqa: PTH111
         content = _read(path)
     name = _digest(content)
     if name not in _checked:

@@ -9,6 +9,7 @@ from typing import Self
 import polars as pl
 
 from autoeval.arena import Arena
+from autoeval.arena_kinds import holds
 from autoeval.battles import has_text, models_in, single_turn
 from autoeval.domains import Scope, find_scopes, has_own_prompts, taggers
 from autoeval.errors import InputError
@@ -69,6 +70,8 @@ class Inputs:
             )
         arena = Arena.of(battles, settings.rating, answers)
         warnings = [] if answers is None else list(_unused_answers(answers, arena))
+        if answers is not None and has_text(battles):
+            warnings += _lacking(answers, battles)
         opponents = _opponents(settings, models_in(arena.votes))
         return cls(battles, answers, opponents, arena, judge, settings, warnings)
 
@@ -197,6 +200,16 @@ def _with_verdicts(
     battles = read_battles(votes, keep=[judge.column], tags=tags)
     raw = f"raw.{judge.column}"
     return battles.with_columns(verdict=read_verdicts(battles[raw].alias(judge.column))).drop(raw)
+
+
+def _lacking(answers: pl.DataFrame, battles: pl.DataFrame) -> Iterator[str]:
+    for kind, plural in (("image", "images"), ("tests", "tests")):
+        voted, recorded = battles["conversation_b"].drop_nulls(), answers["conversation"]
+        if holds(voted, kind).any() and not holds(recorded, kind).any():
+            yield (
+                f"The votes have {plural} and the recorded answers have none, so every answer is "
+                f"judged without them. Add the column `{kind}` to the answers."
+            )
 
 
 def _unused_answers(answers: pl.DataFrame, arena: Arena) -> Iterator[str]:

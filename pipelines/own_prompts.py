@@ -1,16 +1,17 @@
 """The incumbents' answers to a user's own prompts: recorded ones, and those of `opponents`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from autoeval.conversations import context_key, message
+from autoeval.conversations import context_key, conversation_key, from_series, tests_of, to_series
 from autoeval.errors import InputError
 from autoeval.readers.answers import answers_table
 from autoeval.spend import Account
 from autoeval.store import Store
 from autoeval.targets import Target, collect_responses
 from autoeval.targets.collect import plan_responses
+from autoeval.targets.target import as_message
 from data_schemas.messages import Conversation
 
 _EXPECTED_TOKENS = 500  # of an answer, in a dry run
@@ -30,16 +31,14 @@ def own_answers(
     def tables() -> Iterator[pl.DataFrame]:
         if recorded is not None:
             replaced = pl.col("model").is_in([opponent.name for opponent in opponents])
-            yield recorded.filter(pl.col("context_key").is_in(list(contexts)), ~replaced)
+            own = recorded.filter(pl.col("context_key").is_in(list(contexts)), ~replaced)
+            yield _with_tests(own, contexts)
         for opponent in opponents:
             if dry_run:
                 responses = plan_responses(opponent, contexts, _EXPECTED_TOKENS, store, account)
             else:
                 responses = collect_responses(opponent, contexts, store, account)
-            answers = [
-                (*turns, message("assistant", responses[key].text))
-                for key, turns in contexts.items()
-            ]
+            answers = [(*turns, as_message(responses[key])) for key, turns in contexts.items()]
             yield answers_table(answers, [opponent.name] * len(answers))
 
     found = list(tables())
@@ -49,3 +48,18 @@ def own_answers(
             "on. Name each with --opponent, or give their answers to these prompts with --answers."
         )
     return answers
+
+
+def _with_tests(answers: pl.DataFrame, contexts: Mapping[str, Conversation]) -> pl.DataFrame:
+    """A prompt's tests are for every answer to it, also one that was recorded without them."""
+    if answers.is_empty():
+        return answers
+    conversations = [
+        (*contexts[key], turns[-1]) if tests_of(contexts[key]) else turns
+        for key, turns in zip(
+            answers["context_key"], from_series(answers["conversation"]), strict=True
+        )
+    ]
+    return answers.with_columns(
+        conversation=to_series(conversations), key=pl.Series(map(conversation_key, conversations))
+    )

@@ -1,14 +1,17 @@
 """`score`: a reward for each row of a file of prompts and responses."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from autoeval.arena_kinds import holds
 from autoeval.battles import exchange_texts
 from autoeval.files import write_record, write_table
 from autoeval.judges.opening import open_judge
 from autoeval.judges.reward import RewardJudge
+from autoeval.judges.trained import TrainedJudge
 from data_schemas.judges import JudgeSettings
 from data_schemas.rewards import Reward, Rewards
 from pipelines.answers import load_answers
@@ -38,6 +41,7 @@ def score(
         counts = {
             "are empty or failed calls, and have no reward": table["failed"].sum(),
             "were too long to be read whole": table["cut"].sum(),
+            **dict(_of_another_kind(scored, scorer)),
         }
         result = Rewards(
             rewards=[Reward(**row) for row in table.select(*Reward.model_fields).to_dicts()],
@@ -53,3 +57,17 @@ def score(
             )
             write_record(result, Path(out) / "rewards.json")
     return result
+
+
+def _of_another_kind(answers: pl.DataFrame, judge: RewardJudge) -> Iterator[tuple[str, int]]:
+    """A judge gives a reward even where the image that it looks for is not there."""
+    if not isinstance(judge, TrainedJudge) or answers.is_empty():
+        return
+    turns, arena = answers["conversation"], judge.card.settings.arena
+    if arena == "image":
+        lacking = ~holds(turns.list.tail(1), "image")
+        yield "are not images, which is what this judge was trained on", int(lacking.sum())
+    elif arena == "vision":
+        lacking = ~holds(turns, "image") | holds(turns.list.tail(1), "image")
+        why = "are not text about an image, which is what this judge was trained on"
+        yield why, int(lacking.sum())

@@ -247,3 +247,56 @@ def test_bench_scores_mmrb2(tmp_path, capsys, indent):
     result = command(capsys, "bench", file, *judge, "--out", tmp_path / "out", "--json").json
     assert (result["benchmark"], result["accuracy"], result["warnings"]) == ("MMRB2", 0.5, [])
     assert result["subsets"] == {"wise": 1, "evalmuse": 0}
+
+
+TEXTS = MODELS | {"winner": "a", "prompt": "Add", "response_a": "One", "response_b": "Two"}
+
+
+@pytest.mark.parametrize(
+    ("cell", "source"),
+    [('["assert f()", "assert g()"]', "assert f()\nassert g()"), ("[]", None)]
+    + [(source, source) for source in ("[1, 2].forEach(check)", "[x] = f(); assert x")],
+)
+def test_a_list_of_tests_may_come_as_json(tmp_path, cell, source):
+    _, (a,), _ = read(tmp_path, TEXTS | {"tests": cell})
+    assert source_of_tests(a) == source
+
+
+@pytest.mark.parametrize("cell", ["['assert f()']", '{"inputs": [1], "outputs": [2]}', 3, True])
+def test_data_that_every_answer_would_pass_is_not_taken_for_tests(tmp_path, cell):
+    with pytest.raises(InputError, match=r"row 1: tests is .* every answer would pass"):
+        read(tmp_path, TEXTS | {"tests": cell})
+
+
+def test_a_column_that_may_hold_tests_is_mentioned(tmp_path, capsys):
+    read(tmp_path, TEXTS | {"test": "assert f()"})
+    assert "test is not read" in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize("column", ["image_path", "image_url"])
+def test_other_names_of_the_column_of_images(tmp_path, column):
+    (tmp_path / "~1.png").write_bytes(RED)  # which is nobody's home
+    _, (a,), _ = read(tmp_path, TEXTS | {column: "~1.png"})
+    assert contents(a) == [RED]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (TEXTS | {"image_a": RED, "image_b": BLUE}, "also image_a"),
+        (TEXTS | {"response_a": "x/1.png", "response_b": url(RED)}, "name images"),
+        (
+            MODELS
+            | {"winner": "a", "images": [RED, BLUE]}
+            | dict.fromkeys(
+                ("conversation_a", "conversation_b"),
+                json.dumps(chat([{"type": "image"}], "Red")),
+            ),
+            "row 1: the number of images is 2",
+        ),
+    ],
+    ids=["beside text", "as text", "without a place"],
+)
+def test_images_are_never_dropped_in_silence(tmp_path, row, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, row)

@@ -13,7 +13,7 @@ from autoeval.conversations import (
     prompt_key,
     to_series,
 )
-from autoeval.readers.attachments import ROWS_WITH_IMAGES, Attachments, unread_images
+from autoeval.readers.attachments import IMAGE_COLUMNS, ROWS_WITH_IMAGES, Attachments, unread_images
 from autoeval.readers.cells import read_labels, read_names
 from autoeval.readers.chunk import Chunk, as_text
 from autoeval.readers.formats import open_table
@@ -80,7 +80,7 @@ def _frames(table: Table, tags: Mapping[str, Tagger]) -> Iterator[pl.DataFrame]:
 def _text_columns(table: Table) -> list[str]:
     if conversation := table.find("conversation", "messages"):
         return [conversation]
-    if not table.find("response") and (image := table.find("image", "file_name")):
+    if not table.find("response") and (image := table.find(*IMAGE_COLUMNS, "file_name")):
         return [table.find("prompt", "caption", "text") or table.require("prompt"), image]
     if table.find("prompt", "response"):
         return [table.require("prompt"), table.require("response")]

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from autoeval.images import BadImage, as_data_url, image_part, images_in, with_images
+from autoeval.progress import note
 from autoeval.readers.chunk import CellError, Chunk, as_text
 from autoeval.readers.formats import parse_json
 from autoeval.readers.table import Table
@@ -13,7 +15,10 @@ from data_schemas.messages import Conversation, Message, Part
 Row = tuple[Conversation, ...]
 
 ROWS_WITH_IMAGES = 200  # in a chunk, whose bytes are in memory at once
+IMAGE_COLUMNS = ("image", "images", "image_path", "image_url", "image_file", "img")
 
+# As a program, data does nothing, and so every answer would pass it.
+_DATA = re.compile(r"""(?is)\[.*\]|\{\s*["'].*\}|[\d.]+|true|false""")
 _BARE_BASE64 = re.compile(r"(/9j/|iVBORw0KGg|R0lGOD|UklGR)[A-Za-z0-9+/=\s]{40}")
 
 
@@ -45,15 +50,19 @@ class Attachments:
 
     def __init__(self, table: Table, *, images: bool = True) -> None:
         self._folder = table.path.parent
-        self.images = table.find("image", "images") if images else None
-        self._tests = table.find("tests", "unit_tests", "test_list")
+        self.images = table.find(*IMAGE_COLUMNS) if images else None
+        self._tests = table.find("tests", "unit_tests", "test_list", "test_code")
+        if not self._tests and (unread := table.find("test", "test_cases")):
+            note(f"{table.path}: {unread} is not read. If it holds tests to run, name it tests.")
         self.columns = [column for column in (self.images, self._tests) if column]
 
     def attach(self, chunk: Chunk, rows: Sequence[Row]) -> list[Row]:
         def attached(row: Row, images: object, tests: object) -> Row:
             shown = unread_images(self.images or "", images)
-            lines = tests if isinstance(tests, list) else [tests]
-            source = "\n".join(as_text(self._tests or "", line) or "" for line in lines)
+            if 0 < (places := max(map(_places, row))) < len(shown):
+                advice = f"The messages have places for {places}. Give each image one, or none."
+                raise CellError("the number of images", len(shown), advice)
+            source = _source_of_tests(self._tests or "", tests)
             return tuple(_read(_added(side, shown, source), self._folder) for side in row)
 
         cells = (
@@ -63,12 +72,28 @@ class Attachments:
         return chunk.each(attached, rows, *cells)
 
 
+def _source_of_tests(column: str, cell: object) -> str:
+    """From source, a list of lines, or that list in JSON, which is how a CSV cell holds it."""
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        with suppress(ValueError):
+            cell = parse_json(cell)
+    lines = [as_text(column, line) or "" for line in (cell if isinstance(cell, list) else [cell])]
+    if any(lines) and all(_DATA.fullmatch(line.strip()) for line in lines if line.strip()):
+        raise CellError(
+            column,
+            cell,
+            "That is data, which every answer would pass. Give source that fails for a wrong "
+            "answer, or a list of its lines in JSON. If these are not tests, rename the column.",
+        )
+    return "\n".join(lines)
+
+
 def _added(side: Conversation, images: list[Part], tests: str) -> Conversation:
     """Images fill the places that the messages keep for them, or else open the first prompt."""
     if not (images or tests.strip()):
         return side
     turns, asked = list(side), [at for at, turn in enumerate(side) if turn.role == "user"]
-    if any(part.kind == "image" for at in asked for part in turns[at].content):
+    if _places(side):
         waiting = iter(images)
         for at in asked:
             turns[at] = Message("user", tuple(_filled(turns[at].content, waiting)))
@@ -77,6 +102,10 @@ def _added(side: Conversation, images: list[Part], tests: str) -> Conversation:
     if tests.strip():
         turns[asked[-1]] = Message("user", (*turns[asked[-1]].content, Part("tests", tests)))
     return tuple(turns)
+
+
+def _places(side: Conversation) -> int:
+    return len(images_in(tuple(turn for turn in side if turn.role == "user")))
 
 
 def _filled(content: Sequence[Part], images: Iterator[Part]) -> Iterator[Part]:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from autoeval.conversations import exchange, message
+from autoeval.errors import InputError
 from autoeval.readers.attachments import ROWS_WITH_IMAGES, Attachments, Row, unread_images
 from autoeval.readers.cells import read_whole_numbers
 from autoeval.readers.chunk import CellError, Chunk, as_text
@@ -17,6 +18,9 @@ from data_schemas.messages import Conversation, Message
 Sides = tuple[Conversation, Conversation]
 
 _ARRAY_OF_TEXTS = re.compile(r'\[\s*("|null\b)')
+_NAMES_AN_IMAGE = re.compile(
+    r"(?i)data:image/\S+|[^\n]{1,300}\.(png|jpe?g|webp|gif|bmp|tiff?|avif)"
+)
 
 
 class _Layout(NamedTuple):
@@ -38,6 +42,12 @@ class TextLayout:
 def find_text(table: Table) -> TextLayout | None:
     """None if the file has no responses. One that has only some of a layout is an error."""
     layout = _find_layout(table)
+    drawn = table.find("image_a", "image_b")
+    if drawn and layout and layout.read is not _prompt_and_images:
+        raise InputError(
+            f"{table.path} has responses in text and also {drawn}, and only one kind can be "
+            "judged. Remove or rename the columns of the other."
+        )
     return layout and TextLayout(table, layout)
 
 
@@ -98,6 +108,15 @@ def _last_replies(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
 
 
 def _prompt_and_responses(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    responses = (cell for column in columns[1:] for cell in chunk.values(column))
+    # Only at the start: a last chunk may be one row, whose right answer is a file's name.
+    if chunk.first_row == 1 and all(
+        isinstance(cell, str) and _NAMES_AN_IMAGE.fullmatch(cell.strip()) for cell in responses
+    ):
+        raise InputError(
+            f"{chunk.origin}: {columns[1]} and {columns[2]} name images, and would be judged as "
+            "text. Call those columns image_a and image_b."
+        )
     return chunk.convert(lambda *cells: _exchanges(columns, *cells), *columns)
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from autoeval.conversations import text_of
 from autoeval.errors import RunError
 from autoeval.hashing import digest
-from autoeval.images import images_in
+from autoeval.images import as_data_url, encoded, images_in
 from autoeval.progress import track
 from autoeval.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens, uncapped
 from autoeval.store import Shelf, Store
@@ -89,8 +89,18 @@ def plan_responses(
         answer = IMAGE_TOKENS if target.draws else min(answer_tokens, settings.max_tokens)
         requests[key] = Tokens(prompt + IMAGE_TOKENS * len(images_in(chat)), answer)
     account.foresee(target.identity, requests)
-    stand_in = Response(text=digest(target.identity).ljust(answer_tokens * 4, "."))
-    return dict.fromkeys(contexts, stand_in) | responses
+    return dict.fromkeys(contexts, _stand_in(target, answer_tokens)) | responses
+
+
+def _stand_in(target: Target, tokens: int) -> Response:
+    """Each target's differs, so that the judge's work on it is counted apart."""
+    name = digest(target.identity)
+    if not target.draws:
+        return Response(text=name.ljust(tokens * 4, "."))
+    from PIL import Image
+
+    image = Image.frombytes("L", (len(name), 1), name.encode()).resize((len(name), len(name)))
+    return Response(image=as_data_url(encoded(image), "png"))
 
 
 def forget(target: Target, keys: Iterable[str], store: Store) -> None:
@@ -101,6 +111,8 @@ def forget(target: Target, keys: Iterable[str], store: Store) -> None:
 def _stored(
     target: Target, contexts: Mapping[str, Conversation], store: Store
 ) -> dict[str, Response]:
+    if target.recorded:  # which file answers which prompt can change with the votes' ids
+        return {}
     stored = _shelf(target, store).get(contexts)
     return {key: Response.model_validate_json(response) for key, response in stored.items()}
 

@@ -69,8 +69,8 @@ def _domain_text(result: Result) -> str:
             sections = iter(
                 [
                     f"Wrote {result.prompts:,} prompts to {printable(result.file)}. Return "
-                    "prompt_id and response, and rank that as --target file:PATH, with the same "
-                    "settings."
+                    "prompt_id and response, or a folder of images named by prompt_id, and rank "
+                    "that as --target file:PATH, with the same settings."
                 ]
             )
     heading = [f"== {printable(domain)} =="] if (domain := getattr(result, "domain", None)) else []
