@@ -5,7 +5,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-vllm example-arena backtest coverage shortlist rewardbench folds memory parity
+.PHONY: demo test lint test-vllm example-arena backtest coverage shortlist rewardbench folds second-tier memory arenas parity
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -58,6 +58,14 @@ rewardbench: $(ENV)
 
 folds: $(ENV)
 	$(BIN)/python -m benchmarks.folds "$(DATA)/text/arena2023-battles.parquet" $(FEATURES)
+
+second-tier: $(ENV)
+	$(BIN)/python -m benchmarks.second_tier "$(DATA)" $(or $(BATTLES),7367) 20
+
+arenas: $(ENV)
+	$(BIN)/python -m benchmarks.visual_arenas "$(DATA)"
+	$(BIN)/python -m benchmarks.code_arena "$(DATA)" conala
+	$(BIN)/python -m benchmarks.code_arena "$(DATA)" humanevalpack
 
 memory: $(ENV)
 	$(BIN)/python -m benchmarks.memory

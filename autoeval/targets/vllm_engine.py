@@ -2,6 +2,7 @@
 
 import gc
 import json
+import multiprocessing
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -29,6 +30,7 @@ _ENVIRONMENT = {
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # stdout is for results
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # forking hangs once torch or polars has threads
 }
+_SECONDS_TO_END = 60
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the only limits that vLLM accepts
 
 
@@ -157,6 +159,10 @@ def start_vllm(weights: Weights, trust_remote_code: bool, options: Mapping[str, 
 def stop_vllm(engine: Any) -> None:
     """The weights live in the engine's own processes, which garbage collection may not end."""
     engine.engine_core.shutdown()
+    # vLLM kills a slow one without waiting, and the next model may need its memory.
+    for process in multiprocessing.active_children():
+        if process.name.startswith("EngineCore"):
+            process.join(_SECONDS_TO_END)
 
 
 def _lora_options(adapter: Path) -> dict[str, JsonValue]:
