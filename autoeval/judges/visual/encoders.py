@@ -28,7 +28,7 @@ DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
 
 _VERSION = 1
 _BATCH = 16
-_DEPTH = 3 / 4  # layer 9 of 12, which predicted votes on generated images best
+_DEPTH = 3 / 4  # layer 9 of 12, chosen on votes on generated images
 _WINDOWS = 4  # a text tower holds a sentence or two, so a longer text is read in pieces
 _LONGEST_TEXT = 4000  # characters, more than those windows hold
 
@@ -172,4 +172,5 @@ def _mean(states: "Tensor") -> "Tensor":
 
 
 def _unit(vectors: "Tensor") -> "Tensor":
-    return vectors / vectors.norm(dim=1, keepdim=True).clamp(min=1e-12)
+    lengths: Tensor = vectors.norm(dim=1, keepdim=True)
+    return vectors / lengths.clamp(min=1e-12)
