@@ -80,8 +80,8 @@ def signals_text(signals: Sequence[Signal]) -> str:
     ]
     return (
         table(["signal", "weight", "contribution"], rows)
-        + "\nIn logits. A weight is for going from 0 to 1, or from no to yes. A contribution is the standard "
-        "deviation of that part of the reward."
+        + "\nIn logits. A weight is for going from 0 to 1, or from no to yes. A contribution is "
+        "the standard deviation of that part of the reward."
     )
 
 
