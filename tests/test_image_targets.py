@@ -33,9 +33,7 @@ def votes():
 
 @pytest.fixture
 def rank_images(rank, votes):
-    return lambda *options, **more: rank(
-        *options, *SIZES, votes=votes, judge=JUDGE, **more
-    )
+    return lambda *options, **more: rank(*options, *SIZES, votes=votes, judge=JUDGE, **more)
 
 
 def drawn_for(prompt):
