@@ -26,7 +26,8 @@ demo: $(ENV)
 
 # One thread a process: busy torch processes slow each other far more than they gain.
 test: $(ENV)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 \
+		--dist loadfile --no-loadscope-reorder
 
 lint: $(ENV)
 	$(BIN)/ruff check .

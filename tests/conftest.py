@@ -28,3 +28,8 @@ def data():
     if not (folder and Path(folder).is_dir()):
         unavailable("needs real data: set AUTOEVAL_DATA to its folder")
     return Path(folder)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that no process is left to run it alone at the end."""
+    items.sort(key=lambda item: item.name != "test_thirty_nights")

@@ -13,7 +13,6 @@ from autoeval.errors import InputError
 from autoeval.images import image_bytes, image_part, load_image
 from autoeval.store import cache_path
 from data_schemas.messages import Message, Part
-from tests.browser import browser, visit  # noqa: F401 (fixtures)
 from tests.command_line import command
 from tests.loopback_server import Reply, completion, failure, serving
 from tests.pictures import drawing, image_battles, looking_at, picture
@@ -21,6 +20,8 @@ from tests.ranking import api, bounds, row
 from tests.text_arenas import points, saved
 from tests.tiny_chat_model import answers_to, ask, save_chat_model
 from tests.tiny_vision_models import save_tiny_clip, save_tiny_vlm
+
+pytest_plugins = ["tests.browser"]
 
 JUDGE = "--judge", "python:tests.pictures:brightness_judge"
 SIZES = "--samples", 120, "--calibration-samples", 80
@@ -125,7 +126,7 @@ def test_a_pack_carries_its_images(rank_images, folder, votes, tmp_path, capsys)
     assert bounds(row(command(capsys, *use, *options).json)) == pytest.approx(bounds(row(direct)))
 
 
-def test_the_report_shows_images_side_by_side(rank_images, folder, tmp_path, visit):  # noqa: F811
+def test_the_report_shows_images_side_by_side(rank_images, folder, tmp_path, visit):
     assert rank_images("--target", f"file:{folder}").status == 0
     page, requests, messages = visit(tmp_path / "run/report.html")
     ours, theirs = page.locator(".sides img:visible").all()[:2]

@@ -33,7 +33,7 @@ def test_settings_reach_a_keyless_server_and_answers_match_their_prompts(server)
     )
     assert [response.text for response in responses] == [f"Re: {prompt}" for prompt in MANY]
     assert (responses[0].prompt_tokens, responses[0].completion_tokens) == (3, 5)
-    body, headers = server.requests[0]
+    body, headers, _ = server.requests[0]
     expected = {"model": "m", "temperature": 0.3, "top_p": 1, "max_tokens": 7, "top_k": 5}
     assert body.items() >= expected.items()
     assert body["messages"][0] == {"role": "system", "content": "Hi"}

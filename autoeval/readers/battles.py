@@ -167,4 +167,4 @@ def _read(files: Sequence[_BattleFile], rows: int | None) -> Iterator[pl.DataFra
                 yield frame.with_columns(**absent).select(*schema, *file.kept, *file.tags)
     if empty:
         paths = ", ".join(str(file.table.path) for file in files)
-        raise InputError(f"No row of {paths} is a vote: every count or has_label is 0. Check it.")
+        raise InputError(f"There are no votes in {paths}: every count or has_label is 0. Check it.")

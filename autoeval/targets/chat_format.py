@@ -27,7 +27,9 @@ class Prompt(NamedTuple):
 class ChatFormat:
     """A model's tokenizer with the chat template that it is run with."""
 
-    def __init__(self, weights: Weights, settings: TargetSettings, blind: str | None) -> None:
+    def __init__(
+        self, weights: Weights, settings: TargetSettings, blind: str | None = None
+    ) -> None:
         """`blind` says why it takes no images, and the fix."""
         self._settings, self._blind = settings, blind
         try:

@@ -46,7 +46,7 @@ class VisualFormat(ChatFormat):
                     f"The image processor of {settings.model} has no {name!r}. Remove it from "
                     "processor_args."
                 )
-        super().__init__(weights, settings, blind=None)
+        super().__init__(weights, settings)
 
     def encode(self, context: Conversation) -> Prompt:
         prompt = super().encode(context)
