@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainSerializer
 
 from data_schemas.base import Record, Settings
+from data_schemas.finetune import Precision
 from data_schemas.targets import Arguments, Text
 
 Readout = Literal["verdict", "verdict_ab", "likert"]
 ReferenceFree = Literal["sum", "avg", "norm"]
+ScoringPrecision = Precision | Literal["int8"]
 Ability = Literal["votes", "rewards", "inspection"]
 
 
@@ -32,6 +34,7 @@ class JudgeSettings(Settings):
     max_length: int | None = Field(None, ge=16)
     trust_remote_code: bool | None = None
     run_code: bool | None = None
+    precision: ScoringPrecision | None = None
     engine: Literal["transformers", "vllm"] | None = None
     engine_args: Arguments | None = None
 
@@ -57,8 +60,8 @@ _SERVED = frozenset({"base_url", "api_key_env", "concurrency", "retries", "timeo
 
 # The settings that each kind honours. Giving another is an error.
 JUDGE_SETTINGS_TAKEN: Mapping[str, frozenset[str]] = {
-    "folder": frozenset({"trust_remote_code", "run_code"}),
-    "rm": _LOADED | {"engine", "engine_args"},
+    "folder": frozenset({"trust_remote_code", "run_code", "precision"}),
+    "rm": _LOADED | {"precision", "engine", "engine_args"},
     "dpo": _LOADED | {"reference", "reference_free"},
     "llm": _LOADED | {"readout", "labels", "prompt"},
     "api": _SERVED | {"revision", "prompt", "temperature", "max_tokens"},

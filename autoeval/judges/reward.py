@@ -117,10 +117,16 @@ class RewardJudge(Judge):
         self.scorer.close()
 
     def _lookup(self, table: pl.DataFrame, store: Store) -> tuple[dict[str, str], pl.DataFrame]:
-        """The stored scores, and the distinct conversations that have none."""
+        """The stored scores, and the distinct conversations that have none.
+
+        Those with one prompt are neighbours, so that a model can read it once for all of them.
+        """
         distinct = table.filter(pl.col("key").is_first_distinct())
         known = store.shelf(self.identity, str).get(distinct["key"].to_list())
-        return known, distinct.filter(~pl.col("key").is_in(list(known)))
+        missing = distinct.filter(~pl.col("key").is_in(list(known)))
+        if self.costly:
+            missing = missing.sort(pl.col("conversation").list.first().hash(), "key")
+        return known, missing
 
 
 def _sides(battles: pl.DataFrame) -> pl.DataFrame:

@@ -193,6 +193,9 @@ def judging(
         bool, flag(_JUDGE, "--judge-trust-remote-code", "Run the model's own Python code.")
     ] = False,
     judge_run_code: RunCode = False,
+    judge_precision: Annotated[
+        str | None, option(_JUDGE, "A transformers reward model's: float32, bf16 or int8 (CPU).")
+    ] = None,
     judge_engine: Annotated[str | None, option(_JUDGE, "rm: transformers or vllm.")] = None,
     judge_engine_args: Annotated[str | None, option(_JUDGE, "rm: JSON for vLLM's LLM.")] = None,
     judge_reference: Annotated[
