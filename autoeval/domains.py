@@ -8,7 +8,6 @@ import polars as pl
 
 from autoeval.battles import has_text, votes_by_model
 from autoeval.conversations import from_series, text_of
-from autoeval.embeddings import embed
 from autoeval.errors import InputError
 from autoeval.hashing import digest
 from autoeval.rating.calibration import MIN_INCUMBENTS
@@ -22,7 +21,6 @@ from autoeval.readers.tags import (
     plain_tags,
 )
 from autoeval.store import Store
-from autoeval.targets.weights import find_weights
 from data_schemas.domains import OVERALL, Domain
 from data_schemas.messages import Conversation
 
@@ -207,6 +205,9 @@ def _like(
     examples: Sequence[Conversation], domain: Domain, tables: list[pl.DataFrame], store: Store
 ) -> pl.Expr:
     """Where the first user message is close to that of one of the examples."""
+    from autoeval.embeddings import embed  # late: the hub's client is slow to import
+    from autoeval.targets.weights import find_weights
+
     sides = pl.concat(
         table.select("prompt_key", "key_a", "conversation_a", "key_b", "conversation_b")
         for table in tables

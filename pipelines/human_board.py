@@ -27,7 +27,8 @@ def leaderboard(
     """
     rating, asked = settings or RatingSettings(), validated(PlacementSettings, {"domains": domains})
     embeds = bool(files_of(asked.domains))
-    battles = read_battles(votes, text=embeds or needs_text(rating), tags=taggers(asked.domains))
+    text = embeds or needs_text(rating)
+    battles = read_battles(votes, text=text, tags=taggers(asked.domains), lean=True)
     with Store(cache_path() if embeds else None) as store:
         scopes = find_scopes(asked.domains, battles, battles.clear(), asked.min_votes, store)
 

@@ -209,3 +209,20 @@ def test_real_votes(data):
     accuracy = (read_verdicts(judged["raw.skywork"]) == judged["p_a"]).mean()
     assert accuracy == pytest.approx(0.618, abs=0.0005)
     assert read_release_dates(votes / "first-listed.csv")["alpaca-13b"] == datetime(2023, 5, 8)
+
+
+def test_a_lean_table_has_the_same_votes_and_the_same_checks(save):
+    details = {"prompt_id": "7.0", "tstamp": "2025-05-29", "language": "en", "visit_id": "v"}
+    files = save([vote(**details), vote("tie", **details) | {"model_a": " ada "}])
+    lean = read_battles(files, lean=True)
+    assert lean.columns == [*VOTES, "prompt_id"]
+    assert lean.rows() == read_battles(files).select(lean.columns).rows()
+    for column, value in (("tstamp", "noon"), ("model_b", " "), ("winner", "")):
+        files = save([vote(**details), vote(**details) | {column: value}])
+        assert "row 2" in refusal(read_battles, files, lean=True)
+        assert refusal(read_battles, files, lean=True) == refusal(read_battles, files)
+
+
+def test_a_lean_table_checks_the_labels_that_it_drops(tmp_path):
+    files = [write(tmp_path / "votes.parquet", [vote(language=["en", "de"])])]
+    assert "row 1: language is" in refusal(read_battles, files, lean=True)

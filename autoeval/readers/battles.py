@@ -47,6 +47,7 @@ def read_battles(
     names: bool = True,
     keep: Sequence[str] = (),
     tags: Mapping[str, Tagger] | None = None,
+    lean: bool = False,
 ) -> pl.DataFrame:
     """Reads votes into one table: VOTES, then the DETAILS and TEXT that any source has.
 
@@ -56,9 +57,11 @@ def read_battles(
         names: Whether every source must name its models.
         keep: Columns to carry along unchanged, each as `raw.NAME`.
         tags: Further text columns to make, by name.
+        lean: For a board alone: names are categorical, and of the DETAILS, which are all still
+            checked, only `prompt_id` is kept.
     """
     paths = expand_sources(sources)
-    files = [_BattleFile(open_table(path), text, names, keep, tags or {}) for path in paths]
+    files = [_BattleFile(open_table(path), text, names, keep, tags or {}, lean) for path in paths]
     frames = list(_read(files, rows=None))
     try:
         return pl.concat(frames, how="vertical_relaxed")
@@ -89,9 +92,15 @@ class _BattleFile:
     """Which of a file's columns means what. Making one checks that none is missing."""
 
     def __init__(
-        self, table: Table, text: bool, names: bool, keep: Sequence[str], tags: Mapping[str, Tagger]
+        self,
+        table: Table,
+        text: bool,
+        names: bool,
+        keep: Sequence[str],
+        tags: Mapping[str, Tagger],
+        lean: bool = False,
     ) -> None:
-        self.table = table
+        self.table, self.lean = table, lean
         seats = {"model_a": table.find("model_a", "model_0"), "model_b": table.find("model_b")}
         if table.find("model_0"):
             seats["model_b"] = table.find("model_b", "model_1")
@@ -102,6 +111,10 @@ class _BattleFile:
         self.count = table.find("count")
         details = {name: table.find(*spellings) for name, spellings in _DETAIL_COLUMNS.items()}
         self.details = {name: column for name, column in details.items() if column}
+        if lean:  # a flat column of labels cannot fail its check, so it need not be read
+            for name in ("visit_id", "language"):
+                if name in self.details and table.is_flat(self.details[name]):
+                    del self.details[name]
         self.text = find_text(table) if text else None
         self.kept = {f"raw.{name}": table.require(name) for name in keep}
         self.tags = {name: tagger(table) for name, tagger in tags.items()}
@@ -126,7 +139,10 @@ class _BattleFile:
             note(f"{self.table.path}: {unvoted:,} rows have no vote, by {self.voted}.")
 
     def _frame(self, chunk: Chunk) -> pl.DataFrame:
-        columns = {name: read_names(chunk, column) for name, column in self.models.items()}
+        columns = {
+            name: read_names(chunk, column, categorical=self.lean)
+            for name, column in self.models.items()
+        }
         columns |= self._read_outcomes(chunk)
         if self.count:
             columns["count"] = read_whole_numbers(chunk, self.count, least=0)
@@ -138,7 +154,8 @@ class _BattleFile:
             columns |= text_columns(*zip(*self.text.sides(chunk), strict=True)).to_dict()
         columns |= {name: chunk.unchanged(column) for name, column in self.kept.items()}
         columns |= {name: tagging.read(chunk) for name, tagging in self.tags.items()}
-        return pl.DataFrame(columns).filter(columns["count"] > 0)
+        frame = pl.DataFrame(columns)
+        return frame.filter(columns["count"] > 0) if self.count else frame
 
 
 def _outcome_reader(table: Table) -> tuple[list[str], Callable[[Chunk], dict[str, pl.Series]]]:
@@ -155,7 +172,8 @@ def _outcome_reader(table: Table) -> tuple[list[str], Callable[[Chunk], dict[str
 def _read(files: Sequence[_BattleFile], rows: int | None) -> Iterator[pl.DataFrame]:
     """Every file's chunks, each with all the columns that any of the files has."""
     schema = dict(VOTES)
-    schema |= {name: DETAILS[name] for name in DETAILS if any(name in f.details for f in files)}
+    details = ["prompt_id"] if files[0].lean else DETAILS
+    schema |= {name: DETAILS[name] for name in details if any(name in f.details for f in files)}
     if any(file.text for file in files):
         schema |= TEXT
     empty = True

@@ -14,15 +14,16 @@ _CLOCKS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 _EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (2000, 2200))
 
 
-def read_names(chunk: Chunk, column: str) -> pl.Series:
-    names = chunk.text(column)
+def read_names(chunk: Chunk, column: str, *, categorical: bool = False) -> pl.Series:
+    names = chunk.categories(column) if categorical else chunk.text(column)
     chunk.refuse(names.is_null(), column, "Name the model, or remove the row.")
     return names
 
 
 def read_labels(chunk: Chunk, column: str) -> pl.Series:
     """Ids and the like, as text. pandas writes the id 12 as 12.0 once another row has none."""
-    return chunk.text(column).str.replace(r"^(\d+)\.0$", "$1")
+    labels = chunk.text(column)
+    return labels.str.replace(r"^(\d+)\.0$", "$1") if labels.str.ends_with(".0").any() else labels
 
 
 def read_whole_numbers(chunk: Chunk, column: str, least: int) -> pl.Series:

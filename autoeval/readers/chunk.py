@@ -40,9 +40,7 @@ class Chunk:
     def series(self, column: str) -> pl.Series:
         """A column of single values: in its own type if the file has types, or else as text."""
         cells = self.columns[column]
-        if isinstance(cells, pl.Series) and not (
-            cells.dtype.is_nested() or cells.dtype == pl.Binary
-        ):
+        if isinstance(cells, pl.Series) and is_flat(cells.dtype):
             return cells.alias(column)
         return pl.Series(
             column, self.convert(lambda cell: as_text(column, cell), column), pl.String
@@ -53,6 +51,13 @@ class Chunk:
         text = self.series(column).cast(pl.String).str.strip_chars()
         blank = text.str.len_bytes() == 0
         return text.set(blank.fill_null(False), None) if blank.any() else text
+
+    def categories(self, column: str) -> pl.Series:
+        """`text` as a categorical. Far quicker where a few values repeat, as names do."""
+        cells = self.series(column).cast(pl.String).cast(pl.Categorical)
+        found = cells.unique().cast(pl.String)
+        clean = ((found == found.str.strip_chars()) & (found != "")).all()
+        return cells if clean else self.text(column).cast(pl.Categorical)
 
     def unchanged(self, column: str) -> pl.Series:
         cells = self.columns[column]
@@ -100,6 +105,10 @@ class Chunk:
         line = f" (line {self.lines[index]})" if self.lines else ""
         row = self.first_row + (self.kept[index] if self.kept else index)
         return f"{self.origin}, row {row}{line}"
+
+
+def is_flat(dtype: pl.DataType) -> bool:
+    return not (dtype.is_nested() or dtype == pl.Binary)
 
 
 def as_text(column: str, cell: object) -> str | None:

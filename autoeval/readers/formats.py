@@ -12,7 +12,7 @@ import polars as pl
 from pydantic_core import from_json
 
 from autoeval.errors import InputError
-from autoeval.readers.chunk import Chunk, shown
+from autoeval.readers.chunk import Chunk, is_flat, shown
 from autoeval.readers.decoding import first_bytes, open_text
 from autoeval.readers.table import CHUNK_ROWS, Table
 
@@ -59,9 +59,13 @@ class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         self._scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
         try:
-            super().__init__(path, self._scan.collect_schema().names())
+            self._schema = self._scan.collect_schema()
         except (pl.exceptions.PolarsError, OSError) as error:
             raise _damaged(path, error) from error
+        super().__init__(path, self._schema.names())
+
+    def is_flat(self, column: str) -> bool:
+        return is_flat(self._schema[column])
 
     def _chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
         scan = self._scan.select(pl.selectors.by_name(columns))

@@ -92,7 +92,8 @@ def _holds_numbers(chunk: Chunk, column: str) -> bool:
     """The first value settles it, and any value of the other kind is then an error."""
     if chunk.series(column).dtype.is_numeric():
         return True
-    return _numbers(chunk.text(column).drop_nulls().head(1)).is_not_null().any()
+    first = chunk.categories(column).drop_nulls().head(1)
+    return _numbers(first.cast(pl.String)).is_not_null().any()
 
 
 def _numbers(text: pl.Series) -> pl.Series:
@@ -117,11 +118,13 @@ def _probabilities(chunk: Chunk, column: str, *, optional: bool = False) -> pl.S
 
 
 def _words(chunk: Chunk, column: str, *, optional: bool = False) -> pl.Series:
-    cells = chunk.text(column)
+    cells = chunk.categories(column)
     found = cells.unique().drop_nulls()
-    plain = found.str.to_lowercase().str.replace_all(r"[\s_()-]", "")
+    plain = found.cast(pl.String).str.to_lowercase().str.replace_all(r"[\s_()-]", "")
     meanings = pl.Series([_OUTCOMES.get(word) for word in plain], dtype=OUTCOME)
-    outcomes = cells.replace_strict(found, meanings, default=None, return_dtype=OUTCOME)
+    outcomes = cells.to_physical().replace_strict(
+        found.to_physical(), meanings, default=None, return_dtype=OUTCOME
+    )
     bad = outcomes.is_null()
     chunk.refuse(
         bad & cells.is_not_null() if optional else bad,

@@ -31,6 +31,10 @@ class Table(ABC):
         if empty:
             raise NoRows(f"{self.path} has column names but no rows. Export it again.")
 
+    def is_flat(self, column: str) -> bool:
+        """Whether the file's types show, without reading it, that each cell is a single value."""
+        return False
+
     def find(self, *names: str) -> str | None:
         """The file's spelling of the first of these that it has. Case and spaces do not matter."""
         for name in names:
