@@ -2,22 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
 
-from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeRemainingColumn,
-)
+if TYPE_CHECKING:
+    from rich.console import Console
 
 T = TypeVar("T")
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
-console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+@cache
+def _console() -> "Console":
+    from rich.console import Console  # late, to keep `--help` quick
+
+    return Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 
 def printable(text: str) -> str:
@@ -26,7 +26,7 @@ def printable(text: str) -> str:
 
 
 def note(text: str) -> None:
-    console.print(printable(text), soft_wrap=True)
+    _console().print(printable(text), soft_wrap=True)
 
 
 def track(
@@ -37,13 +37,21 @@ def track(
     size: Callable[[T], int] = lambda _: 1,
 ) -> Iterator[T]:
     """Yields the items under a progress bar that starts at `done` of `total`."""
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with Progress(*columns, console=console, redirect_stdout=False) as bar:
+    with Progress(*columns, console=_console(), redirect_stdout=False) as bar:
         task = bar.add_task(printable(description), total=total, completed=done)
         for item in items:
             yield item

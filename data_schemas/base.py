@@ -1,4 +1,8 @@
-"""The bases of every settings model and stored record."""
+"""The bases of every settings model and stored record.
+
+Each is built when first used, so `--help` builds none. For that, a default that is itself a model
+is a `default_factory`.
+"""
 
 from pydantic import BaseModel, ConfigDict
 
@@ -6,13 +10,13 @@ from pydantic import BaseModel, ConfigDict
 class Settings(BaseModel):
     """What a user chooses. A misspelt key is an error, never ignored."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Record(BaseModel):
     """What a run produces. NaN and infinity are refused, so every record is valid JSON."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Stored(Record):

@@ -9,10 +9,11 @@ from data_schemas.spend import Purpose, SpendSettings, Usage
 
 class BenchSettings(Settings):
     judges: tuple[JudgeSpec, ...] = Field(min_length=1)
-    judge_settings: JudgeSettings = JudgeSettings()  # each goes to the judges that take it
+    # Each goes to the judges that take it.
+    judge_settings: JudgeSettings = Field(default_factory=JudgeSettings)
     samples: int | None = Field(None, ge=1)  # rows of each subset; None is all
     seed: int = Field(0, ge=0)
-    spend: SpendSettings = SpendSettings()
+    spend: SpendSettings = Field(default_factory=SpendSettings)
 
 
 class Audit(Record):

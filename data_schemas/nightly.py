@@ -41,8 +41,8 @@ class NightlySettings(SamplingSettings):
     targets: tuple[NightlyTarget, ...] = ()
     servers: tuple[Server, ...] = ()
     aliases: dict[Text, Text] = {}  # from an old name to today's
-    train: TrainSettings = TrainSettings()
-    refresh: Refresh = Refresh()
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    refresh: Refresh = Field(default_factory=Refresh)
 
 
 class Failure(Record):

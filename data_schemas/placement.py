@@ -16,7 +16,7 @@ class PlacementSettings(Settings):
     """What `rank`, `pack` and `backtest` share. Described one by one in docs/ranking.md."""
 
     judge: JudgeSpec = None  # None: the light reward model, trained on the votes
-    judge_settings: JudgeSettings = JudgeSettings()
+    judge_settings: JudgeSettings = Field(default_factory=JudgeSettings)
     arena: ArenaKind | None = None  # for the default judge; None: as the votes look
     answers: str | None = None
     domains: Domains = ()
@@ -25,8 +25,8 @@ class PlacementSettings(Settings):
     enough_votes: int = Field(1000, ge=1)
     calibration_samples: int = Field(500, ge=20)
     seed: int = Field(0, ge=0)
-    rating: RatingSettings = RatingSettings()
-    spend: SpendSettings = SpendSettings()
+    rating: RatingSettings = Field(default_factory=RatingSettings)
+    spend: SpendSettings = Field(default_factory=SpendSettings)
 
 
 class PackSettings(PlacementSettings):

@@ -40,7 +40,7 @@ class TrainSettings(FeatureSettings):
     replay: float = Field(4.0, ge=0)  # old battles for each new one
 
     seed: int = Field(0, ge=0)
-    fine_tune: FineTuneSettings = FineTuneSettings()
+    fine_tune: FineTuneSettings = Field(default_factory=FineTuneSettings)
 
 
 class Figures(Record):

@@ -3,19 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from filelock import FileLock, Timeout
+from typing import TYPE_CHECKING
 
 from autoeval.errors import InputError
-from autoeval.progress import note
-from autoeval.store import Store
+
+if TYPE_CHECKING:
+    from autoeval.store import Store
 
 DEFAULT_FOLDER = Path("autoeval-runs")
 
 
 @contextmanager
-def run_store(out: Path | None) -> Iterator[Store]:
+def run_store(out: Path | None) -> Iterator["Store"]:
     """The store in `out`, once no other run is using that folder; in memory without one."""
+    # Imported late, as `--help` shows the default folder.
+    from filelock import FileLock, Timeout
+
+    from autoeval.progress import note
+    from autoeval.store import Store
+
     if out is None:
         with Store() as store:
             yield store

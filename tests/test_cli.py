@@ -48,15 +48,25 @@ def test_a_bad_board_option_gets_one_clear_error(tmp_path, capsys, options, caus
     assert cause in command(capsys, "leaderboard", write(tmp_path / "v.csv", VOTES), *options).error
 
 
-def test_a_leaderboard_loads_no_heavy_library(tmp_path):
-    path = write(tmp_path / "votes.csv", VOTES)
+def output_and_imports(*arguments):
     run = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "pipelines", "leaderboard", path],
+        [sys.executable, "-X", "importtime", "-m", "pipelines", *arguments],
         capture_output=True,
         text=True,
         check=True,
     )
-    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    return run.stdout, {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+
+
+def test_help_loads_no_numerical_library():
+    out, imported = output_and_imports("rank", "--help")
+    assert "typer" in imported
+    assert not imported & {"polars", "numpy", "scipy", "torch", "matplotlib", "rich", "ray"}
+    assert out.index("Spending:") < out.index("--max-cost") < out.index("Board:")
+
+
+def test_a_leaderboard_loads_no_heavy_library(tmp_path):
+    out, imported = output_and_imports("leaderboard", write(tmp_path / "votes.csv", VOTES))
     assert "polars" in imported
     assert not imported & {"torch", "transformers", "sklearn", "openai"}
-    assert "1044.4" in run.stdout  # ada won 2.5 of 4: 1000 + 200 log10(2.5 / 1.5)
+    assert "1044.4" in out  # ada won 2.5 of 4: 1000 + 200 log10(2.5 / 1.5)

@@ -8,6 +8,7 @@ import typer
 from autoeval.errors import AutoEvalError, CapReached
 from autoeval.progress import note
 from pipelines.cli.board_commands import backtest, demo, leaderboard, pack, rank
+from pipelines.cli.help_page import SectionedCommand
 from pipelines.cli.judge_commands import bench, inspect, score
 from pipelines.cli.nightly_command import nightly
 from pipelines.cli.report_command import report
@@ -18,8 +19,10 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 100},
 )
-for command in (
+COMMANDS = (
     rank,
     pack,
     leaderboard,
@@ -31,8 +34,9 @@ for command in (
     bench,
     inspect,
     demo,
-):
-    app.command()(command)
+)
+for command in COMMANDS:
+    app.command(cls=SectionedCommand, short_help=command.__doc__)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

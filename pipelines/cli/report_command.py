@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+import pipelines
 from autoeval.progress import printable
-from pipelines import reporting
 from pipelines.cli.options import GENERAL, flag, option
 
 
@@ -20,4 +20,4 @@ def report(
     ] = False,
 ) -> None:
     """Make the HTML report, CSV and Markdown again from a saved result."""
-    print(printable(str(reporting.report(result, out, no_text))))
+    print(printable(str(pipelines.report(result, out, no_text))))
