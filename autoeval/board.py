@@ -8,11 +8,13 @@ import polars as pl
 
 from autoeval.battles import models_in
 from autoeval.errors import InputError
-from autoeval.rating.bradley_terry import NO_CLUSTER, Floats, Integers, Mask, Votes
+from autoeval.rating.bradley_terry import NO_CLUSTER, Floats, Integers, Mask, Votes, sum_by
 from autoeval.rating.ratings import Ratings, rate
 from autoeval.style import style_gaps
 from data_schemas.board import BoardRow, Interval, Leaderboard, RatingSettings
+from data_schemas.tables import OUTCOME
 
+_SEATS = ("model_a", "model_b")
 _SELF_BATTLE = pl.col("model_a") == pl.col("model_b")
 _TIE = pl.col("outcome").is_in(["tie", "both_bad"])
 _THIN = 20  # effective votes; below this the interval is over a tenth wider than the sandwich
@@ -25,13 +27,10 @@ def needs_text(settings: RatingSettings) -> bool:
 
 def to_votes(battles: pl.DataFrame, settings: RatingSettings) -> Votes:
     """The rows that count, in their order. Models are sorted by name."""
-    battles = _counted(battles, settings)
-    names = pl.Enum(sorted(models_in(battles)))
-    seats = battles.select(pl.col("model_a", "model_b").cast(names).to_physical().cast(pl.Int32))
+    # Each name is looked up once, here. All later work is on small numbers.
+    battles = _counted(battles.with_columns(pl.col(*_SEATS).cast(pl.Categorical)), settings)
     return Votes(
-        tuple(names.categories),
-        seats["model_a"].to_numpy(),
-        seats["model_b"].to_numpy(),
+        *_numbered(battles),
         battles["p_a"].to_numpy(),
         battles["count"].to_numpy(),
         _clusters(battles, settings),
@@ -87,12 +86,11 @@ def as_arrays(intervals: Iterable[Interval]) -> tuple[Floats, Floats, Floats]:
 def leaderboard(battles: pl.DataFrame, settings: RatingSettings) -> Leaderboard:
     votes = to_votes(battles, settings)
     ratings = rate(votes, settings)
-    counts = votes.per_model()
     rows = [
         BoardRow(
             model=model,
             **interval_of(ratings, model).model_dump(),
-            votes=round(counts[index]),
+            votes=round(ratings.votes[index]),
             note=ratings.notes[index],
         )
         for index, model in enumerate(ratings.models)
@@ -101,10 +99,11 @@ def leaderboard(battles: pl.DataFrame, settings: RatingSettings) -> Leaderboard:
     if ratings.style is not None:
         for index in np.flatnonzero(ratings.style.fitted):
             coefficients[settings.style_features[index]] = ratings.style.coefficients[index]
-    outcomes = battles.group_by("outcome").agg(pl.col("count").sum()).sort("outcome")
+    kinds = battles["outcome"].cast(OUTCOME).to_physical().to_numpy()
+    totals = sum_by(kinds, battles["count"].to_numpy(), len(OUTCOME.categories))
     return Leaderboard(
         models=ranked(rows),
-        outcomes=dict(outcomes.iter_rows()),
+        outcomes={kind: round(n) for kind, n in zip(OUTCOME.categories, totals, strict=True) if n},
         style_coefficients=coefficients,
         settings=settings,
         warnings=[
@@ -116,7 +115,7 @@ def leaderboard(battles: pl.DataFrame, settings: RatingSettings) -> Leaderboard:
 
 
 def _counted(battles: pl.DataFrame, settings: RatingSettings) -> pl.DataFrame:
-    for column in ("model_a", "model_b"):
+    for column in _SEATS:
         if missing := battles[column].null_count():
             raise InputError(
                 f"A board needs both models' names, but {column} is empty in {missing:,} of "
@@ -132,6 +131,16 @@ def _counted(battles: pl.DataFrame, settings: RatingSettings) -> pl.DataFrame:
     return battles if kept.all() else battles.filter(kept)
 
 
+def _numbered(battles: pl.DataFrame) -> tuple[tuple[str, ...], Integers, Integers]:
+    """The models by name, and the number among them of each row's A and B."""
+    a, b = (battles[seat].to_physical().to_numpy() for seat in _SEATS)
+    codes = np.union1d(*(np.flatnonzero(np.bincount(seat)) for seat in (a, b)))
+    names = pl.Series(codes, dtype=pl.UInt32).cat.to(pl.Categorical()).sort()
+    numbers = np.zeros(codes[-1] + 1, dtype=np.int32)
+    numbers[names.to_physical()] = np.arange(len(names))
+    return tuple(names), numbers.take(a), numbers.take(b)
+
+
 def _clusters(battles: pl.DataFrame, settings: RatingSettings) -> Integers | None:
     if settings.arena_exact or settings.cluster == "none":
         return None
@@ -139,8 +148,11 @@ def _clusters(battles: pl.DataFrame, settings: RatingSettings) -> Integers | Non
     present = [key for key in keys if key in battles.columns]
     prompts = battles.select(pl.coalesce(present)).to_series() if present else None
     if prompts is not None and prompts.null_count() < len(prompts):
-        # Numbered in sorted order, so that the bootstrap's draws do not follow the row order.
-        return (prompts.rank("dense").cast(pl.Int64) - 1).fill_null(NO_CLUSTER).to_numpy()
+        # Numbered in sorted order, so that nothing follows the row order. Hashes sort ten times
+        # faster than text, but may change with polars, and a seed's draws must not.
+        if settings.ci != "bootstrap":
+            prompts = pl.select(pl.when(prompts.is_not_null()).then(prompts.hash())).to_series()
+        return (prompts.rank("dense").cast(pl.Int32) - 1).fill_null(NO_CLUSTER).to_numpy()
     if settings.cluster == "prompt":
         raise InputError(
             "Clustering by prompt needs the prompts' text or a prompt_id column, and the votes "

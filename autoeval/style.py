@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from autoeval.errors import InputError
+from autoeval.spool import measured
 from data_schemas.board import StyleFeature
 
 FEATURES: tuple[StyleFeature, ...] = get_args(StyleFeature)
@@ -54,18 +55,21 @@ def with_style(battles: pl.DataFrame) -> pl.DataFrame:
                 "rows have none. Use votes with text, or turn style control off."
             )
         if source == conversation:
-            battles = battles.with_columns(_assistant_counts(battles[source]).to_struct(style))
+            battles = battles.with_columns(
+                measured(battles[source], _assistant_counts).to_struct(style)
+            )
     return battles
 
 
 def style_gaps(battles: pl.DataFrame, features: Sequence[StyleFeature]) -> NDArray[np.float64]:
     """Rows x features: (A - B) / (A + B) of each count, and 0 where neither side has any."""
     battles = with_style(battles)
-    gaps = []
-    for feature in features:
-        a, b = (pl.col(f"style_{side}").struct.field(feature).cast(pl.Float64) for side in "ab")
-        gaps.append(pl.when(a + b == 0).then(0.0).otherwise((a - b) / (a + b)).alias(feature))
-    return battles.select(gaps).to_numpy()
+    gaps = np.empty((len(features), battles.height))
+    for gap, feature in zip(gaps, features, strict=True):
+        a, b = (battles[f"style_{side}"].struct.field(feature).to_numpy() for side in "ab")
+        np.subtract(a, b, out=gap, dtype=np.float64)
+        gap /= np.maximum(a + b, 1)
+    return gaps.T
 
 
 def _assistant_counts(conversations: pl.Series) -> pl.DataFrame:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,9 +9,12 @@ from autoeval.board import fit_board, leaderboard, needs_text, rank_spread, to_v
 from autoeval.conversations import exchange, text_columns
 from autoeval.errors import InputError
 from autoeval.readers import read_battles
+from autoeval.readers.formats import ParquetTable
 from data_schemas.board import Anchor, Leaderboard, RatingSettings
 from data_schemas.tables import VOTES
+from pipelines import human_board
 from tests.rating_arenas import half_widths, table
+from tests.table_files import battle, write
 
 DEFAULT = RatingSettings()
 P_A = {"a": 1.0, "b": 0.0, "tie": 0.5, "both_bad": 0.5}
@@ -75,12 +81,54 @@ def test_clusters_follow_the_settings():
     battles = battles_of(*ROWS).with_columns(
         prompt_id=pl.Series(["q", "p", None, "q", None, "p"]), prompt_key=pl.Series([*"aabbcc"])
     )
-    assert to_votes(battles, DEFAULT).cluster.tolist() == [1, 0, -1, 1, -1, 0]
-    by_text = to_votes(battles, RatingSettings(cluster="prompt"))
-    assert by_text.cluster.tolist() == [0, 0, 1, 1, 2, 2]
+    assert to_votes(battles, RatingSettings(ci="bootstrap")).cluster.tolist() == [
+        1,
+        0,
+        -1,
+        1,
+        -1,
+        0,
+    ]
+    q, p, *rest = to_votes(battles, DEFAULT).cluster.tolist()
+    assert ({p, q}, rest) == ({0, 1}, [-1, q, -1, p])
+    by_text = to_votes(battles, RatingSettings(cluster="prompt")).cluster
+    assert sorted(by_text[::2]) == [0, 1, 2]
+    assert by_text[::2].tolist() == by_text[1::2].tolist()
     assert to_votes(battles, RatingSettings(cluster="none")).cluster is None
     assert to_votes(battles, RatingSettings(arena_exact=True)).cluster is None
     assert to_votes(battles.drop("prompt_id"), DEFAULT).cluster is None
+
+
+@pytest.fixture
+def file_with_text(tmp_path):
+    details = {"tstamp": 1.7e9, "language": "en", "evaluation_session_id": "v"}
+    rows = [battle(winner=winner, **details) for winner in ("model_a", "model_b", "tie (bothbad)")]
+    return write(tmp_path / "votes.parquet", rows)
+
+
+def test_a_plain_leaderboard_reads_no_text(file_with_text, monkeypatch):
+    read, chunks = set(), ParquetTable.chunks
+    monkeypatch.setattr(
+        ParquetTable,
+        "chunks",
+        lambda table, columns, rows: read.update(columns) or chunks(table, columns, rows),
+    )
+    human_board.leaderboard([file_with_text])
+    assert read == {"model_a", "model_b", "winner", "tstamp"}
+    human_board.leaderboard([file_with_text], RatingSettings(style_control=True))
+    assert read >= {"prompt", "response_a", "response_b"}
+
+
+def test_a_plain_leaderboard_imports_nothing_slow(file_with_text):
+    slow = {"torch", "transformers", "huggingface_hub", "scipy.optimize", "scipy.stats", "jinja2"}
+    script = (
+        "import atexit, sys; from pipelines.cli import main; "
+        f"atexit.register(lambda: print({slow} & set(sys.modules))); main()"
+    )
+    command = [sys.executable, "-c", script, "leaderboard", file_with_text]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "ada" in printed
+    assert printed.splitlines()[-1] == "set()"
 
 
 def test_row_order_does_not_change_a_clustered_bootstrap():

@@ -91,6 +91,20 @@ def test_clusters_of_one_vote_change_nothing():
     assert table(rate(alone, STYLE)) == pytest.approx(table(rate(votes, STYLE)))
 
 
+@pytest.mark.parametrize("prompts", [12, 1000])
+@pytest.mark.parametrize("option", ["reweight", "style_control"])
+def test_working_in_blocks_changes_nothing(monkeypatch, prompts, option):
+    votes, _ = arena(prompts=prompts, style=EFFECTS)
+    votes = replace(votes, cluster=votes.cluster - 1, count=1 + np.arange(1500) % 7 // 6)
+    settings = RatingSettings(**{option: True})
+    whole = rate(votes, settings)
+    for module in ("bradley_terry", "clusters"):
+        monkeypatch.setattr(f"autoeval.rating.{module}.BLOCK_ROWS", 200)
+    split = rate(votes, settings)
+    assert table(split) == pytest.approx(table(whole), abs=1e-6)
+    assert split.effective_votes == pytest.approx(whole.effective_votes)
+
+
 def test_repeating_a_vote_within_its_cluster_adds_no_certainty():
     votes, _ = arena()
     repeated = replace(votes, count=votes.count * 10, cluster=np.arange(1500))

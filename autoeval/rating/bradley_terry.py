@@ -1,13 +1,14 @@
 """The Bradley-Terry model, P(a wins) = sigmoid(strength_a - strength_b + style effect)."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
-from scipy.special import expit
 
 from autoeval.errors import InputError, RunError
 
@@ -19,9 +20,12 @@ POINTS_PER_LOGIT = 400 / math.log(10)
 MEAN_SCORE = 1000.0
 TAIL = 0.025  # on each side of a 95% interval
 NO_CLUSTER = -1
+BLOCK_ROWS = 1 << 18  # arrays this short reuse memory, where longer ones wait for new pages
 
 _MAX_STEPS = 100
-_LAST_STEP = 1e-6  # in logits; the error left after a Newton step is about its square
+_LAST_STEP = 1e-6  # in logits; the error left is under this times `_STALE`
+_STALE = 0.03  # until a logit has moved this far, the curvature is too close to need remaking
+_LARGEST_LOGIT = 700  # e to this power is still a float
 _SMALLEST_PIVOT = 1e-11  # as a share of the diagonal; below it, rounding decides the answer
 
 
@@ -90,15 +94,39 @@ class Cells:
     weight: Floats | float = 1.0  # of each vote
     cluster: Integers | None = None
 
+    @cached_property
+    def seats(self) -> Integers:
+        """Each cell's place in a flat table of models x models: one look-up serves both seats."""
+        return seat_codes(self.a, self.b, self.size)
+
+    def take(self, rows: Integers) -> "Cells":
+        return Cells(
+            self.size,
+            self.a[rows],
+            self.b[rows],
+            self.count[rows],
+            self.p_a[rows],
+            self.features[:, rows],
+            np.broadcast_to(self.spread, len(self.a))[rows],
+            np.broadcast_to(self.weight, len(self.a))[rows],
+            None if self.cluster is None else self.cluster[rows],
+        )
+
     def logits(self, parameters: Floats) -> Floats:
-        logits = parameters[self.a] - parameters[self.b]
+        strengths = parameters[: self.size]
+        logits: Floats = np.subtract.outer(strengths, strengths).take(self.seats)
         if len(self.features):
             logits += parameters[self.size :] @ self.features
         return logits
 
+    def chances(self, parameters: Floats) -> Floats:
+        """P(a wins) in each cell."""
+        return _both_chances(self.logits(parameters))[0]
+
     def total(self, values: Floats) -> Floats:
         """Sum of value * x over cells, x being (+1 for a, -1 for b, the features)."""
-        return np.concatenate([self._by_model(values), self.features @ values])
+        totals = sum_by_seats(self.seats, values, self.size)
+        return np.concatenate([totals.sum(axis=1) - totals.sum(axis=0), self.features @ values])
 
     def outer_total(self, values: Floats) -> Floats:
         """Sum of value * x x' over cells."""
@@ -112,27 +140,35 @@ class Cells:
 
     def by_pair(self, values: Floats) -> Floats:
         """Totals for each two models, in either seat order."""
-        totals = sum_by_seats(self.a, self.b, values, self.size)
+        totals = sum_by_seats(self.seats, values, self.size)
         return totals + totals.T
 
-    def _by_model(self, values: Floats) -> Floats:
-        return sum_by(self.a, values, self.size) - sum_by(self.b, values, self.size)
+
+def blocks(rows: int, least: int = 0) -> Iterator[slice]:
+    step = max(BLOCK_ROWS, least)
+    return (slice(first, first + step) for first in range(0, rows, step))
 
 
 def sum_by(index: Integers, values: Floats | Integers, size: int) -> Floats:
     return np.asarray(np.bincount(index, values, size), dtype=np.float64)
 
 
-def sum_by_seats(a: Integers, b: Integers, values: Floats | Integers, size: int) -> Floats:
-    return sum_by(a.astype(np.intp, copy=False) * size + b, values, size**2).reshape(size, size)
+def seat_codes(a: Integers, b: Integers, size: int) -> Integers:
+    seats = np.multiply(a, size, dtype=np.intp)
+    seats += b
+    return seats
+
+
+def sum_by_seats(seats: Integers, values: Floats | Integers, size: int) -> Floats:
+    return sum_by(seats, values, size**2).reshape(size, size)
 
 
 def row_cells(votes: Votes) -> Cells:
     """A cell for each row, for when style or clusters tell a pair's votes apart."""
     return Cells(
         len(votes.models),
-        votes.a.astype(np.intp, copy=False),
-        votes.b.astype(np.intp, copy=False),
+        votes.a,
+        votes.b,
         votes.count.astype(np.float64, copy=False),
         votes.p_a,
         np.empty((0, len(votes.a))),
@@ -143,13 +179,15 @@ def row_cells(votes: Votes) -> Cells:
 def pair_cells(votes: Votes) -> Cells:
     """A cell for each two models that met: all that a fit without style needs."""
     size = len(votes.models)
-    seats = votes.a.astype(np.intp) * size + votes.b
-    values = votes.count.astype(np.float64)
-    counts = sum_by(seats, values, size**2).reshape(size, size)
-    values *= votes.p_a
-    wins = sum_by(seats, values, size**2).reshape(size, size)
-    values *= 1 - votes.p_a
-    softness = sum_by(seats, values, size**2).reshape(size, size)
+    counts, wins, softness = np.zeros((3, size, size))
+    for rows in blocks(len(votes.a), least=size**2):
+        seats, p_a = seat_codes(votes.a[rows], votes.b[rows], size), votes.p_a[rows]
+        values = votes.count[rows].astype(np.float64)
+        counts += sum_by_seats(seats, values, size)
+        values *= p_a
+        wins += sum_by_seats(seats, values, size)
+        values *= 1 - p_a
+        softness += sum_by_seats(seats, values, size)
 
     a, b = np.nonzero(np.triu(counts + counts.T))
     count = counts[a, b] + counts[b, a]
@@ -170,26 +208,43 @@ def fit(
     penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
     mass = cells.count * cells.weight
     wins, losses = mass * cells.p_a, mass * (1 - cells.p_a)
-    logits = cells.logits(parameters) + offset
+    logits = cells.logits(parameters)
+    logits += offset
+    moved = math.inf
     for _ in range(_MAX_STEPS):
-        # 1 - p would round to 0 for a runaway estimate, and make it look converged.
-        p, q = expit(logits), expit(-logits)
-        gradient = cells.total(wins * q - losses * p) - penalties * parameters
-        step = solve(cells.outer_total(mass * p * q) + np.diag(penalties), gradient, size)
+        p, q = _both_chances(logits)
+        if moved > _STALE:
+            solve, moved = solver(cells.outer_total(mass * p * q) + np.diag(penalties), size), 0.0
+        # In place, since with style there is a cell for each of millions of votes.
+        q *= wins
+        p *= losses
+        q -= p
+        step = solve(cells.total(q) - penalties * parameters)
         change = cells.logits(step)
-        largest = float(np.abs(change).max())
+        largest = float(max(change.max(), -change.min()))
         # Curvature changes by at most e^largest along the step, so this share of it always
         # lowers the loss and no line search is needed.
         share = 1.0 if largest <= 1 else max(1.0, math.log1p(largest)) / largest
         parameters += share * step
-        logits += share * change
+        logits += change if share == 1 else share * change
+        moved += largest
         if largest < _LAST_STEP:
             parameters[:size] -= parameters[:size].mean()
             return parameters
     raise _no_convergence()
 
 
-def solve(information: Floats, right: Floats, size: int) -> Floats:
+def _both_chances(logits: Floats) -> tuple[Floats, Floats]:
+    """p and 1 - p. Subtracting would give 0 for a runaway estimate, and make it look converged."""
+    q = np.negative(logits)
+    np.exp(np.minimum(q, _LARGEST_LOGIT, out=q), out=q)
+    p = q + 1
+    np.reciprocal(p, out=p)
+    q *= p
+    return p, q
+
+
+def solver(information: Floats, size: int) -> Callable[[Floats], Floats]:
     """Solves with a matrix that is blind to a common shift of its first `size` parameters.
 
     The best measured model is held still, which keeps a barely measured one accurate.
@@ -203,7 +258,7 @@ def solve(information: Floats, right: Floats, size: int) -> Floats:
         raise _no_convergence() from None
     if not (factor[0].diagonal() ** 2 > _SMALLEST_PIVOT * pinned.diagonal()).all():
         raise _no_convergence()
-    return np.asarray(cho_solve(factor, right, check_finite=False), dtype=np.float64)
+    return partial(cho_solve, factor, check_finite=False)
 
 
 def influence(information: Floats, centre: Floats) -> Floats:
@@ -214,7 +269,7 @@ def influence(information: Floats, centre: Floats) -> Floats:
     size = len(centre)
     contrasts = np.eye(len(information), size)
     contrasts[:size] -= centre[:, None] / centre.sum()
-    return solve(information, contrasts, size).T
+    return solver(information, size)(contrasts).T
 
 
 def _no_convergence() -> RunError:

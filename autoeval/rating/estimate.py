@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
 
 from autoeval.errors import RunError
 from autoeval.rating.bradley_terry import (
@@ -16,8 +15,9 @@ from autoeval.rating.bradley_terry import (
     influence,
     row_cells,
 )
+from autoeval.rating.clusters import independent_parts
 from autoeval.rating.intervals import Z, bootstrap, gradient_covariance, sandwich_half_widths
-from autoeval.rating.small_samples import guard
+from autoeval.rating.small_samples import Noise
 from data_schemas.board import RatingSettings
 
 # Arena's constants. The ridge and the penalty apply under `arena_exact` only.
@@ -66,7 +66,7 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
         else:
             weights *= total / (pairs.count @ weights[pairs.a, pairs.b])
         pairs = replace(pairs, weight=weights[pairs.a, pairs.b])
-        rows = replace(rows, weight=weights[rows.a, rows.b])
+        rows = replace(rows, weight=weights.take(rows.seats))
 
     parameters, style = fit(pairs), None
     penalty = _STYLE_PENALTY * total if exact else 0.0
@@ -74,9 +74,17 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
         rows, parameters, style = _fit_style(rows, votes.style, parameters, penalty, centred=exact)
     strengths = parameters[:size]
 
-    cells = rows if by_row else pairs
-    p = expit(cells.logits(parameters))
+    cells = pairs if style is None else rows
+    p = cells.chances(parameters)
     information = cells.outer_total(cells.count * cells.weight * p * (1 - p))
+    penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
+    noise, covariance = Noise(information + np.diag(penalties), size), np.zeros_like(information)
+    for part in independent_parts(rows if by_row else pairs):
+        chances = p if part is cells else part.chances(parameters)
+        noise.add(part, chances)
+        if settings.ci == "sandwich":
+            covariance += gradient_covariance(part, chances)
+
     if settings.ci == "bootstrap":
         draws = bootstrap(
             rows, parameters, penalty, settings.bootstrap_rounds, settings.seed, multinomial=exact
@@ -84,16 +92,14 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
         low, high = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
         widths = np.maximum([strengths - low, high - strengths, Z * draws.std(axis=0)], 0)
     elif exact:
-        covariance = gradient_covariance(cells, p)
         covariance[size:, size:] -= _STYLE_PENALTY**2 * np.outer(*[parameters[size:]] * 2)
         inverse = np.linalg.inv(information + ridge * np.eye(len(information))).astype(np.float64)
         widths = np.tile(sandwich_half_widths(inverse[:size], covariance), (3, 1))
     else:
         inverse = influence(information, np.ones(size))
-        widths = np.tile(sandwich_half_widths(inverse, gradient_covariance(cells, p)), (3, 1))
+        widths = np.tile(sandwich_half_widths(inverse, covariance), (3, 1))
 
-    penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
-    limits = guard(cells, p, information + np.diag(penalties))
+    limits = noise.guard()
     below, above, symmetric = widths if exact else limits.widen(widths)
     variances, too_narrow = (symmetric / Z) ** 2, np.minimum(below, above) < limits.floor
     return Estimate(strengths, below, above, variances, limits.effective_votes, too_narrow, style)
@@ -105,16 +111,19 @@ def _fit_style(
     """Adds the features that the votes can measure. Centring them makes the seats matter."""
     shares = rows.count / rows.count.sum()
     centre = shares @ gaps if centred else np.zeros(gaps.shape[1])
-    features = np.ascontiguousarray(gaps.T) - centre[:, None]
-    scale = np.sqrt(features**2 @ shares)
+    features = np.subtract(gaps.T, centre[:, None], order="C")
+    scale = np.sqrt([feature**2 @ shares for feature in features])
     varies = scale > 1e-9  # centring a constant leaves rounding error, not 0
     scale[~varies] = 1
     features /= scale[:, None]
 
+    def with_features(used: Mask) -> Cells:
+        return replace(rows, features=features if used.all() else features[used])
+
     def attempt(used: Mask) -> Floats | None:
         start = np.concatenate([strengths, np.zeros(used.sum())])
         try:
-            return fit(replace(rows, features=features[used]), start, penalty)
+            return fit(with_features(used), start, penalty)
         except RunError:
             return None
 
@@ -129,4 +138,4 @@ def _fit_style(
     coefficients = np.zeros(len(fitted))
     coefficients[fitted] = parameters[rows.size :]
     effect = StyleEffect(coefficients, centre, scale, fitted)
-    return replace(rows, features=features[fitted]), parameters, effect
+    return with_features(fitted), parameters, effect

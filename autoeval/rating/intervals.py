@@ -6,7 +6,16 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
 
-from autoeval.rating.bradley_terry import NO_CLUSTER, TAIL, Cells, Floats, Integers, fit, sum_by
+from autoeval.rating.bradley_terry import (
+    NO_CLUSTER,
+    TAIL,
+    Cells,
+    Floats,
+    Integers,
+    fit,
+    seat_codes,
+    sum_by,
+)
 
 Z = float(ndtri(1 - TAIL))
 
@@ -15,23 +24,23 @@ _UNDRAWN = 1e-3
 
 
 def gradient_covariance(cells: Cells, p: Floats) -> Floats:
-    """The sandwich's filling: the sum over clusters of g g', g = sum of w (vote - p) x."""
-    residual = cells.p_a - p
-    squares = cells.count * cells.weight**2 * (residual**2 + cells.spread)
-    if cells.cluster is None:
-        return cells.outer_total(squares)
+    """The sandwich's filling: the sum over clusters of g g', g = sum of w (vote - p) x.
 
-    shared = cells.cluster != NO_CLUSTER
-    values = (cells.count * cells.weight * residual)[shared]
-    columns = [cells.a[shared], cells.b[shared]]
+    `cells` are one of the `independent_parts`.
+    """
+    residual = cells.p_a - p
+    if cells.cluster is None:
+        return cells.outer_total(cells.count * cells.weight**2 * (residual**2 + cells.spread))
+
+    values = cells.count * cells.weight * residual
+    columns = [cells.a, cells.b]
     columns += [np.full(len(values), cells.size + index) for index in range(len(cells.features))]
-    entries = np.concatenate([values, -values, (cells.features[:, shared] * values).ravel()])
+    entries = np.concatenate([values, -values, (cells.features * values).ravel()])
     gradients = sparse.csr_array(
-        (entries, (np.tile(cells.cluster[shared], len(columns)), np.concatenate(columns))),
+        (entries, (np.tile(cells.cluster, len(columns)), np.concatenate(columns))),
         shape=(int(cells.cluster.max()) + 1, cells.size + len(cells.features)),
     )
-    between = np.asarray((gradients.T @ gradients).toarray(), dtype=np.float64)
-    return between + cells.outer_total(np.where(shared, 0.0, squares))
+    return np.asarray((gradients.T @ gradients).toarray(), dtype=np.float64)
 
 
 def sandwich_half_widths(influence: Floats, covariance: Floats) -> Floats:
@@ -81,7 +90,7 @@ def _distinct(rows: Cells) -> Cells:
     p_a = np.where(swap, 1 - rows.p_a, rows.p_a)
     features = np.where(swap, -rows.features, rows.features)
 
-    codes = a * rows.size + b
+    codes = seat_codes(a, b, rows.size)
     # Rounded because 1 - (1 - p) is not always p.
     keys = [p_a.round(12), *features.round(12), *([] if rows.cluster is None else [rows.cluster])]
     for key in keys:
@@ -89,32 +98,13 @@ def _distinct(rows: Cells) -> Cells:
         _, codes = np.unique(codes * len(levels) + level, return_inverse=True)
     example = np.empty(codes.max() + 1, dtype=np.intp)
     example[codes] = np.arange(len(codes))
-    return Cells(
-        rows.size,
-        a[example],
-        b[example],
-        sum_by(codes, rows.count, len(example)),
-        p_a[example],
-        features[:, example],
-        weight=np.broadcast_to(rows.weight, len(codes))[example],
-        cluster=None if rows.cluster is None else rows.cluster[example],
-    )
+    distinct = replace(rows, a=a, b=b, p_a=p_a, features=features).take(example)
+    return replace(distinct, count=sum_by(codes, rows.count, len(example)))
 
 
 def _pooled(cells: Cells) -> tuple[Cells, Integers]:
     """The fewest cells that a refit needs, and which of them each cell belongs to."""
     if len(cells.features):
         return cells, np.arange(len(cells.a))
-    seats = cells.a * cells.size + cells.b
-    _, first, pool = np.unique(seats, return_index=True, return_inverse=True)
-    weight = np.broadcast_to(cells.weight, len(seats))[first]
-    pooled = Cells(
-        cells.size,
-        cells.a[first],
-        cells.b[first],
-        cells.count[first],
-        cells.p_a[first],
-        cells.features[:, first],
-        weight=weight,
-    )
-    return pooled, pool
+    _, first, pool = np.unique(cells.seats, return_index=True, return_inverse=True)
+    return cells.take(first), pool

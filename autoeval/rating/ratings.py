@@ -31,6 +31,7 @@ class Ratings:
     low: Floats
     high: Floats
     variances: Floats
+    votes: Floats  # that each took part in
     rated: Mask  # has a finite estimate; without an anchor, these models' mean is 1000
     notes: tuple[str | None, ...]
     effective_votes: Floats  # the independent votes or clusters behind an interval; 0 if not rated
@@ -82,6 +83,7 @@ def rate(votes: Votes, settings: RatingSettings) -> Ratings:
         origin + POINTS_PER_LOGIT * low,
         origin + POINTS_PER_LOGIT * high,
         POINTS_PER_LOGIT**2 * variances,
+        pairs.by_pair(pairs.count).sum(axis=1),
         rated,
         tuple(notes),
         effective_votes,

@@ -20,12 +20,12 @@ from scipy import sparse
 from scipy.special import stdtrit
 
 from autoeval.rating.bradley_terry import (
-    NO_CLUSTER,
     TAIL,
     Cells,
     Floats,
     Integers,
     influence,
+    seat_codes,
     sum_by,
     sum_by_seats,
 )
@@ -50,35 +50,48 @@ class Guard:
         return np.asarray(np.maximum(widened, self.floor))
 
 
-def guard(cells: Cells, p: Floats, information: Floats) -> Guard:
-    size = cells.size
-    # Measured from the well-known models, so that one barely known model widens only itself.
-    centre = information.diagonal()[:size]
-    reach = influence(information[:size, :size], centre)
-    noise = cells.weight * np.sqrt(p * (1 - p))
+class Noise:
+    """Adds up the most that the votes could vary, one of the `independent_parts` at a time."""
 
-    alone = cells.count if cells.cluster is None else cells.count * (cells.cluster == NO_CLUSTER)
-    squares, fourths = cells.by_pair(alone * noise**2), cells.by_pair(alone * noise**4)
-    wide = np.zeros((2, size))
-    if cells.cluster is not None:
-        cluster, a, b, together, leverage = _cluster_pairs(cells, cells.cluster, noise, reach)
+    def __init__(self, information: Floats, size: int) -> None:
+        self._information = information
+        # Measured from the well-known models, so that one barely known model widens only itself.
+        self._centre = information.diagonal()[:size]
+        self._reach = influence(information[:size, :size], self._centre)
+        self._squares, self._fourths = np.zeros((2, size, size))
+        self._wide = np.zeros((2, size))
+
+    def add(self, cells: Cells, p: Floats) -> None:
+        variance = cells.weight**2 * (p * (1 - p))
+        if cells.cluster is None:
+            squares = cells.count * variance
+            self._squares += cells.by_pair(squares)
+            self._fourths += cells.by_pair(squares * variance)
+            return
+        cluster, seats, together, leverage = _cluster_pairs(
+            cells, cells.cluster, np.sqrt(variance), self._reach
+        )
         is_wide = ((np.bincount(cluster) > 1) & (leverage > _SMALL_LEVERAGE))[cluster]
-        for totals, power in ((squares, 2), (fourths, 4)):
-            ordered = sum_by_seats(a, b, np.where(is_wide, 0.0, together**power), size)
+        squares = np.where(is_wide, 0.0, together**2)
+        for totals, values in ((self._squares, squares), (self._fourths, squares**2)):
+            ordered = sum_by_seats(seats, values, cells.size)
             totals += ordered + ordered.T
         if is_wide.any():
-            wide = _wide_moments(cluster[is_wide], a[is_wide], b[is_wide], together[is_wide], reach)
+            a, b = np.divmod(seats[is_wide], cells.size)
+            self._wide += _wide_moments(cluster[is_wide], a, b, together[is_wide], self._reach)
 
-    narrow = _pair_moments(squares, fourths, reach)
-    total = narrow[0] + wide[0]
-    effective_votes = np.maximum(total**2 / (narrow[1] + wide[1]), 1)
-    # In a wide cluster one side alone may carry a vote's whole noise, not only its half.
-    ceiling = total + wide[0]
-    if len(cells.features):
-        with_style = influence(information, centre)[:, :size]
-        inflation = _own_variance(with_style, centre) / _own_variance(reach, centre)
-        total, ceiling = total * inflation, ceiling * inflation
-    return Guard(effective_votes, Z * np.sqrt(total / effective_votes), Z * np.sqrt(ceiling))
+    def guard(self) -> Guard:
+        centre, reach, wide = self._centre, self._reach, self._wide
+        narrow = _pair_moments(self._squares, self._fourths, reach)
+        total = narrow[0] + wide[0]
+        effective_votes = np.maximum(total**2 / (narrow[1] + wide[1]), 1)
+        # In a wide cluster one side alone may carry a vote's whole noise, not only its half.
+        ceiling = total + wide[0]
+        if len(self._information) > len(centre):
+            with_style = influence(self._information, centre)[:, : len(centre)]
+            inflation = _own_variance(with_style, centre) / _own_variance(reach, centre)
+            total, ceiling = total * inflation, ceiling * inflation
+        return Guard(effective_votes, Z * np.sqrt(total / effective_votes), Z * np.sqrt(ceiling))
 
 
 def _own_variance(reach: Floats, centre: Floats) -> Floats:
@@ -87,19 +100,17 @@ def _own_variance(reach: Floats, centre: Floats) -> Floats:
 
 def _cluster_pairs(
     cells: Cells, cluster: Integers, noise: Floats, reach: Floats
-) -> tuple[Integers, Integers, Integers, Floats, Floats]:
-    """Cluster, models and summed noise of each pair in each cluster; each cluster's leverage."""
-    shared = cluster != NO_CLUSTER
-    a, b = np.minimum(cells.a, cells.b)[shared], np.maximum(cells.a, cells.b)[shared]
+) -> tuple[Integers, Integers, Floats, Floats]:
+    """Cluster, seats and summed noise of each pair in each cluster; each cluster's leverage."""
+    seats = seat_codes(np.minimum(cells.a, cells.b), np.maximum(cells.a, cells.b), cells.size)
     clusters = int(cluster.max()) + 1
-    resistance = reach[a, a] - reach[a, b] - reach[b, a] + reach[b, b]
-    information = (cells.count * noise**2 / cells.weight)[shared]
-    leverage = sum_by(cluster[shared], information * resistance, clusters)
+    resistance = np.add.outer(reach.diagonal(), reach.diagonal()) - reach - reach.T
+    information = cells.count * noise**2 / cells.weight
+    leverage = sum_by(cluster, information * resistance.take(seats), clusters)
     merged = sparse.csr_array(
-        ((cells.count * noise)[shared], (cluster[shared], a * cells.size + b)),
-        shape=(clusters, cells.size**2),
+        (cells.count * noise, (cluster, seats)), shape=(clusters, cells.size**2)
     ).tocoo()
-    return merged.row, merged.col // cells.size, merged.col % cells.size, merged.data, leverage
+    return merged.row, merged.col, merged.data, leverage
 
 
 def _pair_moments(squares: Floats, fourths: Floats, reach: Floats) -> Floats:

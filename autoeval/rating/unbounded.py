@@ -11,7 +11,6 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import brentq
 from scipy.sparse.csgraph import connected_components
 from scipy.special import log_expit
 
@@ -133,6 +132,8 @@ def _lows(
     Every doubt counts against the group: its opponents stand at their own lows, and a cluster
     is worth one vote.
     """
+    from scipy.optimize import brentq  # late: slow to import, and most boards never get here
+
     label = groups.label
     low = np.where(groups.main, strengths - below, -np.inf)
     order: TopologicalSorter[int] = TopologicalSorter()

@@ -55,7 +55,7 @@ class Chunk:
     def categories(self, column: str) -> pl.Series:
         """`text` as a categorical. Far quicker where a few values repeat, as names do."""
         cells = self.series(column).cast(pl.String).cast(pl.Categorical)
-        found = cells.unique().cast(pl.String)
+        found = cells.gather(cells.arg_unique()).cast(pl.String)
         clean = ((found == found.str.strip_chars()) & (found != "")).all()
         return cells if clean else self.text(column).cast(pl.Categorical)
 

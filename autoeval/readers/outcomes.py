@@ -1,5 +1,6 @@
 """Who won: from words, from probabilities, or from one flag column an outcome."""
 
+import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -92,8 +93,7 @@ def _holds_numbers(chunk: Chunk, column: str) -> bool:
     """The first value settles it, and any value of the other kind is then an error."""
     if chunk.series(column).dtype.is_numeric():
         return True
-    first = chunk.categories(column).drop_nulls().head(1)
-    return _numbers(first.cast(pl.String)).is_not_null().any()
+    return _numbers(chunk.text(column).drop_nulls().head(1)).is_not_null().any()
 
 
 def _numbers(text: pl.Series) -> pl.Series:
@@ -118,20 +118,26 @@ def _probabilities(chunk: Chunk, column: str, *, optional: bool = False) -> pl.S
 
 
 def _words(chunk: Chunk, column: str, *, optional: bool = False) -> pl.Series:
-    cells = chunk.categories(column)
-    found = cells.unique().drop_nulls()
-    plain = found.cast(pl.String).str.to_lowercase().str.replace_all(r"[\s_()-]", "")
-    meanings = pl.Series([_OUTCOMES.get(word) for word in plain], dtype=OUTCOME)
-    outcomes = cells.to_physical().replace_strict(
-        found.to_physical(), meanings, default=None, return_dtype=OUTCOME
-    )
-    bad = outcomes.is_null()
-    chunk.refuse(
-        bad & cells.is_not_null() if optional else bad,
-        column,
-        "Expected model_a, model_b, tie or both_bad. Correct the value, or remove the row.",
-    )
-    return outcomes
+    """A file has few spellings, so comparing with each is quicker than looking every cell up."""
+    cells = chunk.series(column).cast(pl.String)
+    meanings: list[str | None] = []
+    codes = pl.zeros(len(cells), pl.UInt8, eager=True)
+    unread = pl.repeat(True, len(cells), eager=True)
+    while unread.any():
+        spelling = cells[unread.arg_max() or 0]
+        same, word = cells.eq_missing(spelling), (spelling or "").strip().lower()
+        meaning = _OUTCOMES.get(re.sub(r"[\s_()-]", "", word))
+        if meaning is None and (word or not optional):
+            chunk.refuse(
+                same,
+                column,
+                "Expected model_a, model_b, tie or both_bad. Correct the value, or remove the row.",
+            )
+        if meaning not in meanings:
+            meanings.append(meaning)
+        codes += same.cast(pl.UInt8) * meanings.index(meaning)
+        unread &= ~same
+    return pl.Series(meanings, dtype=OUTCOME).gather(codes)
 
 
 def _p_a(outcomes: pl.Series) -> pl.Series:
