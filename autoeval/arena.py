@@ -10,6 +10,7 @@ from autoeval.battles import has_text, involves, models_in, with_ids, without_te
 from autoeval.conversations import from_series, text_columns
 from autoeval.errors import InputError
 from autoeval.hashing import digest
+from autoeval.spool import SLICE_ROWS, Spool, measured
 from autoeval.style import with_style
 from data_schemas.board import RatingSettings
 from data_schemas.messages import Conversation
@@ -43,19 +44,10 @@ class Arena:
     def replaying(self, answers: pl.DataFrame, settings: RatingSettings) -> Self:
         return replace(self, pool=_identified(_paired(answers, models_in(self.votes)), settings))
 
-    def with_first_turns(self, settings: RatingSettings) -> Self:
+    def with_first_turns(self, settings: RatingSettings, spool: Spool) -> Self:
         """Adds the opening of each longer conversation, where both sides saw the same context."""
-        longer = self.pool.filter(pl.col("turns") > 1)
-        sides = (
-            [
-                turns[: _first_response(turns) + 1]
-                for turns in from_series(longer[f"conversation_{s}"])
-            ]
-            for s in "ab"
-        )
-        a, b = sides
-        alike = [one[:-1] == other[:-1] for one, other in zip(a, b, strict=True)]
-        openings = longer.drop("^style_[ab]$").with_columns(text_columns(a, b)).filter(alike)
+        longer = self.pool.filter(pl.col("turns") > 1).drop("^style_[ab]$")
+        openings = pl.concat(spool.keep(_openings(rows)) for rows in longer.iter_slices(SLICE_ROWS))
         openings = _identified(openings, settings).select(self.pool.columns)
         return replace(self, pool=pl.concat([self.pool, openings]))
 
@@ -68,6 +60,15 @@ def _identified(battles: pl.DataFrame, settings: RatingSettings) -> pl.DataFrame
     return with_ids(with_style(battles) if settings.style_control else battles)
 
 
+def _openings(battles: pl.DataFrame) -> pl.DataFrame:
+    a, b = (
+        [turns[: _first_response(turns) + 1] for turns in from_series(battles[f"conversation_{s}"])]
+        for s in "ab"
+    )
+    alike = [one[:-1] == other[:-1] for one, other in zip(a, b, strict=True)]
+    return battles.with_columns(text_columns(a, b)).filter(alike)
+
+
 def _first_response(turns: Conversation) -> int:
     roles = [turn.role for turn in turns]
     return roles.index("assistant", roles.index("user"))
@@ -76,6 +77,7 @@ def _first_response(turns: Conversation) -> int:
 def _paired(answers: pl.DataFrame, on_board: set[str]) -> pl.DataFrame:
     """Battles between answers to one context: each meets its neighbours on a shuffled ring."""
     usable = answers.filter(pl.col("model").is_in(on_board), ~pl.col("failed"))
+    usable = usable.with_columns(turns=measured(usable["conversation"], _count_turns))
     places = pl.Series(map(digest, usable.select("model", "key").iter_rows()), dtype=pl.String)
     ring = usable.sort(places).with_columns(
         place=pl.int_range(pl.len()).over("context_key"), size=pl.len().over("context_key")
@@ -88,6 +90,7 @@ def _paired(answers: pl.DataFrame, on_board: set[str]) -> pl.DataFrame:
         .select(
             "context_key",
             "prompt_key",
+            "turns",
             pl.col(r"^tag\..*$"),
             pl.col("model", "conversation", "key").name.suffix("_a"),
             place=(place + step) % size,
@@ -105,7 +108,8 @@ def _paired(answers: pl.DataFrame, on_board: set[str]) -> pl.DataFrame:
             f"No two models of the votes answer the same prompt in the answers, which name "
             f"{named}. The answers need a `model` column with the names that the votes use."
         )
-    is_user = pl.element().struct.field("role") == "user"
-    return pairs.drop("context_key", "place").with_columns(
-        count=pl.lit(1, pl.Int64), turns=pl.col("conversation_a").list.eval(is_user).list.sum()
-    )
+    return pairs.drop("context_key", "place").with_columns(count=pl.lit(1, pl.Int64))
+
+
+def _count_turns(conversations: pl.Series) -> pl.Series:
+    return conversations.list.eval(pl.element().struct.field("role") == "user").list.sum()

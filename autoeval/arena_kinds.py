@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from autoeval.spool import measured
 from data_schemas.tables import ARENA_KIND
 from data_schemas.training import ArenaKind
 
@@ -42,7 +43,7 @@ def kinds_of(battles: pl.DataFrame) -> pl.Series:
 def holds(conversations: pl.Series, kind: str) -> pl.Series:
     """Whether each conversation has a part of that kind, such as an image."""
     kinds = pl.element().struct.field("content").explode().struct.field("kind")
-    return conversations.list.eval(kinds == kind).list.any()
+    return measured(conversations, lambda text: text.list.eval(kinds == kind).list.any())
 
 
 def arena_of(kinds: pl.Series) -> ArenaKind:

@@ -8,6 +8,7 @@ import polars as pl
 
 from autoeval.hashing import digest
 from autoeval.images import image_digest
+from autoeval.spool import loaded
 from data_schemas.messages import Conversation, Message, Part, Role
 from data_schemas.tables import PART, TEXT
 
@@ -82,7 +83,7 @@ def to_series(conversations: Sequence[Conversation]) -> pl.Series:
 
 
 def from_series(series: pl.Series) -> list[Conversation]:
-    flat_turns, turn_counts = _flatten(series)
+    flat_turns, turn_counts = _flatten(loaded(series))
     flat_parts, part_counts = _flatten(flat_turns["content"])
     parts = map(Part, flat_parts["kind"].to_list(), flat_parts["value"].to_list())
     contents = (tuple(islice(parts, count)) for count in part_counts)

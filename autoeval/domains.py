@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import polars as pl
 
@@ -20,6 +21,7 @@ from autoeval.readers.tags import (
     filter_tagger,
     plain_tags,
 )
+from autoeval.spool import SLICE_ROWS
 from autoeval.store import Store
 from data_schemas.domains import OVERALL, Domain
 from data_schemas.messages import Conversation
@@ -217,9 +219,10 @@ def _like(
     lower = pl.when(pl.col("key_a") < pl.col("key_b")).then("conversation_a")
     sides = sides.drop_nulls("prompt_key").sort(pl.min_horizontal("key_a", "key_b"))
     sides = sides.unique("prompt_key").select("prompt_key", lower.otherwise("conversation_b"))
+    slices = (from_series(rows["conversation_a"]) for rows in sides.iter_slices(SLICE_ROWS))
     texts = [
         next(text_of(turn) for turn in turns if turn.role == "user")
-        for turns in (*examples, *from_series(sides["conversation_a"]))
+        for turns in chain(examples, chain.from_iterable(slices))
     ]
     vectors = embed(texts, find_weights(domain.embedder, "config.json"), store)
     nearest = (vectors[len(examples) :] @ vectors[: len(examples)].T).max(axis=1)

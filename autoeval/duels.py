@@ -18,6 +18,7 @@ from autoeval.incumbents import Incumbents
 from autoeval.judges.base import Judge
 from autoeval.readers.returned import ID_PREFIX
 from autoeval.spend import Account, Meter, estimated_tokens
+from autoeval.spool import SLICE_ROWS, with_text
 from autoeval.store import Store
 from autoeval.style import with_style
 from autoeval.targets import Target, collect_responses
@@ -51,11 +52,13 @@ def sample_battles(
 
 
 def battles_for(target: Target, battles: pl.DataFrame, samples: int) -> pl.DataFrame:
-    """The first of the shuffled battles that the target can take part in."""
+    """The first of the shuffled battles that the target can take part in, with their text."""
     battles = battles.filter(pl.col("model_b") != target.name)
     if target.covered is not None:
-        keys = [key for rows in battles.iter_slices() for key, _ in contexts_of(rows)]
-        covered = battles.filter(pl.Series(keys, dtype=pl.String).is_in(list(target.covered)))
+        keys = _keys_until(samples, target.covered, battles)
+        covered = battles.head(len(keys)).filter(
+            pl.Series(keys, dtype=pl.String).is_in(list(target.covered))
+        )
         _require(
             covered,
             f"none of the {len(target.covered):,} prompts that {target.name} answered is among the "
@@ -64,7 +67,18 @@ def battles_for(target: Target, battles: pl.DataFrame, samples: int) -> pl.DataF
         )
         battles = covered
     _require(battles, f"{target.name} would meet only itself. Give it another --name")
-    return battles.head(samples)
+    return with_text(battles.head(samples))
+
+
+def _keys_until(enough: int, wanted: frozenset[str], battles: pl.DataFrame) -> list[str]:
+    """The context keys of the first battles, read only until `enough` of them are `wanted`."""
+    keys: list[str] = []
+    for rows in battles.iter_slices(SLICE_ROWS):
+        keys += (key for key, _ in contexts_of(rows))
+        enough -= sum(key in wanted for key in keys[-rows.height :])
+        if enough <= 0:
+            break
+    return keys
 
 
 def contexts_of(battles: pl.DataFrame) -> list[tuple[str, Conversation]]:

@@ -6,17 +6,24 @@ from pathlib import Path
 import polars as pl
 
 from autoeval.conversations import conversation_key, from_series, message, text_of, to_series
-from autoeval.readers import read_answers
+from autoeval.readers.answers import iter_answers
 from autoeval.readers.tags import Tagger
+from autoeval.spool import Spool
 from autoeval.targets.reasoning import strip_reasoning
 from data_schemas.targets import Response, TargetSettings
 
 _TAGS = TargetSettings.model_fields["reasoning_tags"].default
 
 
-def load_answers(source: str | Path, tags: Mapping[str, Tagger] | None = None) -> pl.DataFrame:
+def load_answers(
+    source: str | Path, tags: Mapping[str, Tagger] | None = None, spool: Spool | None = None
+) -> pl.DataFrame:
     """The answers without their reasoning, as a target's are. One that is all reasoning failed."""
-    answers = read_answers(source, tags)
+    chunks = map(_stripped, iter_answers(source, tags))
+    return pl.concat(map(spool.keep, chunks) if spool else chunks)
+
+
+def _stripped(answers: pl.DataFrame) -> pl.DataFrame:
     conversations, failed = from_series(answers["conversation"]), answers["failed"].to_list()
     for row, conversation in enumerate(conversations):
         text = text_of(conversation[-1])

@@ -18,11 +18,12 @@ from autoeval.files import write_record, write_table
 from autoeval.hashing import as_numbers, digest, lottery
 from autoeval.judge_board import prompt_of
 from autoeval.judges.base import Judge, doubts_about
-from autoeval.judges.baselines import ColumnJudge, response_length
+from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judges
 from autoeval.readers import read_battles, read_verdicts
 from autoeval.readers.benchmarks import read_benchmark
 from autoeval.spend import Meter
+from autoeval.spool import response_lengths
 from autoeval.version import VERSION
 from data_schemas.bench import Bench, BenchSettings, Difference, JudgeResult
 from data_schemas.spend import DryRun
@@ -118,7 +119,9 @@ def _gaps_in(benchmark: pl.DataFrame) -> Iterator[str]:
             f"No rows are in the subsets {', '.join(missing)}, so their sections and the overall "
             "score cannot be compared with published ones."
         )
-    shortest = pl.min_horizontal(response_length(f"conversation_{seat}") for seat in "ab")
+    shortest = pl.min_horizontal(
+        response_lengths(benchmark[f"conversation_{seat}"]) for seat in "ab"
+    )
     if empty := benchmark.filter(shortest == 0, kinds_of(benchmark) != "image")["item"].n_unique():
         yield f"An answer is empty or missing in {empty:,} of the rows. It is judged as empty text."
 

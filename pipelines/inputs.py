@@ -18,8 +18,10 @@ from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import TrainedJudge
 from autoeval.readers import read_battles, read_verdicts
+from autoeval.readers.table import CHUNK_ROWS
 from autoeval.readers.tags import Tagger
 from autoeval.spend import Meter
+from autoeval.spool import Spool
 from autoeval.store import Store
 from autoeval.targets import Target, open_targets
 from data_schemas.placement import PlacementSettings
@@ -38,6 +40,7 @@ _ENOUGH_TO_REFIT = 0.8
 class Inputs:
     battles: pl.DataFrame  # all of them: the judge learns from every domain
     answers: pl.DataFrame | None
+    spool: Spool  # holds the text of those two, and so of the arena's pool
     opponents: list[Target]
     arena: Arena
     named_judge: Judge | None  # None: the light reward model, to be trained on the battles
@@ -46,19 +49,20 @@ class Inputs:
 
     @classmethod
     def read(cls, votes: Sequence[str | Path], settings: PlacementSettings) -> Self:
-        judge, tags = named_judge(settings), taggers(settings.domains)
+        judge, tags, spool = named_judge(settings), taggers(settings.domains), Spool()
         if isinstance(judge, ColumnJudge):
-            battles = _with_verdicts(votes, judge, settings, tags)
+            battles = _with_verdicts(votes, judge, settings, tags, spool)
         else:
-            battles = read_battles(votes, tags=tags)
-        answers = load_answers(settings.answers, tags) if settings.answers else None
-        return cls.of(battles, answers, judge, settings)
+            battles = read_battles(votes, tags=tags, spool=spool)
+        answers = load_answers(settings.answers, tags, spool) if settings.answers else None
+        return cls.of(battles, answers, spool, judge, settings)
 
     @classmethod
     def of(
         cls,
         battles: pl.DataFrame,
         answers: pl.DataFrame | None,
+        spool: Spool,
         judge: Judge | None,
         settings: PlacementSettings,
     ) -> Self:
@@ -73,7 +77,7 @@ class Inputs:
         if answers is not None and has_text(battles):
             warnings += _lacking(answers, battles)
         opponents = _opponents(settings, models_in(arena.votes))
-        return cls(battles, answers, opponents, arena, judge, settings, warnings)
+        return cls(battles, answers, spool, opponents, arena, judge, settings, warnings)
 
     def scopes(self, store: Store) -> list[Scope]:
         pool = self.arena.pool.clear() if self.answers is None else self.arena.pool
@@ -89,7 +93,7 @@ class Inputs:
             account = meter.accounts["target"]
             opponents = [opponent.suited_to(arena.pool) for opponent in self.opponents]
             answers = own_answers(prompts, self.answers, opponents, store, account, dry_run=dry_run)
-            arena = arena.replaying(answers, rating)
+            arena = arena.replaying(self.spool.keep(answers), rating)
             warnings = list(_unused_answers(answers, arena))
         else:
             arena = replace(arena, pool=scope.of(arena.pool))
@@ -99,7 +103,7 @@ class Inputs:
                 "responses with --answers, or votes with prompt, response_a and response_b."
             )
         if scope.name and arena.pool.height and single_turn(arena.pool).is_empty():
-            arena = arena.with_first_turns(rating)
+            arena = arena.with_first_turns(rating, self.spool)
             warnings.append(
                 "This domain has no single-turn battle, so the judge reads the first turns of its "
                 "conversations, and is calibrated on the human votes about the whole of them."
@@ -166,7 +170,7 @@ def _light_refit(
     battles = battles.drop_nulls("key_a")
     if battles.is_empty():
         return lambda _: None
-    data = index_battles([lambda: battles.iter_slices(5000)])
+    data = index_battles([lambda: battles.iter_slices(CHUNK_ROWS)])
     if like is None:
         index = with_splits(data.index, settings)
     else:
@@ -191,13 +195,14 @@ def _with_verdicts(
     judge: ColumnJudge,
     settings: PlacementSettings,
     tags: Mapping[str, Tagger],
+    spool: Spool,
 ) -> pl.DataFrame:
     if settings.answers or has_own_prompts(settings.domains):
         raise InputError(
             f"{judge.name} holds verdicts on the voted battles, and cannot judge other answers. "
             "Leave --answers out, or choose another judge."
         )
-    battles = read_battles(votes, keep=[judge.column], tags=tags)
+    battles = read_battles(votes, keep=[judge.column], tags=tags, spool=spool)
     raw = f"raw.{judge.column}"
     return battles.with_columns(verdict=read_verdicts(battles[raw].alias(judge.column))).drop(raw)
 

@@ -8,6 +8,7 @@ from autoeval.conversations import context_key, conversation_key, from_series, t
 from autoeval.errors import InputError
 from autoeval.readers.answers import answers_table
 from autoeval.spend import Account
+from autoeval.spool import with_text
 from autoeval.store import Store
 from autoeval.targets import Target, collect_responses
 from autoeval.targets.collect import plan_responses
@@ -32,7 +33,7 @@ def own_answers(
         if recorded is not None:
             replaced = pl.col("model").is_in([opponent.name for opponent in opponents])
             own = recorded.filter(pl.col("context_key").is_in(list(contexts)), ~replaced)
-            yield _with_tests(own, contexts)
+            yield _with_tests(with_text(own), contexts)
         for opponent in opponents:
             if dry_run:
                 responses = plan_responses(opponent, contexts, _EXPECTED_TOKENS, store, account)

@@ -18,6 +18,7 @@ from autoeval.pack_folder import (
 )
 from autoeval.reference import build_reference
 from autoeval.spend import Meter
+from autoeval.spool import with_text
 from autoeval.store import Store
 from autoeval.version import VERSION
 from data_schemas.pack import PackManifest
@@ -51,7 +52,7 @@ def pack(
     with run_store(Path(work)) as store:
         write_config(votes, settings, Path(work) / "pack.toml")
         scope, source, built = _build(packs, store, meter, dry_run=False)
-        battles = built.battles.head(settings.samples)
+        battles = with_text(built.battles.head(settings.samples))
         if isinstance(built.judge, RewardJudge):
             scored = built.judge.rewards(_opponents(battles), store, meter.accounts["judge"])
             battles = battles.with_columns(reward_b=scored["reward"], cut_b=scored["cut"])

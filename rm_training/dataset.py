@@ -6,6 +6,8 @@ from typing import Literal
 
 import polars as pl
 
+from autoeval.spool import with_text
+
 Split = Literal["train", "validation", "test"]
 SPLIT = pl.Enum(["train", "validation", "test"])
 LEARNED = pl.col("split").is_in(["train", "validation"]).fill_null(False)
@@ -19,7 +21,7 @@ class TrainingSet:
         index: One row a battle, in the order of the stream. Trainers use `battle` (a 64-bit hash of
             the content, whatever the seats), `outcome`, `p_a`, `offers_tie`, `offers_both_bad`,
             `weight` and `split` (null for a battle that is left out).
-        stream: Yields battle tables with text, a chunk at a time, anew at each call.
+        stream: Yields battle tables with text, which may be spooled, in chunks, anew at each call.
     """
 
     index: pl.DataFrame
@@ -33,4 +35,4 @@ class TrainingSet:
             rows = self.index.slice(start, chunk.height).hstack(text)
             start += chunk.height
             if (wanted := rows.filter(pl.col("split").is_in(splits))).height:
-                yield wanted
+                yield with_text(wanted)

@@ -13,6 +13,7 @@ from autoeval.arena_kinds import arena_of, kinds_of
 from autoeval.battles import first_seen, involves, models_in, with_ids
 from autoeval.errors import InputError
 from autoeval.hashing import as_numbers, digest, lottery
+from autoeval.spool import with_text
 from data_schemas.tables import DETAILS
 from data_schemas.training import LIGHT, TrainSettings
 from rm_training.dataset import SPLIT, TrainingSet
@@ -47,7 +48,7 @@ def _index_rows(chunk: pl.DataFrame, source: int) -> pl.DataFrame:
         "time",
         "turns",
         battle=ids,
-        arena=kinds_of(chunk),
+        arena=kinds_of(with_text(chunk)),
         prompt=as_numbers(chunk["prompt_key"]),
         visit=pl.Series(visits, dtype=pl.String)
         .str.head(16)

@@ -7,15 +7,8 @@ from autoeval.battles import has_text, tickets
 from autoeval.hashing import as_numbers, lottery
 from autoeval.judges.base import Judge
 from autoeval.spend import Account
+from autoeval.spool import response_lengths
 from autoeval.store import Store
-
-
-def response_length(conversation: str) -> pl.Expr:
-    """Characters in the last message of a conversation column."""
-    parts = pl.col(conversation).list.last().struct.field("content")
-    part = pl.element().struct
-    characters = part.field("value").str.len_chars() * (part.field("kind") == "text")
-    return parts.list.eval(characters).list.sum().cast(pl.Float64)
 
 
 class LengthJudge(Judge):
@@ -27,9 +20,8 @@ class LengthJudge(Judge):
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
     ) -> pl.DataFrame:
-        return battles.with_columns(
-            reward_a=response_length("conversation_a"), reward_b=response_length("conversation_b")
-        ).with_columns(vote=((pl.col("reward_a") - pl.col("reward_b")).sign() + 1) / 2)
+        a, b = (response_lengths(battles[f"conversation_{seat}"]) for seat in "ab")
+        return battles.with_columns(reward_a=a, reward_b=b, vote=((a - b).sign() + 1) / 2)
 
 
 class RandomJudge(Judge):

@@ -31,8 +31,13 @@ Cells = pl.Series | Sequence[str] | None
 
 def read_answers(source: str | Path, tags: Mapping[str, Tagger] | None = None) -> pl.DataFrame:
     """Reads recorded answers into an ANSWERS table, one row for each row of the source."""
+    return pl.concat(iter_answers(source, tags))
+
+
+def iter_answers(source: str | Path, tags: Mapping[str, Tagger] | None) -> Iterator[pl.DataFrame]:
+    """The table of `read_answers`, a chunk at a time."""
     tables = [open_table(path) for path in expand_sources([source])]
-    return pl.concat(frame for table in tables for frame in _frames(table, tags or {}))
+    return (frame for table in tables for frame in _frames(table, tags or {}))
 
 
 def answers_table(

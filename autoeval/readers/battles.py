@@ -24,6 +24,7 @@ from autoeval.readers.outcomes import (
 from autoeval.readers.sources import expand_sources
 from autoeval.readers.table import CHUNK_ROWS, Table
 from autoeval.readers.tags import Tagger
+from autoeval.spool import Spool
 from data_schemas.tables import DETAILS, TEXT, VOTES
 
 _DETAIL_COLUMNS = {
@@ -47,6 +48,7 @@ def read_battles(
     names: bool = True,
     keep: Sequence[str] = (),
     tags: Mapping[str, Tagger] | None = None,
+    spool: Spool | None = None,
     lean: bool = False,
 ) -> pl.DataFrame:
     """Reads votes into one table: VOTES, then the DETAILS and TEXT that any source has.
@@ -57,12 +59,13 @@ def read_battles(
         names: Whether every source must name its models.
         keep: Columns to carry along unchanged, each as `raw.NAME`.
         tags: Further text columns to make, by name.
+        spool: Where to keep the conversations, in place of memory.
         lean: For a board alone: names are categorical, and of the DETAILS, which are all still
             checked, only `prompt_id` is kept.
     """
     paths = expand_sources(sources)
     files = [_BattleFile(open_table(path), text, names, keep, tags or {}, lean) for path in paths]
-    frames = list(_read(files, rows=None))
+    frames = [spool.keep(frame) if spool else frame for frame in _read(files, rows=None)]
     try:
         return pl.concat(frames, how="vertical_relaxed")
     except pl.exceptions.PolarsError as error:

@@ -11,6 +11,7 @@ from autoeval.battles import both_ways, has_text
 from autoeval.conversations import context_key
 from autoeval.duels import contexts_of
 from autoeval.progress import note
+from autoeval.spool import SLICE_ROWS
 from autoeval.store import Store
 from data_schemas.messages import Conversation
 
@@ -54,7 +55,7 @@ def remove_scraps(*folders: Path) -> None:
 
 
 def _prompts(pool: pl.DataFrame) -> Iterator[str]:
-    for rows in pool.iter_slices() if has_text(pool) else ():
+    for rows in pool.iter_slices(SLICE_ROWS) if has_text(pool) else ():
         for key, turns in contexts_of(both_ways(rows)):
             yield key
             roles = [turn.role for turn in turns]

@@ -14,6 +14,7 @@ from autoeval.readers.cells import read_labels
 from autoeval.readers.chunk import Chunk
 from autoeval.readers.table import Table
 from autoeval.readers.tags import Tagger, Tagging
+from autoeval.spool import Spool
 from data_schemas.tables import DETAILS, TEXT
 from pipelines.nights.aliases import Aliases
 
@@ -25,19 +26,20 @@ _CONTENT = ("battle", "first_wins", "both_bad", "time", "visit_id", "voter", "co
 
 class Intake(NamedTuple):
     battles: pl.DataFrame
+    spool: Spool  # holds their text
     repeats: int
     warnings: list[str]
 
 
 def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], aliases: Aliases) -> Intake:
-    frames, warnings = [], []
+    frames, warnings, spool = [], [], Spool()
     labels = {
         "vote_id": _labels("vote_id", "id"),
         "voter": _labels("voter", "user_id", "annotator", "judge"),
     }
     for number, path in enumerate(files):
         try:
-            read = read_battles([path], tags={**tags, **labels})
+            read = read_battles([path], tags={**tags, **labels}, spool=spool)
         except NoRows:
             warnings.append(f"{path} holds no vote.")
         else:
@@ -84,7 +86,7 @@ def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], aliases: Aliases)
             "unless one file is a copy or the start of the other. Add an `id` column."
         )
     kept = battles.filter(~again).drop("file", *labels)
-    return Intake(kept, int(battles["count"].filter(again).sum()), warnings)
+    return Intake(kept, spool, int(battles["count"].filter(again).sum()), warnings)
 
 
 def _labels(*spellings: str) -> Tagger:
