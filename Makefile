@@ -5,7 +5,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-vllm example-arena backtest coverage shortlist rewardbench folds second-tier memory arenas parity
+.PHONY: demo test lint test-vllm example-arena backtest coverage shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -76,6 +76,22 @@ memory: $(ENV)
 	$(PYTHON) -m venv .venv-arena-rank
 	.venv-arena-rank/bin/pip install --quiet arena-rank==0.1.1
 	touch $@
+
+.venv-peers/.installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --constraint constraints.txt torch trl==1.20.0
+	touch $@
+
+# CASES="scoring training" runs only those.
+bench: $(ENV) .venv-arena-rank/.installed .venv-peers/.installed
+	$(BIN)/python -m benchmarks.speed "$(DATA)" $(or $(CASES),start rating leaderboard scoring training growth)
+
+bench-vllm: $(VLLM_ENV)
+	$(VLLM_BIN)/python -m benchmarks.speed "$(DATA)" generation
+
+# Needs only torch and transformers, so it uses the Python that is at hand.
+bench-gpu:
+	$(PYTHON) -m benchmarks.gpu
 
 parity: $(ENV) .venv-arena-rank/.installed
 	$(BIN)/python benchmarks/arena_rank_parity.py "$(DATA)/text/arena2023-battles.parquet" \

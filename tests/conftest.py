@@ -33,3 +33,23 @@ def data():
 def pytest_collection_modifyitems(items):
     """The longest test starts first, so that no process is left to run it alone at the end."""
     items.sort(key=lambda item: item.name != "test_thirty_nights")
+
+
+@pytest.fixture
+def small_memory(monkeypatch):
+    """Makes a text reward model run out of memory on a batch of more than so many tokens."""
+    import torch
+
+    from autoeval.judges.classifier import Classifier
+
+    rewards = Classifier.rewards
+
+    def limit(tokens):
+        def limited(self, batch, on):
+            if sum(one.length for one in batch) > tokens:
+                raise torch.OutOfMemoryError
+            return rewards(self, batch, on)
+
+        monkeypatch.setattr(Classifier, "rewards", limited)
+
+    return limit

@@ -123,6 +123,17 @@ def test_saving_memory_does_not_change_the_weights(tmp_path, llama):
     assert weight_gap(tmp_path / "whole", tmp_path / "split") < 1e-4
 
 
+def test_a_step_that_runs_out_of_memory_is_redone_in_halves(tmp_path, llama, small_memory, capsys):
+    train(llama, tmp_path / "whole", max_steps=2)
+    small_memory(150)
+    train(llama, tmp_path / "halved", max_steps=2)
+    assert "Out of memory: going on with" in capsys.readouterr().err
+    assert weight_gap(tmp_path / "whole", tmp_path / "halved") < 1e-4
+    small_memory(5)
+    with pytest.raises(RunError, match="ran out of memory"):
+        train(llama, tmp_path / "never", max_steps=2)
+
+
 def test_heavy_votes_outweigh_many_light_ones(tmp_path, llama):
     light = flipped(BATTLES, True).with_columns(weight=0.1)
     battles = pl.concat([BATTLES, light, light]).with_columns(split=pl.lit("train"))

@@ -7,7 +7,7 @@ import torch
 
 from autoeval.conversations import exchange
 from autoeval.errors import InputError, RunError
-from autoeval.judges.classifier import batches_by_length, load_classifier
+from autoeval.judges.classifier import load_classifier
 from autoeval.judges.transformer import TransformerScorer
 from tests.tiny_reward_models import (
     ARCHITECTURES,
@@ -64,10 +64,6 @@ def test_bf16_rewards_keep_float32_resolution(tmp_path, architecture):
     exact = TransformerScorer(model).score(SINGLE).rewards
     assert 0 < np.abs(rewards - exact).max() < 0.01
     assert (torch.tensor(rewards).bfloat16().double().numpy() != rewards).all()
-
-
-def test_batches_keep_to_the_budget():
-    assert batches_by_length([3, 50, 10, 3, 9, 3], 20) == [[1], [2, 4], [0, 3, 5]]
 
 
 def test_it_scores_again_after_closing(tmp_path):

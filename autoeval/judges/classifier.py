@@ -22,8 +22,10 @@ from transformers.utils import logging
 from autoeval.conversations import exchange
 from autoeval.errors import InputError
 from autoeval.judges.encoding import Encoder, Inputs, reward_template
+from autoeval.judges.packing import enable_packing, is_packing, packed_batches, packed_rewards
 from autoeval.judges.reward_model import RewardModel, attention_for, require_whole, set_dropout
-from data_schemas.finetune import Precision
+from autoeval.judges.token_ids import before_padding
+from data_schemas.judges import ScoringPrecision
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,10 @@ class Classifier(RewardModel):
     had_template: bool
 
     def rewards(self, batch: Sequence[Inputs], on: torch.device) -> Tensor:
-        """Padding goes on the right, where it moves no token's position."""
         pad = self.model.config.get_text_config().pad_token_id
+        if is_packing(self.model):
+            return packed_rewards(self.model, [before_padding(one.ids, pad) for one in batch], on)
+        # Padding goes on the right, where it moves no token's position.
         lengths = [len(one.ids) for one in batch]
         width = max(lengths)
         ids_nt = torch.tensor(
@@ -45,6 +49,13 @@ class Classifier(RewardModel):
         return cast(
             Tensor, self.model(input_ids=ids_nt, attention_mask=mask_nt.long()).logits[:, 0]
         )
+
+    def batches(
+        self, items: Sequence[Sequence[Inputs]], token_budget: int, most: int
+    ) -> list[list[int]]:
+        if is_packing(self.model):
+            return packed_batches([[one.ids for one in item] for item in items], token_budget, most)
+        return super().batches(items, token_budget, most)
 
     def head(self) -> list[nn.Parameter]:
         return [weight for module in head_modules(self.model) for weight in module.parameters()]
@@ -104,6 +115,8 @@ def load_classifier(
     for module in head_modules(model):
         module.float().register_forward_pre_hook(_in_float32)
     model.config.get_text_config().use_cache = False
+    if attention is None:
+        enable_packing(model)
     saved_labels = None if missing else labels if new_weights else 1
     return Classifier(model, tokenizer, new_weights, saved_labels, had_template)
 
@@ -132,22 +145,11 @@ def head_modules(model: PreTrainedModel) -> list[nn.Module]:
     return [module for module in model.children() if module is not model.base_model]
 
 
-def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+def compute_dtype(precision: ScoringPrecision, device: torch.device) -> torch.dtype:
     if precision == "auto" and device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float32
     return torch.bfloat16 if precision == "bf16" else torch.float32
-
-
-def batches_by_length(lengths: Sequence[int], token_budget: int) -> list[list[int]]:
-    """Groups positions, longest first, so that a padded group fits the budget or is one item."""
-    batches: list[list[int]] = []
-    for at in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
-        if batches and (len(batches[-1]) + 1) * lengths[batches[-1][0]] <= token_budget:
-            batches[-1].append(at)
-        else:
-            batches.append([at])
-    return batches
 
 
 @contextmanager

@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
-from itertools import takewhile
-from operator import eq
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jinja2 import TemplateError
@@ -14,6 +12,7 @@ from jinja2 import TemplateError
 from autoeval.conversations import text_of
 from autoeval.errors import InputError
 from autoeval.images import images_in
+from autoeval.judges.token_ids import shared_start
 from data_schemas.messages import Conversation, Message, Part
 
 if TYPE_CHECKING:
@@ -37,12 +36,6 @@ _DECODER_TEMPLATE = (
 class Encoded(NamedTuple):
     ids: list[int]
     cut: bool
-
-    def before_padding(self, pad: int | None) -> list[int]:
-        """Up to where a decoder's head reads: the last token that is not the pad."""
-        return self.ids[
-            : max((at for at, token in enumerate(self.ids) if token != pad), default=0) + 1
-        ]
 
 
 class Inputs(NamedTuple):
@@ -214,10 +207,6 @@ class Encoder(InputEncoder):
             text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
         return [start for start, _ in encoded["offset_mapping"]]
-
-
-def shared_start(ids: list[int], other: list[int]) -> int:
-    return sum(takewhile(bool, map(eq, ids, other)))
 
 
 def _share_room(lengths: list[int], room: int) -> list[int]:

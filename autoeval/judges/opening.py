@@ -13,7 +13,7 @@ from autoeval.judges.custom import custom_judge, import_classifier
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
 from autoeval.judges.trained import TrainedJudge, check_consent
-from autoeval.judges.transformer import TransformerScorer
+from autoeval.judges.transformer import TransformerScorer, precision_key
 from autoeval.targets.weights import find_weights
 from data_schemas.judges import JUDGE_SETTINGS_TAKEN, JudgeSettings, judge_name
 
@@ -68,7 +68,7 @@ def _open(kind: str, source: Any, seed: int, settings: JudgeSettings) -> Judge:
         case "column":
             return ColumnJudge(source)
         case "folder":
-            judge = TrainedJudge(source, trust_remote_code=bool(settings.trust_remote_code))
+            judge = TrainedJudge(source, bool(settings.trust_remote_code), settings.precision)
             check_consent(judge, settings.run_code)
             return judge
         case "rm":
@@ -110,6 +110,8 @@ def _reward_model(model: str, settings: JudgeSettings) -> Judge:
     if settings.engine == "vllm":
         from autoeval.judges.vllm_scorer import VllmScorer
 
+        if settings.precision:
+            raise InputError("vLLM takes its precision as dtype, in --judge-engine-args. Use that.")
         scorer = VllmScorer(weights, settings)
     elif settings.engine_args:
         raise InputError("A judge's engine_args are for vLLM. Add --judge-engine vllm.")
@@ -118,10 +120,12 @@ def _reward_model(model: str, settings: JudgeSettings) -> Judge:
             weights.location,
             revision=weights.commit,
             max_length=settings.max_length,
+            precision=settings.precision or "auto",
             trust_remote_code=bool(settings.trust_remote_code),
         )
     identity: dict[str, JsonValue] = {"judge": "rm", "model": weights.version}
     identity |= settings.model_dump(include={"max_length", "engine_args"})
+    identity |= precision_key(settings.precision)
     if settings.engine == "vllm":  # its rewards differ in the last digits, and in where it cuts
         identity["engine"] = "vllm"
     exposure = TrainedJudge.exposure_in(Path(weights.location)) or Exposure()

@@ -48,6 +48,19 @@ class RewardModel(ABC):
     @abstractmethod
     def save(self, folder: Path) -> None: ...
 
+    def batches(
+        self, items: Sequence[Sequence[Inputs]], token_budget: int, most: int
+    ) -> list[list[int]]:
+        """Groups the items' positions for `rewards`: `most` at once, within the budget or alone."""
+        widths = [len(item) * max(one.length for one in item) for item in items]
+        batches: list[list[int]] = []
+        for at in sorted(range(len(items)), key=lambda at: -widths[at]):
+            if batches and len(batches[-1]) < min(most, token_budget // widths[batches[-1][0]]):
+                batches[-1].append(at)
+            else:
+                batches.append([at])
+        return batches
+
     def backbones(self) -> list[nn.Module]:
         """The modules that LoRA adapts and that may compute in bf16."""
         return [self.model.base_model]

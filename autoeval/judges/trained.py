@@ -15,7 +15,8 @@ from autoeval.judges.features import Featurizer
 from autoeval.judges.light import WEIGHTS_FILE, LightHead, LightScorer
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
-from autoeval.judges.transformer import TransformerScorer
+from autoeval.judges.transformer import TransformerScorer, precision_key
+from data_schemas.judges import ScoringPrecision
 from data_schemas.training import LIGHT, ModelCard
 
 CARD_FILE = "card.json"
@@ -34,25 +35,35 @@ class Seen:
 
 
 class TrainedJudge(RewardJudge):
-    def __init__(self, folder: Path, trust_remote_code: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        trust_remote_code: bool = False,
+        precision: ScoringPrecision | None = None,
+    ) -> None:
         self.folder = folder
         self.card = card = _checked_card(folder)
         self.seen = Seen(**load_file(folder / SEEN_FILE))
         scorer: Scorer
         if card.backbone == LIGHT:
+            if precision:
+                raise InputError(
+                    f"{folder} is a light model, which has one precision. Leave it out."
+                )
             featurizer = Featurizer(card.settings, card.feature_versions)
             scorer = LightScorer(read_head(folder), featurizer)
         else:
             # Not the card's trust_remote_code: a folder must not grant itself that right.
             scorer = TransformerScorer(
                 folder,
+                precision=precision or "auto",
                 attention=card.settings.fine_tune.attention,
                 trust_remote_code=trust_remote_code,
             )
         super().__init__(
             str(folder),
             scorer,
-            {"judge": card.backbone, "checksum": card.checksum},
+            {"judge": card.backbone, "checksum": card.checksum} | precision_key(precision),
             Exposure(frozenset(card.models), self.seen.prompts),
             costly=not isinstance(scorer, LightScorer) or scorer.featurizer.costly,
         )

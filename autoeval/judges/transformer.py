@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
-from autoeval.judges.encoding import Encoder, InputEncoder
+from autoeval.judges.encoding import Encoder, InputEncoder, Inputs
 from autoeval.judges.scorer import Scores
 from autoeval.progress import note
-from data_schemas.finetune import Precision
+from data_schemas.judges import ScoringPrecision
 from data_schemas.messages import Conversation
 
 if TYPE_CHECKING:
@@ -19,8 +21,13 @@ if TYPE_CHECKING:
 
     from autoeval.judges.reward_model import RewardModel
 
-_CPU_BATCH_TOKENS = 2048  # a CPU gains nothing from more, and pays for the padding
+_CPU_BATCH_TOKENS = 2048  # a CPU gains nothing from more
 _GPU_BATCH_TOKENS = 16384
+
+
+def precision_key(precision: ScoringPrecision | None) -> dict[str, JsonValue]:
+    """For a judge's identity. The default is left out, so that a pack from a GPU serves a CPU."""
+    return {} if precision in (None, "auto") else {"precision": precision}
 
 
 class TransformerScorer:
@@ -32,7 +39,7 @@ class TransformerScorer:
         batch_tokens: The most tokens in one forward pass, padding included.
         device: A torch device; by default the accelerator, if there is one.
         precision: Of the backbone. The head is always float32.
-        attention: The `attn_implementation` of transformers.
+        attention: The `attn_implementation` of transformers. Naming one turns packing off.
         trust_remote_code: Whether the checkpoint's own Python code may run.
     """
 
@@ -44,7 +51,7 @@ class TransformerScorer:
         max_length: int | None = None,
         batch_tokens: int | None = None,
         device: str | None = None,
-        precision: Precision = "auto",
+        precision: ScoringPrecision = "auto",
         attention: str | None = None,
         trust_remote_code: bool = False,
     ) -> None:
@@ -63,20 +70,11 @@ class TransformerScorer:
         if not conversations:
             return Scores(rewards, np.zeros(0, dtype=bool))
 
-        import torch
-
-        from autoeval.judges.classifier import batches_by_length
-
         network, encoder = self._ready()
-        device = network.model.device
         inputs = [encoder.inputs(conversation) for conversation in conversations]
-        budget = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
-        for batch in batches_by_length(
-            [one.length for one in inputs], self._batch_tokens or budget
-        ):
-            with torch.inference_mode():
-                reward_n = network.rewards([inputs[at] for at in batch], device)
-            rewards[batch] = reward_n.tolist()
+        waiting = list(range(len(inputs)))
+        while waiting:
+            waiting = self._fill(rewards, network, inputs, waiting)
         if (broken := ~np.isfinite(rewards)).any():
             raise RunError(
                 f"{self._name} gave a reward of {rewards[broken][0]} to {broken.sum()} of "
@@ -93,6 +91,10 @@ class TransformerScorer:
                 f"{self._name} sees images, and only a text model can be inspected. Name a decoder "
                 "reward model, or llm: with the readout verdict."
             )
+        if self._precision == "int8":
+            raise InputError(
+                "A model in int8 has no gradients to inspect. Leave its precision unset."
+            )
         assert isinstance(encoder, Encoder)
         return network.model, encoder
 
@@ -108,6 +110,37 @@ class TransformerScorer:
         if on_accelerator:
             torch.accelerator.empty_cache()
 
+    def _fill(
+        self,
+        rewards: NDArray[np.float64],
+        network: "RewardModel",
+        inputs: list[Inputs],
+        waiting: list[int],
+    ) -> list[int]:
+        """Scores the waiting inputs. If memory runs out, halves the batch and gives those left."""
+        import torch
+
+        device = network.model.device
+        default = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
+        items = [[inputs[at]] for at in waiting]
+        groups = network.batches(items, self._batch_tokens or default, len(items))
+        batches = [[waiting[at] for at in group] for group in groups]
+        for done, batch in enumerate(batches):
+            try:
+                with torch.inference_mode():
+                    rewards[batch] = network.rewards([inputs[at] for at in batch], device).tolist()
+            except torch.OutOfMemoryError as error:
+                tokens = sum(inputs[at].length for at in batch)
+                if len(batch) == 1:
+                    raise RunError(
+                        f"{self._name} ran out of memory on one conversation of {tokens:,} tokens. "
+                        "Lower its max_length, or free the device. Finished rewards are kept."
+                    ) from error
+                self._batch_tokens = tokens // 2
+                note(f"Out of memory: going on with {self._batch_tokens:,} tokens a batch.")
+                return [at for left in batches[done:] for at in left]
+        return []
+
     def _ready(self) -> tuple["RewardModel", InputEncoder]:
         self._loaded = self._loaded or self._load()
         return self._loaded
@@ -118,6 +151,7 @@ class TransformerScorer:
         from autoeval.judges.architectures import load_reward_model
         from autoeval.judges.classifier import Classifier, compute_dtype
         from autoeval.judges.dual_encoder import DualEncoder
+        from autoeval.judges.int8 import to_int8
 
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         device = torch.device(self._device or accelerator or "cpu")
@@ -147,5 +181,9 @@ class TransformerScorer:
             )
         if isinstance(network, DualEncoder) and dtype == torch.bfloat16:
             network.compute_in_bf16(device)
+        if self._precision == "int8":
+            if not isinstance(network, Classifier):
+                raise InputError(f"int8 is for text models, not {self._name}. Leave it out.")
+            to_int8(network.model.base_model, device)
         torch.nn.Module.to(network.model, device)
         return network, network.encoder(self._max_length)

@@ -11,7 +11,8 @@ from autoeval.judges.architectures import kind_of
 from autoeval.judges.classifier import load_config, loading
 from autoeval.judges.encoding import Encoder, reward_template
 from autoeval.judges.scorer import Scores
-from autoeval.targets.vllm_engine import require_vllm, start_vllm, stop_vllm
+from autoeval.judges.token_ids import before_padding
+from autoeval.targets.vllm_engine import gpus_of, require_vllm, start_vllm, stop_vllm
 from autoeval.targets.weights import Weights
 from data_schemas.judges import JudgeSettings
 from data_schemas.messages import Conversation
@@ -43,6 +44,7 @@ class VllmScorer:
         self._weights, self._settings = weights, settings
         self._pad = getattr(config.get_text_config(), "pad_token_id", None)
         self._engine: Any = None
+        self.gpus = gpus_of(settings.engine_args or {})
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
         from vllm import PoolingParams
@@ -57,7 +59,7 @@ class VllmScorer:
         )
         encoded = [encoder.encode(conversation) for conversation in conversations]
         outputs = self._engine.encode(
-            [{"prompt_token_ids": one.before_padding(self._pad)} for one in encoded],
+            [{"prompt_token_ids": before_padding(one.ids, self._pad)} for one in encoded],
             PoolingParams(use_activation=False),  # or the reward comes back squashed
             pooling_task="classify",
             use_tqdm=False,

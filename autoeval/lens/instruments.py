@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from autoeval.judges.encoding import shared_start
+from autoeval.judges.token_ids import shared_start
 from autoeval.lens.probe import Probe
 
 _NO_GAP = 1e-8

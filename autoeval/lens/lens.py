@@ -10,11 +10,12 @@ from torch import nn
 from autoeval.conversations import exchange
 from autoeval.errors import InputError
 from autoeval.judges.classifier import head_modules
-from autoeval.judges.encoding import Encoded, shared_start
+from autoeval.judges.encoding import Encoded
 from autoeval.judges.generative import GenerativeJudge
 from autoeval.judges.generative_votes import VerdictRewards
 from autoeval.judges.opening import open_judge
 from autoeval.judges.reward import RewardJudge
+from autoeval.judges.token_ids import before_padding, shared_start
 from autoeval.judges.transformer import TransformerScorer
 from autoeval.lens import instruments
 from autoeval.lens.planted import check_instruments
@@ -74,7 +75,7 @@ class Lens:
 
     def ids(self, prompt: str, response: str) -> list[int]:
         """What the judge reads, up to the token at which its reward is read."""
-        return self._encoded(prompt, response).before_padding(self._pad)
+        return before_padding(self._encoded(prompt, response).ids, self._pad)
 
     def cuts(self, prompt: str, response: str) -> bool:
         """Whether the texts are too long for the judge to read whole."""

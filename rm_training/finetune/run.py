@@ -68,9 +68,9 @@ def fine_tune(
             progress = _train(data, run, folder, processes, _rate_offsets(votes), mean_weight)
         except torch.OutOfMemoryError as error:
             raise RunError(
-                f"The device ran out of memory with micro_batch_tokens at "
-                f"{settings.micro_batch_tokens}. Lower it or turn gradient_checkpointing on, and "
-                "run again to resume."
+                "The device ran out of memory. Turn gradient_checkpointing on or, with several "
+                "processes, lower micro_batch_tokens, and run again to resume. If that is not "
+                "enough, train into a new folder with a lower max_length, or with tuning lora."
             ) from error
         gc.collect()
         if processes.device.type != "cpu":

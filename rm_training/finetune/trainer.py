@@ -11,7 +11,6 @@ from torch.utils.tensorboard import SummaryWriter
 
 from autoeval.errors import RunError
 from autoeval.hashing import digest
-from autoeval.judges.classifier import batches_by_length
 from autoeval.judges.dual_encoder import DualEncoder
 from autoeval.progress import note, track
 from data_schemas.finetune import FineTuneRun, Progress
@@ -45,6 +44,7 @@ class Trainer:
         self, model: VoteModel, run: FineTuneRun, folder: RunFolder, processes: Processes
     ) -> None:
         self._run, self._settings, self._processes = run, run.settings, processes
+        self._network, self._micro_batch_tokens = model.network, run.settings.micro_batch_tokens
         self._has_new_head = bool(model.network.new_weights)
         # A cosine is bounded, and with no bias to move, the penalty would only shrink its scale.
         self._centring = 0.0 if isinstance(model.network, DualEncoder) else run.settings.centring
@@ -123,14 +123,7 @@ class Trainer:
         # The divisor is fixed, or a batch of light votes would count as much as one of heavy ones.
         # Processes average their gradients, where a sum is wanted.
         scale = self._processes.count / (self._settings.batch_size * mean_weight)
-        sums_3 = torch.zeros(3, device=self._processes.device)
-        micro_batches = self._own_share(battles)
-        for at, (micro_batch, counts) in enumerate(micro_batches, 1):
-            with accumulating(self._module, more_to_come=at < len(micro_batches)):
-                own_3, off_centre = self._forward(micro_batch)
-                ((own_3[0] + self._centring * off_centre) * scale * counts).backward()
-            sums_3 += own_3.detach() * counts
-        means = self._means(sums_3, "training", step)
+        means = self._means(self._summed(battles, scale), "training", step)
         limit = self._settings.max_gradient_norm
         norm = whole(torch.nn.utils.clip_grad_norm_(self._weights.values(), limit)).item()
         self._require_finite(norm, "gradient norm", step)
@@ -140,12 +133,14 @@ class Trainer:
         self._optimiser.step()
         self._optimiser.zero_grad()
         tokens = sum(battle.a.length + battle.b.length for battle in battles)
+        seconds = time.perf_counter() - started
         return {
             "train/loss": means.loss,
             "train/mean_reward": means.reward,
             "train/gradient_norm": norm,
             "train/learning_rate": self.rate * share,
-            "train/tokens_per_second": tokens / (time.perf_counter() - started),
+            "train/tokens_per_second": tokens / seconds,
+            "train/pairs_per_second": len(battles) / seconds,
         }
 
     def _validate(self, step: int) -> float | None:
@@ -169,10 +164,28 @@ class Trainer:
     @torch.no_grad()
     def _evaluate(self, file: TokenFile, most: int, step: int) -> Means:
         self._module.eval()
-        sums_3 = torch.zeros(3, device=self._processes.device)
-        for micro_batch, counts in self._own_share(file.read(file.order("sample")[:most])):
-            sums_3 += self._forward(micro_batch)[0] * counts
-        return self._means(sums_3, "validation", step)
+        return self._means(self._summed(file.read(file.order("sample")[:most])), "validation", step)
+
+    def _summed(self, battles: list[Battle], scale: float | None = None) -> Tensor:
+        """This process's part of `_forward`'s sums. With a scale, also takes the gradient."""
+        while True:
+            sums_3 = torch.zeros(3, device=self._processes.device)
+            micro_batches = self._own_share(battles)
+            try:
+                for at, (micro_batch, counts) in enumerate(micro_batches, 1):
+                    with accumulating(self._module, more_to_come=at < len(micro_batches)):
+                        own_3, off_centre = self._forward(micro_batch)
+                        if scale is not None:
+                            ((own_3[0] + self._centring * off_centre) * scale * counts).backward()
+                    sums_3 += own_3.detach() * counts
+                return sums_3
+            except torch.OutOfMemoryError:
+                # Other processes would be left waiting for this one's gradients.
+                if self._processes.count > 1 or len(micro_batch) == 1:
+                    raise
+                self._optimiser.zero_grad()
+                self._micro_batch_tokens = sum(b.a.length + b.b.length for b in micro_batch) // 2
+                note(f"Out of memory: going on with {self._micro_batch_tokens:,} tokens a pass.")
 
     def _forward(self, battles: list[Battle]) -> tuple[Tensor, Tensor]:
         """The weighted sums of loss, reward and one; and that of the reward's square."""
@@ -187,11 +200,9 @@ class Trainer:
         All processes must make equally many passes, so one that runs short repeats a battle.
         """
         count, rank = self._processes.count, self._processes.rank
-        widths = [2 * max(battle.a.length, battle.b.length) for battle in battles]
-        budget = min(
-            self._settings.micro_batch_tokens, max(widths) * math.ceil(len(widths) / count)
-        )
-        groups = batches_by_length(widths, budget)
+        sides = [(battle.a, battle.b) for battle in battles]
+        most = math.ceil(len(battles) / count)
+        groups = self._network.batches(sides, self._micro_batch_tokens, most)
         share = [([battles[at] for at in group], True) for group in groups[rank::count]]
         filler = ([battles[groups[-1][-1]]], False)
         return share + [filler] * (math.ceil(len(groups) / count) - len(share))
