@@ -85,6 +85,7 @@ class Account:
         )
         self.caps_tokens = settings.max_total_tokens is not None or settings.max_cost is not None
         self._requests, self._tokens = 0, Tokens()
+        self.last_charge: Tokens | None = None  # for a worker to pass on to the driver
 
     def usage(self) -> Usage:
         return Usage(
@@ -97,6 +98,7 @@ class Account:
     def charge(self, tokens: Tokens) -> None:
         """Counts one request."""
         with self._meter.changed:
+            self.last_charge = tokens
             self._requests += 1
             self._tokens.prompt += tokens.prompt
             self._tokens.completion += tokens.completion

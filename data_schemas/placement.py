@@ -25,6 +25,7 @@ class PlacementSettings(Settings):
     enough_votes: int = Field(1000, ge=1)
     calibration_samples: int = Field(500, ge=20)
     seed: int = Field(0, ge=0)
+    workers: int | None = Field(None, ge=1)  # None: models run in this process
     rating: RatingSettings = Field(default_factory=RatingSettings)
     spend: SpendSettings = Field(default_factory=SpendSettings)
 

@@ -22,6 +22,7 @@ from autoeval.spend import Meter
 from autoeval.store import Store
 from autoeval.survey import reliability_of
 from autoeval.version import VERSION
+from autoeval.workers import on_workers
 from data_schemas.backtest import (
     Agreement,
     Backtest,
@@ -55,7 +56,7 @@ def backtest(
     settings, folder = settings or BacktestSettings(), None if out is None else Path(out)
     if folder is None and np.isfinite(Meter(settings.spend).caps).any():
         raise InputError("A capped backtest needs a folder to go on from. Add --out.")
-    with run_store(folder) as store:
+    with on_workers(settings.workers), run_store(folder) as store:
         run = _Run(votes, settings, store)
         if folder:
             write_config(votes, settings, folder / "backtest.toml")

@@ -21,6 +21,7 @@ from autoeval.spend import Meter
 from autoeval.spool import with_text
 from autoeval.store import Store
 from autoeval.version import VERSION
+from autoeval.workers import on_workers
 from data_schemas.pack import PackManifest
 from data_schemas.placement import PackSettings
 from data_schemas.spend import DryRun
@@ -49,7 +50,7 @@ def pack(
         )
     out.parent.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
     packs, meter = BuiltPacks(Inputs.read(votes, settings), settings), Meter(settings.spend)
-    with run_store(Path(work)) as store:
+    with on_workers(settings.workers), run_store(Path(work)) as store:
         write_config(votes, settings, Path(work) / "pack.toml")
         scope, source, built = _build(packs, store, meter, dry_run=False)
         battles = with_text(built.battles.head(settings.samples))

@@ -24,6 +24,7 @@ from autoeval.store import Store
 from autoeval.targets import Target, open_targets
 from autoeval.targets.target import chat_messages
 from autoeval.version import VERSION
+from autoeval.workers import on_workers
 from data_schemas.messages import Conversation
 from data_schemas.placement import PromptExport, Ranking, RankSettings
 from data_schemas.spend import DryRun
@@ -55,7 +56,7 @@ def rank(
     out, targets, meter = Path(out), _open_targets(settings), Meter(settings.spend)
     source, settings = open_source(votes, settings)
     settings = settings.model_copy(update={"targets": tuple(t.settings for t in targets)})
-    with run_store(out) as store:
+    with on_workers(settings.workers), run_store(out) as store:
         write_config(votes, settings, out / "rank.toml")
         run = _Run(votes, source, targets, settings, store, meter)
         ranking = over_domains(run.scopes, run.rank).model_copy(update={"usage": meter.usage()})

@@ -41,6 +41,10 @@ class CausalModel:
         held._model, held._tokenizer = model.eval(), tokenizer
         return held
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker loads saved weights for itself."""
+        return self.__dict__ | ({"_model": None} if self.weights else {})
+
     @property
     def version(self) -> str | None:
         """None for a model in memory, whose weights may change unseen."""

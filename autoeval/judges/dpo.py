@@ -50,6 +50,8 @@ def dpo_judge(model: str, settings: JudgeSettings) -> RewardJudge:
 
 
 class ImplicitReward:
+    gpus = 1
+
     def __init__(
         self, policy: CausalModel, against: CausalModel | ReferenceFree, max_length: int | None
     ) -> None:

@@ -1,7 +1,8 @@
 """A generative judge as a `Judge`: its readouts kept in the store, and turned into votes."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from uuid import uuid4
 
 import numpy as np
@@ -18,10 +19,12 @@ from autoeval.judges.scorer import Scores
 from autoeval.progress import note, track
 from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
 from autoeval.store import Store
+from autoeval.workers import in_portions, release, spread
 from data_schemas.judges import JudgmentCheck
 from data_schemas.messages import Conversation
 
 _TRIALS = 4
+_PAIRS_A_PORTION = 32
 
 Shown = tuple[Conversation, ...]
 
@@ -44,7 +47,8 @@ class VerdictRewards(RewardJudge):
     def __init__(
         self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
     ) -> None:
-        super().__init__(name, _Scorer(generative), identity, Exposure(), costly=True, raw=True)
+        self._reader = _Reader(generative)
+        super().__init__(name, self._reader, identity, Exposure(), costly=True, raw=True)
         self.generative = generative
         if generative.readout == "verdict":
             self.abilities |= {"inspection"}
@@ -53,17 +57,28 @@ class VerdictRewards(RewardJudge):
         self, table: pl.DataFrame, store: Store, account: Account | None = None
     ) -> pl.DataFrame:
         trials = table.unique("key").sort("key").head(_TRIALS)["conversation"]
-        _show_confidence(self, self.generative, [(one,) for one in from_series(trials)], store)
+        _show_confidence(self, self._reader, [(one,) for one in from_series(trials)], store)
         return super().rewards(table, store, account)
 
 
-class _Scorer:
+class _Reader:
+    """All that takes the model's weights."""
+
     def __init__(self, generative: GenerativeJudge) -> None:
         self._generative = generative
+        self.gpus = 1 if generative.causal.weights else None
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
         rewards, cut = zip(*(_read(self._generative, (one,)) for one in conversations), strict=True)
         return Scores(np.array(rewards), np.array(cut))
+
+    def read_pairs(self, pairs: Mapping[str, Shown]) -> Iterator[dict[str, str]]:
+        for key, shown in pairs.items():
+            yield {key: json.dumps(_read(self._generative, shown))}
+
+    def check(self, trials: Mapping[str, list[Shown]]) -> Iterator[dict[str, JudgmentCheck]]:
+        for key, shown in trials.items():
+            yield {key: self._generative.validate_judgment_position(shown, _TRIALS)}
 
     def close(self) -> None:
         self._generative.causal.close()
@@ -76,24 +91,21 @@ class _PairVerdicts(Judge):
         self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
     ) -> None:
         super().__init__(name, identity)
-        self._generative = generative
+        self._reader = _Reader(generative)
 
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
     ) -> pl.DataFrame:
         keys, pairs = _ordered_pairs(battles)
-        _show_confidence(
-            self, self._generative, [pairs[key] for key in sorted(pairs)[:_TRIALS]], store
-        )
+        _show_confidence(self, self._reader, [pairs[key] for key in sorted(pairs)[:_TRIALS]], store)
         shelf, account = store.shelf(self.identity, str), account or uncapped()
         known = shelf.get(pairs)
-        missing = [key for key in pairs if key not in known]
-        waves = account.waves(missing, lambda key: _tokens(pairs[key]))
-        work = (key for wave in waves for key in wave)
-        for key in track(work, "Judging", len(missing)) if missing else ():
-            known[key] = json.dumps(_read(self._generative, pairs[key]))
-            shelf.put({key: known[key]})
-            account.charge(_tokens(pairs[key]))
+        if missing := [(key, shown) for key, shown in pairs.items() if key not in known]:
+            with closing(self._verdicts(missing, account)) as arriving:
+                for key, verdict in track(arriving, "Judging", len(missing)):
+                    known[key] = verdict
+                    shelf.put({key: verdict})
+                    account.charge(_tokens(pairs[key]))
         logits, cut = np.array([json.loads(known[key]) for key in keys]).reshape(-1, 2).T
         voted = in_both_orders(battles, np.asarray(expit(logits)).tolist())
         return voted.with_columns(cut_a=cut[: battles.height] > 0, cut_b=cut[battles.height :] > 0)
@@ -104,7 +116,15 @@ class _PairVerdicts(Judge):
         account.foresee(self.identity, {key: _tokens(pairs[key]) for key in missing})
 
     def close(self) -> None:
-        self._generative.causal.close()
+        release(self._reader)
+
+    def _verdicts(
+        self, pairs: list[tuple[str, Shown]], account: Account
+    ) -> Generator[tuple[str, str], None, None]:
+        for wave in account.waves(pairs, lambda pair: _tokens(pair[1])):
+            portions = in_portions(wave, _PAIRS_A_PORTION)
+            for verdicts in spread(_Reader.read_pairs, self._reader, portions, self._reader.gpus):
+                yield from verdicts.items()
 
 
 def _ordered_pairs(battles: pl.DataFrame) -> tuple[list[str], dict[str, Shown]]:
@@ -123,9 +143,7 @@ def _tokens(shown: Shown) -> Tokens:
     return Tokens(sum(estimated_tokens(text_of(turn)) for turn in (*shown[0], shown[1][-1])))
 
 
-def _show_confidence(
-    judge: Judge, generative: GenerativeJudge, trials: list[Shown], store: Store
-) -> None:
+def _show_confidence(judge: Judge, reader: _Reader, trials: list[Shown], store: Store) -> None:
     """Once, before the first verdict is used."""
     if judge.check or not trials:
         return
@@ -133,7 +151,8 @@ def _show_confidence(
     if stored := shelf.get([key]):
         judge.check = JudgmentCheck.model_validate_json(stored[key])
     else:
-        judge.check = generative.validate_judgment_position(trials, _TRIALS)
+        (checked,) = spread(_Reader.check, reader, [{key: trials}], reader.gpus)
+        judge.check = checked[key]
         shelf.put({key: judge.check.model_dump_json()})
     note(judge.check.note)
     if not judge.check.validated:

@@ -1,7 +1,8 @@
 """A pointwise reward model as a judge: the softmax of two rewards is a soft vote."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 
 import numpy as np
 import polars as pl
@@ -12,15 +13,18 @@ from autoeval.conversations import from_series, text_of
 from autoeval.errors import RunError
 from autoeval.judges.base import Exposure, Judge
 from autoeval.judges.light import LightScorer
-from autoeval.judges.scorer import Scorer, Scores
+from autoeval.judges.scorer import Portable, Scorer, Scores
 from autoeval.judges.transformer import TransformerScorer
 from autoeval.progress import track
 from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
+from autoeval.spool import measured
 from autoeval.store import Store
+from autoeval.workers import in_portions, release, spread, worker_count
 from data_schemas.messages import Conversation, Part
 
 # Conversations scored between two writes to the store: the most that a kill can lose.
 _BATCH = 64
+_ROUND = 64 * _BATCH  # held as Python objects at one time, for each worker
 _SCORE = pl.Struct({"reward": pl.Float64, "cut": pl.Boolean})
 
 
@@ -37,8 +41,10 @@ class RewardJudge(Judge):
     ) -> None:
         super().__init__(name, identity)
         self.abilities = frozenset({"votes", "rewards"})
+        self._gpus = scorer.gpus if isinstance(scorer, Portable) else None
         if isinstance(scorer, TransformerScorer):
             self.abilities |= {"inspection"}
+            self._gpus = 1
         self.scorer = scorer
         self.raw = raw
         self.exposure = exposure
@@ -72,16 +78,11 @@ class RewardJudge(Judge):
         """Adds `reward` and `cut` to a table of `key` and `conversation`, scoring each once."""
         known, missing = self._lookup(table, store)
         account = account if account and self.costly else uncapped()
-        batches = missing.iter_slices(_BATCH)
+        batches = self._score(missing, store, account)
         if self.costly and missing.height:
             batches = track(batches, "Scoring", missing.height, size=len)
         for batch in batches:
-            rows = list(zip(batch["key"], from_series(batch["conversation"]), strict=True))
-            for wave in account.waves(rows, lambda row: _tokens(row[1])):
-                keys, conversations = zip(*wave, strict=True)
-                known |= self.remember(keys, self.scorer.score(conversations), store)
-                for conversation in conversations:
-                    account.charge(_tokens(conversation))
+            known |= batch
         stored = pl.DataFrame(
             {"key": list(known), "score": list(known.values())},
             schema={"key": pl.String, "score": pl.String},
@@ -114,7 +115,24 @@ class RewardJudge(Judge):
         return [picture for block in blocks for picture in block.pictures(conversation)]
 
     def close(self) -> None:
-        self.scorer.close()
+        release(self.scorer)
+
+    def _score(
+        self, missing: pl.DataFrame, store: Store, account: Account
+    ) -> Iterator[dict[str, str]]:
+        """Each batch's scores, once they are stored."""
+        workers = worker_count() if self._gpus else 0
+        for rows in missing.iter_slices(_ROUND * workers or _BATCH):
+            texts = dict(zip(rows["key"], from_series(rows["conversation"]), strict=True))
+            for wave in account.waves(list(texts.items()), lambda row: _tokens(row[1])):
+                portions = in_portions(wave, _BATCH)
+                with closing(spread(_scores, self.scorer, portions, self._gpus)) as arriving:
+                    for batch in arriving:
+                        scores = Scores(*map(np.array, zip(*batch.values(), strict=True)))
+                        stored = self.remember(list(batch), scores, store)
+                        for key in batch:
+                            account.charge(_tokens(texts[key]))
+                        yield stored
 
     def _lookup(self, table: pl.DataFrame, store: Store) -> tuple[dict[str, str], pl.DataFrame]:
         """The stored scores, and the distinct conversations that have none.
@@ -125,8 +143,16 @@ class RewardJudge(Judge):
         known = store.shelf(self.identity, str).get(distinct["key"].to_list())
         missing = distinct.filter(~pl.col("key").is_in(list(known)))
         if self.costly:
-            missing = missing.sort(pl.col("conversation").list.first().hash(), "key")
+            prompts = measured(missing["conversation"], lambda text: text.list.first().hash())
+            missing = missing.sort(prompts, "key")
         return known, missing
+
+
+def _scores(
+    scorer: Scorer, conversations: Mapping[str, Conversation]
+) -> Iterator[dict[str, tuple[float, bool]]]:
+    rewards, cut = scorer.score(list(conversations.values()))
+    yield dict(zip(conversations, zip(rewards.tolist(), cut.tolist(), strict=True), strict=True))
 
 
 def _sides(battles: pl.DataFrame) -> pl.DataFrame:

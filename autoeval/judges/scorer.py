@@ -1,7 +1,7 @@
 """What a pointwise reward model has to offer."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,4 +21,14 @@ class Scorer(Protocol):
 
     def close(self) -> None:
         """Frees the memory of a loaded model. Scoring again loads it again."""
+        ...
+
+
+@runtime_checkable
+class Portable(Protocol):
+    """A scorer that workers can load for themselves."""
+
+    @property
+    def gpus(self) -> int | None:
+        """What one copy runs on. None if its weights are only in this process's memory."""
         ...

@@ -1,7 +1,8 @@
 """Text to image with a diffusers pipeline."""
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from inspect import signature
 from pathlib import Path
@@ -12,7 +13,8 @@ from pydantic import JsonValue
 from autoeval.errors import InputError, RunError
 from autoeval.images import as_data_url, encoded
 from autoeval.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
-from autoeval.targets.target import Responses, Target, brief, image_prompt, sampling_seed
+from autoeval.targets.loadable import Answer, LoadableTarget
+from autoeval.targets.target import Responses, brief, image_prompt, sampling_seed
 from autoeval.targets.weights import PIPELINE_FILE, find_weights
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
@@ -23,7 +25,7 @@ _SET_HERE = {
 }
 
 
-class DiffusersTarget(Target):
+class DiffusersTarget(LoadableTarget):
     draws = True
 
     def __init__(self, model: str, settings: TargetSettings) -> None:
@@ -44,29 +46,40 @@ class DiffusersTarget(Target):
         chosen = self.settings.model_dump(include={"seed", "engine_args", "pipeline_args"})
         return {"kind": "diffusers", "model": self._weights.version, **chosen}
 
+    def most_tokens(self, context: Conversation) -> Tokens:
+        return Tokens(estimated_tokens(image_prompt(context)), IMAGE_TOKENS)
+
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
+        for context in contexts.values():  # a prompt that is refused must not wait for the model
+            image_prompt(context)
+        return super().generate(contexts, account)
+
+    @contextmanager
+    def loaded(self) -> Iterator[Answer]:
         import torch
 
-        def tokens(key: str) -> Tokens:
-            return Tokens(estimated_tokens(prompts[key]), IMAGE_TOKENS)
-
-        prompts = {key: image_prompt(context) for key, context in contexts.items()}
         pipeline, size = None, self.settings.batch_size
+
+        def answer(contexts: Mapping[str, Conversation], account: Account) -> Responses:
+            for wave in account.waves(list(contexts), lambda key: self.most_tokens(contexts[key])):
+                for keys in (wave[start : start + size] for start in range(0, len(wave), size)):
+                    drawn = self._draw(
+                        pipeline, keys, [image_prompt(contexts[key]) for key in keys]
+                    )
+                    for key, response in zip(keys, drawn, strict=True):
+                        account.charge(self.most_tokens(contexts[key]))
+                        yield key, response
+
         try:
             pipeline = self._load()
-            for wave in account.waves(list(prompts), tokens):
-                for keys in (wave[start : start + size] for start in range(0, len(wave), size)):
-                    drawn = self._draw(pipeline, keys, [prompts[key] for key in keys])
-                    for key, response in zip(keys, drawn, strict=True):
-                        account.charge(tokens(key))
-                        yield key, response
+            yield answer
         except torch.OutOfMemoryError as error:
             raise RunError(
                 f"{self.name} ran out of memory at batch_size {size}. Lower it and run again. "
                 "Finished images are kept."
             ) from error
         finally:
-            del pipeline
+            pipeline = None
             gc.collect()
             if torch.accelerator.is_available():
                 torch.accelerator.empty_cache()

@@ -11,7 +11,8 @@ from autoeval.errors import InputError
 from autoeval.hashing import digest
 from autoeval.spend import Account, Tokens
 from autoeval.targets.chat_format import Prompt
-from autoeval.targets.target import Responses, Target, brief, sampling_identity, sampling_seed
+from autoeval.targets.loadable import LoadableTarget
+from autoeval.targets.target import Responses, brief, sampling_identity, sampling_seed
 from autoeval.targets.visual_format import open_format
 from autoeval.targets.weights import find_weights
 from data_schemas.messages import Conversation
@@ -39,7 +40,7 @@ class Request(NamedTuple):
     seed: int
 
 
-class InProcessTarget(Target):
+class InProcessTarget(LoadableTarget):
     """A model from a folder or the hub, with its adapter and chat format."""
 
     def __init__(self, model: str, settings: TargetSettings) -> None:
@@ -54,6 +55,12 @@ class InProcessTarget(Target):
         self.name = settings.name or "+".join(
             Path(weights.location).name for weights in (self._weights, self._adapter) if weights
         )
+
+    def most_tokens(self, context: Conversation) -> Tokens:
+        try:
+            return Tokens(len(self._format.encode(context).ids), self.settings.max_tokens)
+        except TemplateError:
+            return Tokens()
 
     def _identity(self, kind: str, engine_args: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
         return {

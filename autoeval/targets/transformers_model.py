@@ -3,6 +3,7 @@
 import gc
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,11 +21,10 @@ from transformers import (
 )
 
 from autoeval.errors import InputError, RunError
-from autoeval.spend import Account
 from autoeval.targets.in_process import InProcessTarget, Request
+from autoeval.targets.loadable import Answer
 from autoeval.targets.target import Responses, brief
 from autoeval.targets.visual_format import VisualFormat
-from data_schemas.messages import Conversation
 from data_schemas.targets import TargetSettings
 
 _LOADING_ERRORS = (OSError, ValueError, TypeError, RuntimeError, ImportError, SafetensorError)
@@ -42,11 +42,19 @@ class _Row:
 class TransformersTarget(InProcessTarget):
     """A causal language model, on an accelerator if there is one."""
 
+    def __init__(self, model: str, settings: TargetSettings) -> None:
+        super().__init__(model, settings)
+        # Settled here, as a worker on other hardware must give the answers that the identity names.
+        # Half precision is many times slower on most CPUs.
+        dtype = "auto" if torch.accelerator.is_available() else "float32"
+        self._engine_args: dict[str, JsonValue] = {"dtype": dtype, **settings.engine_args}
+
     @property
     def identity(self) -> dict[str, JsonValue]:
-        return self._identity("hf", {"dtype": _placement()["dtype"], **self.settings.engine_args})
+        return self._identity("hf", self._engine_args)
 
-    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
+    @contextmanager
+    def loaded(self) -> Iterator[Answer]:
         model = None
         try:
             model = self._load()
@@ -55,20 +63,24 @@ class TransformersTarget(InProcessTarget):
                 "max_position_embeddings",
                 self._format.tokenizer.model_max_length,
             )
-            yield from self._answer(contexts, context_length, partial(self._run, model), account)
+            yield lambda contexts, account: self._answer(
+                contexts, context_length, partial(self._run, model), account
+            )
         except torch.OutOfMemoryError as error:
             raise RunError(
                 f"{self.name} ran out of memory at batch_size {self.settings.batch_size}. Lower it "
                 "and run again. Finished answers are kept."
             ) from error
         finally:
-            del model
+            model = None
             gc.collect()
             if torch.accelerator.is_available():
                 torch.accelerator.empty_cache()
 
     def _load(self) -> Any:
-        options: dict[str, Any] = {"use_safetensors": True, **_placement()}
+        options: dict[str, Any] = {"use_safetensors": True}
+        if torch.accelerator.is_available():
+            options["device_map"] = "auto"
         sees = isinstance(self._format, VisualFormat)
         kind = AutoModelForImageTextToText if sees else AutoModelForCausalLM
         try:
@@ -77,7 +89,7 @@ class TransformersTarget(InProcessTarget):
                 revision=self._weights.commit,
                 trust_remote_code=self.settings.trust_remote_code,
                 output_loading_info=True,
-                **options | self.settings.engine_args,
+                **options | self._engine_args,
             )
         except torch.OutOfMemoryError:
             raise
@@ -168,12 +180,6 @@ def _batches(requests: list[Request], size: int) -> Iterator[list[Request]]:
         groups.setdefault(request.max_tokens if request.prompt.images else None, []).append(request)
     for group in groups.values():
         yield from (group[start : start + size] for start in range(0, len(group), size))
-
-
-def _placement() -> dict[str, JsonValue]:
-    if torch.accelerator.is_available():
-        return {"dtype": "auto", "device_map": "auto"}
-    return {"dtype": "float32"}  # half precision is many times slower on most CPUs
 
 
 def _extend(

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,12 @@ from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
 from autoeval.images import load_image
-from autoeval.spend import Account
 from autoeval.targets.chat_format import Prompt
 from autoeval.targets.in_process import InProcessTarget, Request
+from autoeval.targets.loadable import Answer, Contexts
 from autoeval.targets.target import Responses, brief
 from autoeval.targets.weights import Weights
+from autoeval.workers import in_portions
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 
@@ -45,7 +47,16 @@ class VllmTarget(InProcessTarget):
     def identity(self) -> dict[str, JsonValue]:
         return self._identity("vllm", self.settings.engine_args)
 
-    def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
+    @property
+    def gpus(self) -> int:
+        return gpus_of(self.settings.engine_args)
+
+    def portions(self, contexts: Contexts, workers: int) -> list[dict[str, Conversation]]:
+        """Its whole share, since an engine runs nearly empty toward the end of each portion."""
+        return in_portions(contexts, -(-len(contexts) // workers))
+
+    @contextmanager
+    def loaded(self) -> Iterator[Answer]:
         adapter = self._adapter_folder()
         options = (_lora_options(adapter) if adapter else {}) | self.settings.engine_args
         if self.settings.processor_args:
@@ -53,12 +64,12 @@ class VllmTarget(InProcessTarget):
         engine = start_vllm(self._weights, self.settings.trust_remote_code, options).llm_engine
         try:
             context_length = engine.model_config.max_model_len
-            yield from self._answer(
+            yield lambda contexts, account: self._answer(
                 contexts, context_length, partial(self._run, engine, adapter), account
             )
         finally:
             stop_vllm(engine)
-            del engine
+            engine = None
             gc.collect()
 
     def _adapter_folder(self) -> Path | None:
@@ -131,6 +142,11 @@ def require_vllm(who: str, alternative: str) -> None:
         )
     for variable, value in _ENVIRONMENT.items():  # vLLM reads some when it is imported
         os.environ.setdefault(variable, value)
+
+
+def gpus_of(engine_args: Mapping[str, JsonValue]) -> int:
+    sizes = (engine_args.get(f"{kind}_parallel_size") for kind in ("tensor", "pipeline", "data"))
+    return prod(size for size in sizes if isinstance(size, int) and size > 0)
 
 
 def start_vllm(weights: Weights, trust_remote_code: bool, options: Mapping[str, JsonValue]) -> Any:

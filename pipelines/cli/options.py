@@ -183,6 +183,10 @@ def placing(
             (PlacementSettings, "calibration_samples"),
         ),
     ] = None,
+    workers: Annotated[
+        int | None,
+        option(GENERAL, "Generate and score on this many Ray workers, here or at RAY_ADDRESS."),
+    ] = None,
 ) -> None: ...
 
 

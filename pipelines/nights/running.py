@@ -20,6 +20,7 @@ from autoeval.spend import Meter
 from autoeval.store import Store
 from autoeval.targets import open_targets
 from autoeval.version import VERSION
+from autoeval.workers import on_workers
 from data_schemas.nightly import Failure, Nightly, NightlySettings, NightlyState
 from data_schemas.spend import DryRun
 from data_schemas.training import TrainSettings
@@ -85,7 +86,7 @@ def _night(config: str | Path | NightlySettings, today: date | None) -> Iterator
         raise InputError(f"{today} is in the future. Check the date.")
     if settings.out.startswith("~/"):
         settings = settings.model_copy(update={"out": str(Path(settings.out).expanduser())})
-    with chdir(folder), run_store(out := Path(settings.out)) as store:
+    with chdir(folder), on_workers(settings.workers), run_store(out := Path(settings.out)) as store:
         remove_scraps(out, out / PUBLISHED_FOLDER)
         yield _Night(settings, today or datetime.now(UTC).date(), store)
 
@@ -219,9 +220,9 @@ class _Night:
             judge.exposure = replace(judge.exposure, models=renamed)
         if settings.answers:
             answers = self._aliases.applied(
-                load_answers(settings.answers, taggers(settings.domains))
+                load_answers(settings.answers, taggers(settings.domains), intake.spool)
             )
-        return Inputs.of(intake.battles, answers, judge, settings)
+        return Inputs.of(intake.battles, answers, intake.spool, judge, settings)
 
     def _placed(self, source: BuiltPacks, *, dry_run: bool) -> Placing:
         placing = Placing(
@@ -239,7 +240,7 @@ class _Night:
         return digest(
             [
                 VERSION,
-                settings.model_dump(mode="json"),
+                settings.model_dump(mode="json", exclude={"workers"}),
                 [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats],
                 [(entrant.name, entrant.settings.model) for entrant in self._roster.entrants],
                 [opponent.identity for opponent in open_targets(settings.opponents)],
