@@ -4,6 +4,7 @@ import difflib
 from dataclasses import dataclass, replace
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from autoeval.errors import InputError
 from autoeval.rating.bradley_terry import (
@@ -20,6 +21,9 @@ from autoeval.rating.unbounded import Groups, find_groups, open_bounds, place
 from data_schemas.board import Anchor, RatingSettings
 
 _FEW_VOTES = 5
+_THREADS = (
+    ThreadpoolController()
+)  # made once, as finding the libraries takes longer than a small fit
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,12 @@ class Ratings:
 
 def rate(votes: Votes, settings: RatingSettings) -> Ratings:
     votes.check()
-    votes = _as_asked(votes, settings)
+    # The products are small or thin. BLAS threads only wait on each other, at twice the time.
+    with _THREADS.limit(limits=1, user_api="blas"):
+        return _rate(_as_asked(votes, settings), settings)
+
+
+def _rate(votes: Votes, settings: RatingSettings) -> Ratings:
     pairs = pair_cells(votes)
     groups = find_groups(pairs, votes.models)
     rated = groups.main

@@ -75,7 +75,7 @@ def _check(board: pl.DataFrame, path: Path) -> None:
     scores = dict(board.select("model", "score").iter_rows())
     kinds = pl.scan_parquet(path).group_by(_KINDS).len().collect()
     a, b = (kinds[seat].replace_strict(scores).to_numpy() for seat in _KINDS[:2])
-    p, count = expit((a - b) / POINTS_PER_LOGIT), kinds["len"].to_numpy()
+    p, count = expit((a - b) / POINTS_PER_LOGIT), kinds["len"].cast(pl.Int64).to_numpy()
     won = kinds["winner"].replace_strict({"model_a": 1.0, "model_b": 0.0}, default=0.5).to_numpy()
     sides = [
         {"model": kinds[seat], "excess": sign * count * (won - p), "slope": count * p * (1 - p)}

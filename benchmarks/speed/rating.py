@@ -99,16 +99,17 @@ def rows(data: Path) -> Iterator[Row]:
     votes = simulated_votes(VOTES, MODELS)
     peer = ask_peer(votes, runs=_RUNS)
     yield _exact_row("fit with intervals", votes, peer, 30)
-    # The peer's ridge narrows its intervals a little, and 100 rounds leave noise in each width.
-    for work, settings, summary, share, reach in (
-        ("fit with intervals", RatingSettings(), np.max, 0.02, 30),
-        ("100 bootstrap rounds against one fit", RatingSettings(ci="bootstrap"), np.mean, 0.05, 2),
+    # The peer's ridge narrows its intervals a little, and 100 rounds pin down only the mean width.
+    for work, settings, share, reach in (
+        ("fit with intervals", RatingSettings(), 0.02, 30),
+        ("100 bootstrap rounds against one fit", RatingSettings(ci="bootstrap"), 0.05, 2),
     ):
         board, seconds = _timed(votes, settings)
         ours, theirs = side_by_side(board, peer)
         require_agreement("scores", np.abs(ours[0] - theirs[0]).max(), TOLERANCE)
         excess = (ours[2] - ours[1]) / (theirs[2] - theirs[1]) - 1
-        require_agreement(f"{settings.ci} widths, as a share,", abs(summary(excess)), share)
+        gap = abs(excess.mean()) if settings.ci == "bootstrap" else np.abs(excess).max()
+        require_agreement(f"{settings.ci} widths, as a share,", gap, share)
         yield _row(work, seconds, peer, reach)
 
     votes = simulated_votes(VOTES, MODELS, style=True)
