@@ -14,6 +14,8 @@ import pytest
 from autoeval.conversations import exchange
 from autoeval.errors import InputError, RunError
 from autoeval.judges.opening import open_judge
+from autoeval.workers import on_workers
+from benchmarks.speed.generation import ENGINE, LOCAL_ONLY, MODEL
 from data_schemas.judges import JudgeSettings
 from tests.pictures import looking_at
 from tests.tiny_chat_model import CONTEXT_LENGTH, answers_to, ask, save_adapter, save_chat_model
@@ -21,17 +23,7 @@ from tests.tiny_reward_models import planted_pairs, save_tiny_model
 
 pytestmark = pytest.mark.vllm
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ENGINE = {"dtype": "float32", "max_model_len": 1024, "enforce_eager": True}
 COMMANDS = Path(sys.executable).parent
-LOCAL_ONLY = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -150,3 +142,15 @@ def test_rank_scores_alike_in_process_and_through_a_server(data, tmp_path, base_
     direct = rank(data, tmp_path / "vllm", f"vllm:{MODEL}", "--engine-args", json.dumps(ENGINE))
     # Both decode greedily from the same weights, so only rounding can set their answers apart.
     assert direct["arena"]["score"] == pytest.approx(served["arena"]["score"], abs=10)
+
+
+def test_an_engine_in_a_ray_worker_agrees_with_transformers(tmp_path, capfd, monkeypatch):
+    pytest.importorskip("ray.data")
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    tiny, greedy = save_chat_model(tmp_path / "tiny"), {"temperature": 0, "max_tokens": 12}
+    prompts = ["Hi", "A question?", "x" * CONTEXT_LENGTH]
+    engine = ENGINE | {"max_model_len": CONTEXT_LENGTH}
+    with on_workers(1):
+        responses = ask(f"vllm:{tiny}", prompts, engine_args=engine, **greedy)
+    assert responses == ask(f"hf:{tiny}", prompts, **greedy)
+    assert capfd.readouterr().out == ""

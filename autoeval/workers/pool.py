@@ -12,6 +12,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from threading import Thread
@@ -47,7 +48,7 @@ class Pool:
         self._desk: Any = ray.remote(num_cpus=0, label_selector=here)(_Desk).remote()
         dataset = (
             _one_row()
-            .map_batches(_feed, fn_args=[self._desk], num_cpus=0, label_selector=here)
+            .map_batches(partial(_feed, self._desk), num_cpus=0, label_selector=here)
             .map_batches(
                 _Worker,
                 batch_size=1,
@@ -172,7 +173,7 @@ class _Desk:
         return await self._results.get()
 
 
-def _feed(_: object, desk: Any) -> Iterator[dict[str, Any]]:
+def _feed(desk: Any, _: object) -> Iterator[dict[str, Any]]:
     while True:
         yield {"portion": [ray.get(desk.next_portion.remote())]}
 

@@ -12,7 +12,7 @@ class SectionedCommand(TyperCommand):
     """Lists the options under their groups' headings."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections = defaultdict(list, {"Arguments": [], GENERAL: []})
+        sections = defaultdict[str, list[Any]](list, {"Arguments": [], GENERAL: []})
         for parameter in self.get_params(ctx):
             heading = "Arguments"
             if isinstance(parameter, TyperOption):
