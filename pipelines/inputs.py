@@ -18,10 +18,9 @@ from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import TrainedJudge
 from autoeval.readers import read_battles, read_verdicts
-from autoeval.readers.table import CHUNK_ROWS
 from autoeval.readers.tags import Tagger
 from autoeval.spend import Meter
-from autoeval.spool import Spool
+from autoeval.spool import SLICE_ROWS, Spool
 from autoeval.store import Store
 from autoeval.targets import Target, open_targets
 from data_schemas.placement import PlacementSettings
@@ -170,7 +169,7 @@ def _light_refit(
     battles = battles.drop_nulls("key_a")
     if battles.is_empty():
         return lambda _: None
-    data = index_battles([lambda: battles.iter_slices(CHUNK_ROWS)])
+    data = index_battles([lambda: battles.iter_slices(SLICE_ROWS)])
     if like is None:
         index = with_splits(data.index, settings)
     else:

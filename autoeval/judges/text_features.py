@@ -5,8 +5,8 @@ definition kept for the models that were trained on it.
 """
 
 import zlib
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
 from math import log1p
 
 import numpy as np
@@ -52,12 +52,21 @@ class _Text:
         self.lines = [line.strip() for line in self.text.splitlines() if line.strip()]
 
     def foreign_share(self) -> float:
+        if self.text.isascii():
+            return 0.0
         letters, latin = (sum(map(len, kind.findall(self.text))) for kind in (_LETTERS, _LATIN))
         return (letters - latin) / (letters + 1)
 
-    def spellings(self, limit: int) -> set[str]:
-        start = self.text[:limit].lower()
-        return {start[at : at + 3] for at in range(len(start) - 2)}
+
+class _Prompt(_Text):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        start = self.text[:2000].lower()
+        self.spellings = {start[at : at + 3] for at in range(len(start) - 2)}
+        self.content = {word for word in self.vocabulary if len(word) > 3 or not word.isascii()}
+        self.numbers = {word for word in self.vocabulary if word.isdigit()}
+        self.pairs, self.echoes = set(self.bigrams), set(self.trigrams)
+        self.foreign = self.foreign_share()
 
 
 def text_features(exchanges: Sequence[tuple[str, str]]) -> tuple[csr_array, NDArray[np.float64]]:
@@ -65,16 +74,27 @@ def text_features(exchanges: Sequence[tuple[str, str]]) -> tuple[csr_array, NDAr
     from sklearn.feature_extraction import FeatureHasher
     from sklearn.preprocessing import normalize
 
-    grams, measures = [], []
-    for prompt_text, response_text in exchanges:
-        prompt, response = _Text(prompt_text), _Text(response_text)
-        grams.append(response.tokens + [f"{first} {second}" for first, second in response.bigrams])
-        measures.append(
-            [*_style(response), *_degeneration(response), *_relevance(prompt, response)]
-        )
-    counts = FeatureHasher(BUCKETS, input_type="string", alternate_sign=False).transform(grams)
+    # By prompt, so that each is read once for all its responses.
+    order = sorted(range(len(exchanges)), key=exchanges.__getitem__)
+    measures = np.empty((len(exchanges), MEASURES))
+
+    def grams() -> Iterator[list[str]]:
+        """Hashed as they come, since as strings they take many times the room of the text."""
+        for text, rows in groupby(order, lambda row: exchanges[row][0]):
+            prompt = _Prompt(text)
+            for row in rows:
+                response = _Text(exchanges[row][1])
+                measures[row] = [
+                    *_style(response),
+                    *_degeneration(response),
+                    *_relevance(prompt, response),
+                ]
+                yield [*response.tokens, *map(" ".join, response.bigrams)]
+
+    hasher = FeatureHasher(BUCKETS, input_type="string", alternate_sign=False)
+    counts = hasher.transform(grams())[np.argsort(order)]
     counts.data = 1 + np.log(counts.data)
-    return csr_array(normalize(counts)), np.array(measures)
+    return csr_array(normalize(counts)), measures
 
 
 def _style(response: _Text) -> list[float]:
@@ -111,22 +131,20 @@ def _repeated_share(items: Sequence[object]) -> float:
     return 1 - len(set(items)) / len(items) if items else 0.0
 
 
-def _relevance(prompt: _Text, response: _Text) -> list[float]:
+def _relevance(prompt: _Prompt, response: _Text) -> list[float]:
     """Whether the response takes up the prompt's words, numbers and script, or merely echoes it."""
-    content = {word for word in prompt.vocabulary if len(word) > 3 or not word.isascii()}
-    numbers = {word for word in prompt.vocabulary if word.isdigit()}
-    echoes = set(prompt.trigrams)
+    start = response.text[:4000].lower()
     asked, answered = log1p(len(prompt.tokens)), log1p(len(response.tokens))
     return [
         _share_in(prompt.vocabulary, response.vocabulary),
-        _share_in(content, response.vocabulary),
-        _share_in(content, set(response.words[:30])),
+        _share_in(prompt.content, response.vocabulary),
+        _share_in(prompt.content, set(response.words[:30])),
         _share_in(response.vocabulary, prompt.vocabulary),
-        _share_in(numbers, response.vocabulary),
-        _share_in(prompt.spellings(2000), response.spellings(4000)),
-        len(set(prompt.bigrams) & set(response.bigrams)) / (len(set(prompt.bigrams)) + 1),
-        sum(trigram in echoes for trigram in response.trigrams) / (len(response.trigrams) + 1),
-        abs(prompt.foreign_share() - response.foreign_share()),
+        _share_in(prompt.numbers, response.vocabulary),
+        sum(map(start.__contains__, prompt.spellings)) / (len(prompt.spellings) + 1),
+        len(prompt.pairs.intersection(response.bigrams)) / (len(prompt.pairs) + 1),
+        sum(map(prompt.echoes.__contains__, response.trigrams)) / (len(response.trigrams) + 1),
+        abs(prompt.foreign - response.foreign_share()),
         abs(answered - asked),
         answered * asked,
     ]

@@ -69,9 +69,16 @@ class ParquetTable(Table):
 
     def _chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
         scan = self._scan.select(pl.selectors.by_name(columns))
+        # Batches decode a whole row group, which may be all of a file's text. Slices skip to their
+        # own pages, but only in flat columns.
+        sliced = rows <= CHUNK_ROWS and all(map(self.is_flat, columns))
         first_row = 1
         try:
-            for frame in scan.collect_batches(chunk_size=rows, maintain_order=True):
+            for frame in (
+                _slices(scan, rows)
+                if sliced
+                else scan.collect_batches(chunk_size=rows, maintain_order=True)
+            ):
                 if frame.height:
                     yield Chunk(str(self.path), frame.to_dict(), first_row)
                     first_row += frame.height
@@ -194,6 +201,11 @@ def parse_json(text: str) -> Any:
         return json.loads(text)
     except RecursionError:
         raise json.JSONDecodeError("Nested too deeply", text, 0) from None
+
+
+def _slices(scan: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
+    for start in range(0, scan.select(pl.len()).collect().item(), rows):
+        yield scan.slice(start, rows).collect()
 
 
 def _batches(

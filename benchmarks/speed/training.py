@@ -47,7 +47,8 @@ def pairs_of(battles: pl.DataFrame) -> list[dict]:
 def rows(data: Path) -> Iterator[Row]:
     battles = decisive_battles(data, STEPS * PAIRS_A_STEP)
     votes = index_battles([lambda: iter([battles])])
-    votes = replace(votes, index=votes.index.with_columns(split=pl.lit("train"), weight=1.0))
+    alike = {"weight": 1.0, "offers_tie": False, "offers_both_bad": False}
+    votes = replace(votes, index=votes.index.with_columns(split=pl.lit("train"), **alike))
     our_order = np.argsort(lottery(votes.index["battle"].to_numpy(), "order", 0, 0))
     with TemporaryDirectory() as scratch:
         model, pairs, out = (Path(scratch) / name for name in ("model", "pairs.json", "out"))
