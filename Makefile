@@ -5,7 +5,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-vllm example-arena backtest coverage shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
+.PHONY: demo test lint test-slow test-vllm example-arena backtest coverage shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -25,9 +25,13 @@ demo: $(ENV)
 	$(BIN)/autoeval demo
 
 # One thread a process: busy torch processes slow each other far more than they gain.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto \
+	--maxprocesses 4 --dist loadfile --no-loadscope-reorder
 test: $(ENV)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 \
-		--dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+test-slow: $(ENV)
+	$(PYTEST) -m slow
 
 lint: $(ENV)
 	$(BIN)/ruff check .
