@@ -63,7 +63,7 @@ def test_a_setting_that_cannot_be_honoured_is_an_error(spec, setting, value):
 
 def test_a_missing_vllm_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[vllm\]'"):
+    with pytest.raises(InputError, match="pip install 'vllm>="):
         open_target(TargetSettings(model="vllm:m"))
 
 

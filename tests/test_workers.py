@@ -115,7 +115,7 @@ def test_a_missing_ray_names_its_install_command(files, tmp_path, capsys, monkey
         options += ["--target", f"hf:{files / 'chat'}"] if verb == "rank" else []
         options += ["--work", tmp_path / "work"] if verb == "pack" else []
         finished = command(capsys, verb, files / "votes.parquet", *options)
-    assert "pip install '.[ray]'" in finished.error
+    assert "pip install 'ray[data]>=" in finished.error
 
 
 def test_a_vllm_worker_asks_for_the_gpus_of_its_engine():

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
+from autoeval.extras import require_extra
 from autoeval.images import as_data_url, encoded
 from autoeval.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
 from autoeval.targets.loadable import Answer, LoadableTarget
@@ -29,11 +29,7 @@ class DiffusersTarget(LoadableTarget):
     draws = True
 
     def __init__(self, model: str, settings: TargetSettings) -> None:
-        if find_spec("diffusers") is None:
-            raise InputError(
-                f"The target {settings.model} needs diffusers. Install it with `pip install "
-                "'.[diffusers]'` in AutoEval's folder."
-            )
+        require_extra("diffusers", f"The target {settings.model} needs diffusers")
         for setting, names in _SET_HERE.items():
             for name in sorted(names & getattr(settings, setting).keys()):
                 raise InputError(f"{setting} cannot hold {name!r}, which AutoEval sets. Remove it.")

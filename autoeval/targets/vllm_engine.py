@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from huggingface_hub import snapshot_download
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
+from autoeval.extras import require_extra
 from autoeval.images import load_image
 from autoeval.targets.chat_format import Prompt
 from autoeval.targets.in_process import InProcessTarget, Request
@@ -135,11 +135,7 @@ class VllmTarget(InProcessTarget):
 
 
 def require_vllm(who: str, alternative: str) -> None:
-    if find_spec("vllm") is None:
-        raise InputError(
-            f"{who} needs vLLM. Install it with `pip install '.[vllm]'` in AutoEval's folder, or "
-            f"{alternative}."
-        )
+    require_extra("vllm", f"{who} needs vLLM", alternative)
     for variable, value in _ENVIRONMENT.items():  # vLLM reads some when it is imported
         os.environ.setdefault(variable, value)
 

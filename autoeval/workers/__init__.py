@@ -3,10 +3,9 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from autoeval.errors import InputError
+from autoeval.extras import require_extra
 
 if TYPE_CHECKING:
     from autoeval.workers.cluster import Cluster
@@ -34,11 +33,7 @@ def on_workers(count: int | None) -> Iterator[None]:
     if count is None or count == worker_count():
         yield
         return
-    if not all(map(find_spec, ("ray", "pyarrow", "pandas"))):
-        raise InputError(
-            "Workers need Ray Data. Install it with `pip install '.[ray]'` in AutoEval's folder, "
-            "or leave --workers out."
-        )
+    require_extra("ray", "Workers need Ray Data", "leave --workers out")
     from autoeval.workers.cluster import Cluster
 
     with closing(Cluster(count)) as cluster:
