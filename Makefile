@@ -5,7 +5,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-slow test-vllm example-arena backtest coverage shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
+.PHONY: demo test lint test-slow test-install test-vllm freeze example-arena backtest coverage shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -32,6 +32,14 @@ test: $(ENV)
 
 test-slow: $(ENV)
 	$(PYTEST) -m slow
+
+test-install:
+	PYTHON=$(PYTHON) scripts/check_install.sh
+
+# Before a release: adds what is new to tests/released, and removes nothing.
+freeze: $(ENV)
+	$(BIN)/python -m scripts.freeze_surface
+	$(BIN)/python -m scripts.freeze_samples
 
 lint: $(ENV)
 	$(BIN)/ruff check .
