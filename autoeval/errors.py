@@ -1,5 +1,10 @@
 """Errors whose message is meant for the user: each names the cause and the fix."""
 
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class AutoEvalError(Exception):
     """The base of every error that AutoEval raises on purpose."""
@@ -21,5 +26,26 @@ class NoScore(RunError):
     """Too few of a target's battles could be judged."""
 
 
+class StoreError(RunError):
+    """A store cannot be read or written, so no other target or domain would fare better."""
+
+
 class CapReached(RunError):
     """The run stopped before passing a cap on its spending. It can be resumed."""
+
+
+@contextmanager
+def needing_room(place: object) -> Iterator[None]:
+    """Explains a full disk. safetensors gives it only as words, in an error of its own."""
+    try:
+        yield
+    except AutoEvalError:
+        raise
+    except Exception as error:
+        for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            if reason in str(error):
+                raise RunError(
+                    f"{place} cannot be written ({reason}). Make room and run again. Finished "
+                    "work is kept."
+                ) from error
+        raise

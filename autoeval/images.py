@@ -54,8 +54,8 @@ def image_part(source: bytes | str | Path, folder: Path | None = None) -> Part:
         _checked.add(name)
     if path is None:
         path = cached_image(name)
-        if not (path.is_file() and path.stat().st_size == len(content)):
-            write_bytes(content, path)
+        if not (path.is_file() and path.read_bytes() == content):
+            write_bytes(content, path, durable=False)
     return Part("image", f"{name}:{path}")
 
 

@@ -3,8 +3,9 @@
 import json
 import os
 import sqlite3
+import zlib
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
@@ -12,23 +13,39 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from autoeval.errors import InputError, RunError
+from autoeval.errors import InputError, StoreError
+from autoeval.files import replacing
 from autoeval.hashing import digest
-from autoeval.progress import track
+from autoeval.progress import note, track
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+DAMAGED_FILE = "damaged-store.sqlite"
 
 _WORTH_A_BAR = 100
+_DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}
+_MISSES_TO_GIVE_UP = 10_000  # with their growing stride, these pass three million lost rows
 
 Item = TypeVar("Item")
-Value = TypeVar("Value", str, float, bytes)
+Value = TypeVar("Value", str, bytes)
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS producers (id TEXT PRIMARY KEY, description TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS results (
-    producer TEXT NOT NULL, item TEXT NOT NULL, value NOT NULL, PRIMARY KEY (producer, item)
+    producer TEXT NOT NULL, item TEXT NOT NULL, value NOT NULL, checksum INTEGER,
+    PRIMARY KEY (producer, item)
 );
 """
+_ADD_CHECKSUMS = """
+ALTER TABLE results ADD COLUMN checksum INTEGER;
+UPDATE results SET checksum = checksum_of(producer, item, value);
+"""
+_PUT = "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)"
+
+
+class DamagedStore(StoreError):
+    def __init__(self, path: Path | None) -> None:
+        super().__init__(f"The store {path} is damaged. Delete it, and its work is done again.")
+        self.path = path
 
 
 def cache_path() -> Path:
@@ -49,19 +66,32 @@ class Store:
         if path is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
         with self._explaining_faults():
-            self._database = sqlite3.connect(path or ":memory:", timeout=60)
+            self._database = _connect(path)
+        try:
+            self._prepare()
+        except BaseException:
+            self._database.close()
+            raise
+
+    def _prepare(self) -> None:
         with self.transaction() as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 raise InputError(
-                    f"{path} has store format {version}, and this AutoEval reads up to "
+                    f"{self.path} has store format {version}, and this AutoEval reads up to "
                     f"{FORMAT_VERSION}. Upgrade AutoEval."
                 )
             # A write-ahead log survives a kill without paying for a disk sync at every result.
-            database.execute("PRAGMA journal_mode = WAL")
+            with suppress(sqlite3.OperationalError):  # busy: another process is asking the same
+                database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = NORMAL")
             database.execute("PRAGMA secure_delete = ON")  # freed pages must not keep deleted text
-            database.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT_VERSION};")
+            if version < FORMAT_VERSION:
+                database.create_function("checksum_of", 3, _checksum)
+                steps = _ADD_CHECKSUMS if version == 1 else _TABLES
+                database.executescript(
+                    f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+                )
 
     def __enter__(self) -> Self:
         return self
@@ -91,6 +121,8 @@ class Store:
             database.executemany("DELETE FROM results WHERE producer = ? AND item = ?", stale)
         with self.transaction() as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        for copy in self.path.parent.glob(f"{DAMAGED_FILE}*") if self.path else ():
+            copy.unlink()  # it holds them too
         return len(stale)
 
     @contextmanager
@@ -102,10 +134,14 @@ class Store:
     def _explaining_faults(self) -> Iterator[None]:
         try:
             yield
+        except UnicodeDecodeError as error:  # SQLite's complaint quotes the damage
+            raise DamagedStore(self.path) from error
         except sqlite3.DatabaseError as error:
-            raise RunError(
-                f"The store {self.path} cannot be used: {error}. Check that its disk is writable "
-                "and has room. If the file is damaged, move it away and the work is done again."
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                raise DamagedStore(self.path) from error
+            raise StoreError(
+                f"The store {self.path} cannot be used ({error}). See that its disk is writable "
+                "and has room, and run again. Finished work is kept."
             ) from error
 
 
@@ -117,17 +153,27 @@ class Shelf(Generic[Value]):
         self._producer_id = producer_id
 
     def get(self, items: Iterable[str]) -> dict[str, Value]:
-        """The stored values of those items that have one."""
+        """The stored values of those items that have one. A damaged value counts as none."""
         items = list(items)
         self._note(items)
         with self._store.transaction() as database:
-            return dict(
-                database.execute(
-                    "SELECT item, value FROM results WHERE producer = ? "
-                    "AND item IN (SELECT value FROM json_each(?))",
-                    (self._producer_id, json.dumps(items)),
-                )
+            rows = database.execute(
+                "SELECT item, value, checksum FROM results WHERE producer = ? "
+                "AND item IN (SELECT value FROM json_each(?))",
+                (self._producer_id, json.dumps(items)),
+            ).fetchall()
+        sound = {
+            item: value
+            for item, value, checksum in rows
+            if checksum == _checksum(self._producer_id, item, value)
+        }
+        if damaged := {item for item, *_ in rows} - sound.keys():
+            note(
+                f"Warning: {self._store.path} holds {len(damaged):,} damaged "
+                f"result{'s' * (len(damaged) > 1)}. That work is done again."
             )
+            self.drop(damaged)
+        return sound
 
     def drop(self, items: Iterable[str]) -> None:
         with self._store.transaction() as database:
@@ -139,15 +185,55 @@ class Shelf(Generic[Value]):
     def put(self, values: Mapping[str, Value]) -> None:
         """Keeps the values; they survive a kill from the moment this returns."""
         self._note(values)
+        rows = ((self._producer_id, item, value) for item, value in values.items())
         with self._store.transaction() as database:
-            database.executemany(
-                "INSERT OR REPLACE INTO results VALUES (?, ?, ?)",
-                ((self._producer_id, item, value) for item, value in values.items()),
-            )
+            database.executemany(_PUT, ((*row, _checksum(*row)) for row in rows))
 
     def _note(self, items: Collection[str]) -> None:
         if self._store.used is not None:
             self._store.used.update((self._producer_id, item) for item in items)
+
+
+def _connect(path: Path | None) -> sqlite3.Connection:
+    database = sqlite3.connect(path or ":memory:", timeout=60)
+    database.text_factory = lambda raw: raw.decode(errors="replace")  # the checksum will tell
+    return database
+
+
+def _checksum(producer: object, item: object, value: object) -> int:
+    """SQLite checks no content. The keys count too, as damage can lead to another's row."""
+    start = zlib.crc32(f"{producer} {item} {type(value).__name__}".encode())
+    return zlib.crc32(value if isinstance(value, bytes) else str(value).encode(), start)
+
+
+def salvage(path: Path) -> int:
+    """Replaces a damaged store that nobody has open with its sound results, and counts them."""
+    with replacing(path) as scratch:
+        with closing(_connect(path)) as damaged, Store(scratch) as new, new.transaction() as fresh:
+            kept = fresh.executemany(_PUT, _sound_rows(damaged)).rowcount
+        Path(f"{path}-shm").unlink(missing_ok=True)
+        for ending in ("-wal", ""):
+            with suppress(FileNotFoundError):
+                Path(f"{path}{ending}").replace(path.with_name(DAMAGED_FILE + ending))
+    return kept
+
+
+def _sound_rows(damaged: sqlite3.Connection) -> Iterator[tuple[object, ...]]:
+    """A row at a time, stepping over the pages that cannot be read."""
+    query = "SELECT rowid, producer, item, value, checksum FROM results WHERE rowid > ? LIMIT 1"
+    last = misses = 0
+    while misses < _MISSES_TO_GIVE_UP:
+        try:
+            damaged.execute("PRAGMA writable_schema = ON")  # or a file cut short is refused whole
+            if (found := damaged.execute(query, (last,)).fetchone()) is None:
+                return
+        except (sqlite3.DatabaseError, UnicodeDecodeError):
+            found = None
+        if found and found[0] > last and found[4] == _checksum(*found[1:4]):
+            last, misses = found[0], 0
+            yield found[1:]
+        else:
+            last, misses = last + 1 + misses // 16, misses + 1
 
 
 def computed_once(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autoeval.errors import InputError
-from autoeval.files import write_bytes, write_record
+from autoeval.files import replacing_together, write_bytes, write_record
 from autoeval.judges.generative_votes import VerdictRewards
 from autoeval.lens import Lens
 from data_schemas.judges import JudgeSettings
@@ -69,6 +69,7 @@ def inspect(
         check=planted,
         warnings=warnings,
     )
-    write_bytes(inspection_picture(result), Path(out) / "inspection.png")
-    write_record(result, Path(out) / "inspection.json")
+    with replacing_together(Path(out), last="inspection.json") as draft:
+        write_bytes(inspection_picture(result), draft / "inspection.png")
+        write_record(result, draft / "inspection.json")
     return result

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from autoeval.errors import InputError
-from autoeval.files import read_record, write_record
+from autoeval.files import read_record, replacing_together, write_record
 from data_schemas.backtest import Backtest
 from data_schemas.nightly import Nightly
 from data_schemas.placement import Ranking
@@ -37,9 +37,10 @@ def report(result: str | Path, out: str | Path, no_text: bool = False) -> Path:
                 f"Leaving the text out would overwrite {source}. Name another folder with --out."
             )
         saved = stripped
-    publish(saved, folder)
-    if not in_place:
-        write_record(saved, copy)
+    with replacing_together(folder, last=copy.name, served=True) as draft:
+        publish(saved, draft)
+        if not in_place:
+            write_record(saved, draft / copy.name)
     return folder / PAGE_FILE
 
 

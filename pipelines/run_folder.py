@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autoeval.errors import InputError
+from autoeval.errors import StoreError
 
 if TYPE_CHECKING:
     from autoeval.store import Store
@@ -17,28 +17,22 @@ DEFAULT_FOLDER = Path("autoeval-runs")
 def run_store(out: Path | None) -> Iterator["Store"]:
     """The store in `out`, once no other run is using that folder; in memory without one."""
     # Imported late, as `--help` shows the default folder.
-    from filelock import FileLock, Timeout
-
-    from autoeval.progress import note
-    from autoeval.store import Store
+    from autoeval.files import holding
+    from autoeval.store import DAMAGED_FILE, DamagedStore, Store, salvage
 
     if out is None:
         with Store() as store:
             yield store
         return
-    lock = FileLock(out / ".lock")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except Timeout:
-        note(f"Waiting for another run in {out} to finish.")
-        lock.acquire()
-    except OSError as error:
-        raise InputError(
-            f"{out} cannot be written to ({error.strerror}). Choose another folder with --out."
-        ) from error
-    try:
-        with Store(out / "store.sqlite") as store:
-            yield store
-    finally:
-        lock.release()
+    path = out / "store.sqlite"
+    with holding(out, wait=True):
+        try:
+            with Store(path) as store:
+                yield store
+        except DamagedStore as damage:
+            if damage.path != path:  # the shared cache, which others may have open
+                raise
+            raise StoreError(
+                f"The store {path} was damaged. Its {salvage(path):,} sound results are kept, and "
+                f"the old file is now {DAMAGED_FILE}. Run again to redo the rest."
+            ) from damage

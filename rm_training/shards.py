@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 from scipy.sparse import csr_array
 
 from autoeval.conversations import from_series
+from autoeval.errors import needing_room
 from autoeval.judges.features import Features, Featurizer
 from autoeval.judges.text_features import BUCKETS
 from autoeval.progress import track
@@ -55,7 +56,8 @@ class Shards:
                 "columns": grams.indices.astype(np.int32),
                 "starts": grams.indptr.astype(np.int32),
             }
-            save_file({k: np.ascontiguousarray(v) for k, v in arrays.items()}, self._paths[-1])
+            with needing_room(f"The temporary folder {gettempdir()}, which TMPDIR sets,"):
+                save_file({k: np.ascontiguousarray(v) for k, v in arrays.items()}, self._paths[-1])
 
     def __iter__(self) -> Iterator[Shard]:
         for path in self._paths:

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from autoeval.battles import models_in
-from autoeval.files import write_bytes, write_record
+from autoeval.errors import InputError
+from autoeval.files import holding, write_bytes, write_record
 from autoeval.hashing import digest_files
 from autoeval.judges.base import Exposure
 from autoeval.judges.features import Featurizer
@@ -23,6 +24,7 @@ from data_schemas.training import LIGHT, HeldOut, ModelCard, Signal, Source, Tra
 from rm_training.dataset import LEARNED, TrainingSet
 from rm_training.evaluation import evaluate
 from rm_training.index import held_out_models, vote_ids, votes_digest, with_arena, with_splits
+from rm_training.launcher import is_main_process
 from rm_training.light import fit_head
 from rm_training.shards import featurize
 from rm_training.update import memory_kept, with_replay, without_spoiled_tests
@@ -48,6 +50,23 @@ def train_model(
     out: Path,
 ) -> ModelCard | None:
     """Trains, evaluates and saves. Under a launcher, only the main process gets the card."""
+    if not is_main_process():
+        return (
+            None if settings.backbone == LIGHT else _train(data, sources, settings, previous, out)
+        )
+    with holding(out, wait=False):
+        if (out / CARD_FILE).exists():
+            raise InputError(f"Another run has just saved a model in {out}. Choose another folder.")
+        return _train(data, sources, settings, previous, out)
+
+
+def _train(
+    data: TrainingSet,
+    sources: list[Source],
+    settings: TrainSettings,
+    previous: TrainedJudge | None,
+    out: Path,
+) -> ModelCard | None:
     settings = with_arena(settings, data.index)
     index = with_splits(data.index, settings)
     ancestor = previous
@@ -137,7 +156,7 @@ def _train_light(
 def _fine_tune(
     data: TrainingSet, settings: TrainSettings, previous: TrainedJudge | None, out: Path
 ) -> FineTuned | None:
-    from rm_training.finetune import fine_tune, is_main_process  # transformers is slow to import
+    from rm_training.finetune import fine_tune  # transformers is slow to import
 
     backbone, offsets = settings.backbone, None
     if previous and (earlier := previous.card.fine_tuned):

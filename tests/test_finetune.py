@@ -15,7 +15,6 @@ from autoeval.judges.transformer import TransformerScorer
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.messages import Message, Part
 from rm_training.finetune import fine_tune, model
-from rm_training.finetune.folder import RunFolder
 from rm_training.loss import log_probabilities, vote_losses
 from tests.tiny_reward_models import (
     ARCHITECTURES,
@@ -223,8 +222,6 @@ def test_only_the_same_run_may_use_a_folder_again(tmp_path):
         train(backbone, out, BATTLES.with_columns(weight=2.0), max_steps=1)
     with pytest.raises(InputError, match="already holds a model"):
         train(backbone, Path(backbone))
-    with RunFolder(out).locked(), pytest.raises(InputError, match="Another run"):
-        train(backbone, out, max_steps=1)
     save_tiny_model(backbone, "llama", initializer_range=0.1)
     with pytest.raises(InputError, match="have changed"):
         train(backbone, out, max_steps=1)

@@ -11,7 +11,8 @@ import polars as pl
 import pytest
 
 from data_schemas.finetune import FineTuneSettings
-from rm_training.finetune import checkpoints, fine_tune, is_main_process
+from rm_training.finetune import checkpoints, fine_tune
+from rm_training.launcher import is_main_process
 from tests.tiny_reward_models import planted_battles, save_tiny_model, training_set, weight_gap
 
 # 49 training battles: an epoch ends on a batch of one, which leaves a process without work.

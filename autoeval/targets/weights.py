@@ -17,8 +17,10 @@ PIPELINE_FILE = "model_index.json"
 
 _WORTH_REMEMBERING = 200_000_000  # bytes
 
-# Not .pt or .md: a training checkpoint's optimiser state is large, and changes no answer.
-_MODEL_FILES = {".bin", ".jinja", ".json", ".model", ".py", ".safetensors", ".tiktoken", ".txt"}
+_WEIGHTS = {".bin", ".gguf", ".pt", ".pth", ".safetensors"}
+_MODEL_FILES = _WEIGHTS | {".jinja", ".json", ".model", ".py", ".tiktoken", ".txt"}
+# In a training checkpoint. They are large, and change no answer.
+_TRAINER_STATE = ("optimizer", "scheduler.pt", "rng_state")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,11 @@ class Weights:
         folder = Path(self.location)
         # A pipeline keeps each of its parts in a folder.
         files = folder.rglob("*") if (folder / PIPELINE_FILE).is_file() else folder.iterdir()
-        return _remembered_digest(sorted(file for file in files if file.suffix in _MODEL_FILES))
+        return _remembered_digest(sorted(filter(_shapes_answers, files)))
+
+
+def _shapes_answers(file: Path) -> bool:
+    return file.suffix in _MODEL_FILES and not file.name.startswith(_TRAINER_STATE)
 
 
 def _remembered_digest(files: list[Path]) -> str:

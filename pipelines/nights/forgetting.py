@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from autoeval import files
 from autoeval.arena import Arena
 from autoeval.battles import both_ways, has_text
 from autoeval.conversations import context_key
@@ -48,10 +49,8 @@ class Ledger:
 
 
 def remove_scraps(*folders: Path) -> None:
-    """Files that a killed run was writing. They would keep their text for good."""
     for folder in folders:
-        for scrap in folder.glob(".*.partial"):
-            scrap.unlink()
+        files.remove_scraps(folder)
 
 
 def _prompts(pool: pl.DataFrame) -> Iterator[str]:

@@ -8,7 +8,7 @@ from datetime import date
 
 from autoeval.board import fit_board, ranked
 from autoeval.domains import Scope
-from autoeval.errors import AutoEvalError, CapReached, InputError, NoScore, RunError
+from autoeval.errors import AutoEvalError, CapReached, InputError, NoScore, RunError, StoreError
 from autoeval.pack import Pack
 from autoeval.rank import RankedTarget, answer_ahead, plan_target, rank_target
 from autoeval.spend import Meter, total_usage
@@ -28,6 +28,8 @@ from pipelines.ranking_results import board_rows, target_report, target_warnings
 def failing_alone(name: str, failures: list[Failure]) -> Iterator[None]:
     try:
         yield
+    except StoreError:
+        raise
     except Exception as error:  # an engine can raise anything, such as when memory runs out
         ours = isinstance(error, AutoEvalError)
         reason = str(error) if ours else f"{type(error).__name__}: {brief(error)}."

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from autoeval.errors import InputError
 from autoeval.files import replacing
 from data_schemas.finetune import Progress
-from rm_training.finetune.processes import is_main_process, placed_like, whole
+from rm_training.finetune.processes import placed_like, whole
+from rm_training.launcher import is_main_process
 
 Weights = Mapping[str, nn.Parameter]
 

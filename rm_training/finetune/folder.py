@@ -1,19 +1,15 @@
 """The folder of a run, and the record that lets only the same run resume in it."""
 
 import hashlib
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from filelock import FileLock, Timeout
 
 from autoeval.errors import InputError
 from autoeval.files import read_record, write_record
-from autoeval.hashing import digest_files
 from autoeval.judges.classifier import load_config
+from autoeval.targets.weights import find_weights
 from data_schemas.finetune import FineTuneRun
 from rm_training.finetune.tokens import SPLITS
 
@@ -29,29 +25,10 @@ class RunFolder:
         self.tokens = out / "tokens"
         self._record = out / "fine-tuning.json"
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other runs out, and clears what a killed one was writing."""
-        lock = FileLock(self.out / ".fine-tuning.lock", timeout=0)
-        try:
-            self.out.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout as error:
-            raise InputError(
-                f"Another run is training into {self.out}. Wait for it, or choose another folder."
-            ) from error
-        except OSError as error:
-            raise InputError(
-                f"{self.out} cannot be written to ({error.strerror}). Choose another folder."
-            ) from error
-        try:
-            for path in self.checkpoints.glob(".*"):
-                path.unlink()
-            for path in self.out.glob(".*.partial/"):
-                shutil.rmtree(path)
-            yield
-        finally:
-            lock.release()
+    def clear_unfinished(self) -> None:
+        """A checkpoint that a killed run was writing; safetensors has scratch files of its own."""
+        for path in self.checkpoints.glob(".*"):
+            path.unlink()
 
     def read(self) -> FineTuneRun:
         return read_record(FineTuneRun, self._record)
@@ -95,13 +72,10 @@ def data_version(index: pl.DataFrame) -> str:
     return total.tobytes().hex()
 
 
-def backbone_version(backbone: str, trust_remote_code: bool) -> str | None:
-    """The hub's commit, or a digest of a folder's weights."""
-    config = load_config(backbone, trust_remote_code)
-    if Path(backbone).is_dir():
-        files = Path(backbone).iterdir()
-        return digest_files(path for path in files if path.suffix in (".safetensors", ".bin"))
-    return getattr(config, "_commit_hash", None)
+def backbone_version(backbone: str, trust_remote_code: bool) -> str:
+    """The hub's commit, or a digest of a folder's weights, tokenizer and template."""
+    load_config(backbone, trust_remote_code)  # says best why a model cannot be a backbone
+    return find_weights(backbone, "config.json").version
 
 
 def _differences(earlier: FineTuneRun, run: FineTuneRun) -> list[str]:
@@ -112,7 +86,7 @@ def _differences(earlier: FineTuneRun, run: FineTuneRun) -> list[str]:
     )
     found = [f"{key} was {before[key]} and is {now[key]}" for key in now if before[key] != now[key]]
     if earlier.backbone == run.backbone and earlier.backbone_version != run.backbone_version:
-        found.append(f"the weights of {run.backbone} have changed")
+        found.append(f"the files of {run.backbone} have changed")
     if earlier.data != run.data:
         found.append("the votes, their weights or their splits differ")
     return found

@@ -2,15 +2,16 @@
 
 import warnings
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
 
 from autoeval.errors import InputError
+from autoeval.files import replacing_together
 from autoeval.judges.architectures import load_reward_model
 from autoeval.judges.classifier import quietly
+from autoeval.targets.weights import pinned_weights
 from data_schemas.finetune import LONGEST_DEFAULT_LENGTH, FineTuneRun
 from rm_training.finetune.tokens import Battle, labels_of_battles
 from rm_training.loss import vote_losses
@@ -25,6 +26,8 @@ class VoteModel(nn.Module):
         torch.manual_seed(run.seed)
         self.network = load_reward_model(
             run.backbone,
+            # A branch may move during a run, and an adapter fits only the weights that it began on.
+            revision=pinned_weights(run.backbone, run.backbone_version).commit,
             for_images=run.for_images,
             dtype=dtype,
             attention=settings.attention,
@@ -81,7 +84,5 @@ class VoteModel(nn.Module):
         for merge in self._merges:
             merge()
         self.network.tokenizer.model_max_length = self.encoder.max_length
-        with TemporaryDirectory(dir=out, prefix=".", suffix=".partial") as scratch, quietly():
-            self.network.save(Path(scratch))
-            for path in sorted(Path(scratch).iterdir(), key=lambda at: at.name == "config.json"):
-                path.replace(out / path.name)
+        with replacing_together(out, last="config.json") as draft, quietly():
+            self.network.save(draft)

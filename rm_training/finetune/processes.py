@@ -1,7 +1,6 @@
 """Several processes as one trainer. Under `accelerate launch` or torchrun each runs all of it."""
 
 import atexit
-import os
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 
@@ -14,11 +13,6 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 _TIMEOUT = timedelta(hours=12)  # the others wait while the main process tokenises
-
-
-def is_main_process() -> bool:
-    """Whether this is the process that writes files and reports. A lone process is."""
-    return os.environ.get("RANK", "0") == "0"
 
 
 class Processes:

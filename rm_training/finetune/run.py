@@ -3,13 +3,12 @@
 import gc
 import math
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 
 import polars as pl
 import torch
 
-from autoeval.errors import InputError, RunError
+from autoeval.errors import InputError, RunError, needing_room
 from autoeval.judges.classifier import compute_dtype
 from autoeval.progress import note
 from data_schemas.finetune import FineTuned, FineTuneRun, FineTuneSettings, Progress
@@ -17,10 +16,11 @@ from rm_training.dataset import TrainingSet
 from rm_training.finetune.checkpoints import Checkpoints
 from rm_training.finetune.folder import RunFolder, backbone_version, data_version
 from rm_training.finetune.model import VoteModel
-from rm_training.finetune.processes import Processes, is_main_process
+from rm_training.finetune.processes import Processes
 from rm_training.finetune.schedule import Schedule, peak_rate
 from rm_training.finetune.tokens import TokenFile, write_tokens
 from rm_training.finetune.trainer import Trainer
+from rm_training.launcher import is_main_process
 
 
 def fine_tune(
@@ -59,7 +59,9 @@ def fine_tune(
         offsets=offsets,
         settings=settings,
     )
-    with folder.locked() if is_main_process() else nullcontext():
+    if is_main_process():
+        folder.clear_unfinished()
+    with needing_room(out):
         run = folder.continued(run)
         processes.wait()
         if run.result and (out / "config.json").exists():

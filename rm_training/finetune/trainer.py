@@ -20,12 +20,12 @@ from rm_training.finetune.model import VoteModel
 from rm_training.finetune.processes import (
     Processes,
     accumulating,
-    is_main_process,
     placed_like,
     whole,
 )
 from rm_training.finetune.schedule import Schedule, peak_rate
 from rm_training.finetune.tokens import Battle, TokenFile, labels_of_battles
+from rm_training.launcher import is_main_process
 
 _LEVEL_BATTLES = 64  # enough to tell roughly where a model's rewards lie
 
