@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -11,12 +12,14 @@ from autoeval.conversations import conversation_key, message
 from autoeval.errors import InputError, RunError
 from autoeval.store import Store
 from autoeval.targets import collect_responses, open_target
+from autoeval.targets.chat_client import find_key
 from data_schemas.targets import TargetSettings
 from tests.loopback_server import CUT, Reply, completion, echo, failure, serving
 from tests.tiny_chat_model import ask
 
 MANY = [f"prompt {number}" for number in range(100)]
 KEY = "sk-test-0123456789"
+CUT_MIDWAY = Reply('{"choices": [', headers={"Content-Length": 999})
 
 
 @pytest.fixture
@@ -84,10 +87,19 @@ def test_the_store_serves_only_what_the_same_settings_produced(server, change, a
     assert len(server.requests) == 1 + asked_again
 
 
-@pytest.mark.parametrize("fault", [failure(429, "Slow down"), failure(503, "Queue full"), CUT])
+@pytest.mark.parametrize(
+    "fault", [failure(429, "Slow down"), failure(503, "Queue full"), CUT, CUT_MIDWAY]
+)
 def test_a_passing_fault_is_retried(server, fault):
     server.respond = lambda request: fault if len(server.requests) == 1 else echo(request)
     assert ask("api:m", ["a"])[0].text == "Re: a"
+
+
+def test_retry_after_is_obeyed_and_retries_are_bounded(server, monkeypatch):
+    monkeypatch.setattr(time, "sleep", (waits := []).append)
+    server.respond = lambda _: failure(429, "Slow down", retry_after="37")
+    assert ask("api:m", ["a"], retries=3)[0].status == "error"
+    assert (waits, len(server.requests)) == ([37, 37, 37], 4)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +111,7 @@ def test_a_passing_fault_is_retried(server, fault):
         (CUT, 2),
         (Reply("<html>Gateway</html>"), 1),
         (Reply({"choices": []}), 1),
+        (Reply("[" * 100_000), 1),
         (Reply({"error": {"message": "Upstream failed"}}), 1),
         (completion("Half an ans", "abort"), 1),
     ],
@@ -115,8 +128,9 @@ def test_a_lasting_fault_is_a_status_and_is_tried_again_next_run(server, fault, 
 def test_a_silent_server_times_out(server):
     over = threading.Event()
     server.respond = lambda _: over.wait() and CUT
-    (response,) = ask("api:m", ["a"], timeout=0.2, retries=0)
+    (response,) = ask("api:m", ["a"], timeout=0.2, retries=1)
     over.set()
+    assert len(server.requests) <= 2
     assert (response.status, response.error) == ("error", "no reply in 0.2 s")
 
 
@@ -175,7 +189,7 @@ def test_a_permanent_error_stops_at_once_and_keeps_finished_work(server, fault, 
     store = Store()
     server.respond = lambda request: echo(request) if len(server.requests) <= 10 else fault
     with pytest.raises(RunError, match=words):
-        ask("api:m", MANY, store, concurrency=1, retries=0)
+        ask("api:m", MANY, store, concurrency=1)
     assert len(server.requests) == 11
     server.respond = echo
     assert {response.status for response in ask("api:m", MANY, store)} == {"ok"}
@@ -261,6 +275,38 @@ def test_the_key_is_sent_and_never_shown(server, monkeypatch):
     target = open_target(TargetSettings(model="api:m", api_key_env="MY_KEY"))
     assert KEY not in f"{raised.value} {json.dumps(target.identity)} {target.settings}"
     assert target.settings.base_url == server.url
+
+
+def test_openais_variables_go_only_to_the_server_that_they_are_for(server, monkeypatch):
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", f"secret-{name}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: secret-pass")
+    monkeypatch.setenv("MY_KEY", KEY)
+    ask("api:m", ["a"])
+    assert str(server.requests[0].headers).count("secret") == 4
+    with serving(lambda _: failure(401, "Who?")) as other:
+        with pytest.raises(RunError, match=r"not sent there unasked.*--api-key-env"):
+            ask("api:m", ["a"], base_url=other.url)
+        other.respond = echo
+        ask("api:m", ["a"], base_url=other.url, api_key_env="MY_KEY")
+    assert [one.headers.get("authorization") for one in other.requests] == [None, f"Bearer {KEY}"]
+    assert "secret" not in str(other.requests)
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("https://api.openai.com/v1", KEY),
+        ("http://localhost:8000/v1", KEY),
+        ("http://api.openai.com/v1", None),
+        ("https://api.openai.com.partner.example/v1", None),
+    ],
+)
+def test_whom_the_default_key_is_for(monkeypatch, url, key):
+    """Only the choice is tested: nothing is sent."""
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert find_key(TargetSettings(model="api:m", base_url=url)) == key
 
 
 def test_a_redirect_is_not_followed(server):

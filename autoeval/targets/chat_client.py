@@ -17,6 +17,9 @@ from autoeval.targets.target import brief
 from data_schemas.targets import Response, TargetSettings
 
 _KEY_VARIABLE = "OPENAI_API_KEY"
+_OPENAI = "https://api.openai.com"
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+_NO_QUOTA = "insufficient_quota"
 _CONNECT_SECONDS = 10.0
 _TEMPLATE_TOKENS = 100  # what a server's chat template may add to a prompt
 _ALTERNATIVES = 5  # the most that every server with log-probabilities gives
@@ -57,8 +60,18 @@ def find_base_url(settings: TargetSettings) -> str:
     return url.rstrip("/")
 
 
+def _is_environments_server(settings: TargetSettings) -> bool:
+    """Whether the OPENAI_* variables are meant for this server. No other may see them."""
+    server, named = urlsplit(find_base_url(settings)), os.environ.get("OPENAI_BASE_URL")
+    if not named and server.hostname in _THIS_MACHINE:
+        return True
+    return f"{named or _OPENAI}/".lower().startswith(f"{server.scheme}://{server.netloc}/".lower())
+
+
 def find_key(settings: TargetSettings) -> str | None:
     """None when there is no key to send, which suits a local server."""
+    if not (settings.api_key_env or _is_environments_server(settings)):
+        return None
     key = os.environ.get(settings.api_key_env or _KEY_VARIABLE, "").strip()
     if settings.api_key_env and not key:
         # What looks unlike a variable's name may be the key itself, and is not repeated.
@@ -104,6 +117,8 @@ class _MeteredHttp(openai.DefaultHttpxClient):
             response = super().send(request, **options)
             if not response.is_success:
                 used.prompt = used.completion = 0
+                if _NO_QUOTA.encode() in response.read():  # a 429 that waiting does not mend
+                    response.headers["x-should-retry"] = "false"
                 return response
             reply = self._read(response.read().decode(errors="replace"))
             written = (reply.reasoning or "") + reply.text
@@ -232,10 +247,15 @@ class ChatClient:
         if status < 500 and _FILTERED.search(complaint):
             return Response(status="filtered", error=detail)
         if status in (401, 403):
-            variable = self._settings.api_key_env or _KEY_VARIABLE
             problem = "refuses the key" if self._key else "wants a key"
-            raise self._stop(f"{problem} ({detail})", f"Put a valid one in {variable}")
-        if status == 402 or "insufficient_quota" in complaint:
+            fix = f"Put a valid one in {self._settings.api_key_env or _KEY_VARIABLE}"
+            if not (self._key or _is_environments_server(self._settings)):
+                fix = (
+                    f"{_KEY_VARIABLE} is not sent there unasked: name the key's variable with "
+                    "--api-key-env, or --judge-api-key-env"
+                )
+            raise self._stop(f"{problem} ({detail})", fix)
+        if status == 402 or _NO_QUOTA in complaint:
             raise self._stop(f"has no quota left for this key ({detail})", "Add credit")
         if status in (404, 405) or _NO_SUCH_MODEL.search(complaint):
             raise self._stop(f"does not serve {self._model!r} ({detail})", self._name_advice())
@@ -262,8 +282,15 @@ class ChatClient:
         except RunError:
             return "Check the model's name, and --base-url, which usually ends in /v1"
 
-    def _headers(self) -> dict[str, openai.Omit]:
-        return {} if self._key else {"Authorization": openai.omit}
+    def _headers(self) -> dict[str, str | openai.Omit]:
+        """Overrides what the openai client takes from the environment by itself."""
+        withheld = []
+        if not _is_environments_server(self._settings):
+            custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+            withheld = [line.partition(":")[0].strip() for line in custom]
+            withheld += ["OpenAI-Organization", "OpenAI-Project"]
+        key = f"Bearer {self._key}" if self._key else openai.omit
+        return {**dict.fromkeys(withheld, openai.omit), "Authorization": key}
 
     def _stop(self, problem: str, fix: str) -> RunError:
         return RunError(

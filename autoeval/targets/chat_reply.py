@@ -62,7 +62,7 @@ class _Completion(BaseModel):
 def read_reply(body: str) -> Response:
     try:
         completion = _Completion.model_validate(json.loads(body))
-    except ValueError:
+    except (ValueError, RecursionError):
         return Response(status="error", error="the reply is not a chat completion")
     message, ending = completion.choices[0].message, completion.choices[0].finish_reason
     usage = (completion.usage or _Usage()).counts()

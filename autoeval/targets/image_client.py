@@ -35,7 +35,7 @@ class ImageClient(ChatClient):
     def read(body: str) -> Response:
         try:
             reply = _Reply.model_validate(json.loads(body))
-        except ValueError:
+        except (ValueError, RecursionError):
             return Response(status="error", error="the reply holds no image")
         image, usage = reply.data[0], reply.usage or _Usage()
         counts: dict[str, Any] = {

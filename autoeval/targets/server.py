@@ -106,7 +106,11 @@ def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int)
         for _ in range(working):
             Thread(target=work, daemon=True).start()
         while working:
-            result = finished.get()
+            try:
+                # polars' own handler makes the system resume an endless wait after Ctrl-C.
+                result = finished.get(timeout=0.2)
+            except Empty:
+                continue
             if result is None:
                 working -= 1
             elif isinstance(result, Exception):
