@@ -1,6 +1,7 @@
 """Sentence embeddings, each computed once and then kept."""
 
 from collections.abc import Iterator, Sequence
+from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def _embedded(texts: list[str], weights: Weights) -> Iterator[NDArray[np.float32
     try:
         tokenizer = AutoTokenizer.from_pretrained(weights.location, **options)
         model = AutoModel.from_pretrained(weights.location, dtype=torch.float32, **options)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, UnpicklingError) as error:
         raise InputError(
             f"{weights.location} cannot be loaded ({brief(error)}). Name a sentence encoder as the "
             "domain's embedder."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import cast
 
 import torch
@@ -171,6 +172,11 @@ def loading(name: str, kind: str = "a sequence classifier") -> Iterator[None]:
     try:
         with quietly():
             yield
+    except UnpicklingError as error:
+        raise InputError(
+            f"The weights of {name} are a pickle that is damaged or holds more than tensors, which "
+            "is never loaded. Use a copy with safetensors weights."
+        ) from error
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(

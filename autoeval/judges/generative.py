@@ -50,7 +50,8 @@ class GenerativeJudge:
         self.readout: Readout = self.settings.readout or "verdict"
         self.encoder = causal.encoder(self.settings.max_length)
         self.label_ids(self.readout)
-        self.prompt(self.readout)
+        # Read once: a file that is edited during a run must not change the judge.
+        self._prompt = read_prompt(self.settings.prompt, self._default_prompt(self.readout))
 
     @classmethod
     def from_causal_lm(
@@ -108,8 +109,7 @@ class GenerativeJudge:
         )
 
     def prompt(self, readout: Readout) -> str:
-        default = _QUESTIONS[readout].replace("{}", _either(self._labels(readout)))
-        return read_prompt(self.settings.prompt if readout == self.readout else None, default)
+        return self._prompt if readout == self.readout else self._default_prompt(readout)
 
     def question(self, shown: Sequence[Conversation], readout: Readout) -> Encoded:
         """The judging prompt, up to the place of the verdict. Long texts lose their middles."""
@@ -152,6 +152,10 @@ class GenerativeJudge:
             size = min(len(values), len(swapped))
             values = (values[-size:] - swapped[-size:]) / 2
         return values.numpy()
+
+    def _default_prompt(self, readout: Readout) -> str:
+        labels = self._labels(readout)
+        return _QUESTIONS[readout].replace("{}", _either(labels))
 
     def _labels(self, readout: Readout) -> tuple[str, ...]:
         if readout not in _LABELS:

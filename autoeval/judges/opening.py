@@ -38,10 +38,13 @@ def open_judges(specs: Sequence[Any], seed: int, settings: JudgeSettings) -> lis
             f"The judge {' or '.join(map(judge_name, specs))} cannot honour {name}, which is for "
             f"{takers or 'trained'} judges. Leave it out."
         )
-    return [
-        _open(kind, source, seed, JudgeSettings(**{key: given[key] for key in keys & given.keys()}))
-        for (kind, source), keys in zip(kinds, taken, strict=True)
-    ]
+    judges = []
+    for (kind, source), keys in zip(kinds, taken, strict=True):
+        own = JudgeSettings(**{key: given[key] for key in keys & given.keys()})
+        judges.append(judge := _open(kind, source, seed, own))
+        if own.trust_remote_code:  # a model's own code may score otherwise than transformers' does
+            judge.identity["trust_remote_code"] = True
+    return judges
 
 
 def _kind(spec: Any) -> tuple[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -117,16 +118,19 @@ class TransformersTarget(InProcessTarget):
     def _with_adapter(self, model: Any) -> Any:
         if self._adapter is None:
             return model
-        from peft import PeftModel
+        from peft import PeftConfig, PeftModel
 
+        location, commit = self._adapter.location, self._adapter.commit
         try:
+            config = PeftConfig.from_pretrained(location, revision=commit)
+            # peft would import whichever module the adapter names for it.
+            if getattr(config, "megatron_config", None) and not self.settings.trust_remote_code:
+                raise ValueError("its megatron_config needs trust_remote_code")
             with warnings.catch_warnings():
                 # peft would go on with those layers unadapted.
                 warnings.filterwarnings("error", message=".*missing adapter keys")
-                return PeftModel.from_pretrained(
-                    model, self._adapter.location, revision=self._adapter.commit
-                )
-        except (*_LOADING_ERRORS, UserWarning) as error:
+                return PeftModel.from_pretrained(model, location, revision=commit)
+        except (*_LOADING_ERRORS, UnpicklingError, UserWarning) as error:
             raise InputError(
                 f"The adapter {self.settings.lora} does not fit {self.settings.model}: "
                 f"{brief(error)}. Name the model that it was trained on."

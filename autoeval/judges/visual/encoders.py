@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -156,7 +157,7 @@ class Encoder:
                 trust_remote_code=False,
                 **options,
             )
-        except (OSError, ValueError, ImportError) as error:
+        except (OSError, ValueError, ImportError, UnpicklingError) as error:
             raise self._unusable(brief(error)) from error
 
     def _unusable(self, reason: str) -> InputError:
