@@ -49,3 +49,11 @@ def needing_room(place: object) -> Iterator[None]:
                     "work is kept."
                 ) from error
         raise
+
+
+def refuse_newer(path: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(
+            f"{path} has format {version}, and this AutoEval reads up to {newest}. "
+            "Upgrade AutoEval."
+        )

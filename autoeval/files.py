@@ -12,8 +12,9 @@ from typing import TypeVar
 
 import polars as pl
 from filelock import FileLock, Timeout
+from pydantic import ValidationError
 
-from autoeval.errors import InputError, needing_room
+from autoeval.errors import InputError, needing_room, refuse_newer
 from autoeval.progress import note
 from data_schemas.base import Stored
 
@@ -132,18 +133,31 @@ def write_table(table: pl.DataFrame, path: Path, provenance: str) -> None:
     write_bytes(content.getvalue(), path)
 
 
-def read_record(kind: type[StoredT], path: Path) -> StoredT:
+def read_table(path: Path) -> pl.DataFrame:
+    """A table that `write_table` saved."""
+    content = path.read_bytes()  # polars would take a path for a glob
+    version = pl.read_parquet_metadata(content).get("format_version", TABLE_FORMAT_VERSION)
+    refuse_newer(path, int(version), TABLE_FORMAT_VERSION)
+    return pl.read_parquet(content)
+
+
+def read_record(kind: type[StoredT], path: str | Path) -> StoredT:
+    """A saved record of this kind, such as a `Ranking`. One of a newer format is refused."""
     newest = kind.model_fields["format_version"].default
     try:
-        fields = json.loads(path.read_bytes())
-        version = int(fields["format_version"])
-        if version <= newest:
-            return kind.model_validate(fields)
+        fields = json.loads(Path(path).read_bytes())
+        refuse_newer(path, int(fields["format_version"]), newest)
+        return kind.model_validate(fields)
+    except InputError:
+        raise
     except (OSError, ValueError, KeyError, TypeError) as error:
+        faults = error.errors() if isinstance(error, ValidationError) else []
+        if faults and all(fault["type"] == "extra_forbidden" for fault in faults):
+            raise InputError(
+                f"{path} has the setting {faults[0]['loc'][-1]}, which this AutoEval does not "
+                "know. Upgrade AutoEval."
+            ) from error
         reason = str(error).splitlines()[0]
         raise InputError(
             f"{path} is missing or damaged ({reason}). Restore it, or make it again."
         ) from error
-    raise InputError(
-        f"{path} has format {version}, and this AutoEval reads up to {newest}. Upgrade AutoEval."
-    )

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from autoeval.errors import InputError, StoreError
+from autoeval.errors import StoreError, refuse_newer
 from autoeval.files import replacing
 from autoeval.hashing import digest
 from autoeval.progress import note, track
@@ -76,11 +76,7 @@ class Store:
     def _prepare(self) -> None:
         with self.transaction() as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise InputError(
-                    f"{self.path} has store format {version}, and this AutoEval reads up to "
-                    f"{FORMAT_VERSION}. Upgrade AutoEval."
-                )
+            refuse_newer(self.path, version, FORMAT_VERSION)
             # A write-ahead log survives a kill without paying for a disk sync at every result.
             with suppress(sqlite3.OperationalError):  # busy: another process is asking the same
                 database.execute("PRAGMA journal_mode = WAL")

@@ -6,6 +6,7 @@ from pathlib import Path
 from autoeval.errors import InputError
 from autoeval.files import read_record, replacing_together, write_record
 from data_schemas.backtest import Backtest
+from data_schemas.base import Stored
 from data_schemas.nightly import Nightly
 from data_schemas.placement import Ranking
 from pipelines.reports.publishing import PAGE_FILE, publish, without_text
@@ -54,4 +55,6 @@ def _read(path: Path) -> Publishable:
     for name, kind in _KINDS.items():
         if isinstance(fields, dict) and name in fields:
             return read_record(kind, path)
+    if isinstance(fields, dict) and "format_version" in fields:
+        read_record(Stored, path)  # a newer one may be known by other fields, and is refused here
     raise InputError(f"{path} is not a result that has a report. {_EXPECTED}")

@@ -8,11 +8,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from autoeval.errors import InputError
+from autoeval.errors import InputError, refuse_newer
 from autoeval.files import replacing
 from data_schemas.finetune import Progress
 from rm_training.finetune.processes import placed_like, whole
 from rm_training.launcher import is_main_process
+
+FORMAT_VERSION = 1
 
 Weights = Mapping[str, nn.Parameter]
 
@@ -73,17 +75,20 @@ def _gathered(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def _write(tensors: dict[str, Tensor], progress: Progress, path: Path) -> None:
     if is_main_process():
         with replacing(path) as scratch:
-            save_file(tensors, scratch, {"progress": progress.model_dump_json()})
+            about = {"format_version": str(FORMAT_VERSION), "progress": progress.model_dump_json()}
+            save_file(tensors, scratch, about)
 
 
 def _open(path: Path) -> safe_open:
     try:
-        return safe_open(path, "pt")
+        file = safe_open(path, "pt")
     except (OSError, SafetensorError) as error:
         raise InputError(
             f"The checkpoint {path} is missing or damaged ({error}). Restore it, or delete "
             f"{path.parent} to train from the start."
         ) from error
+    refuse_newer(path, int((file.metadata() or {}).get("format_version", 1)), FORMAT_VERSION)
+    return file
 
 
 @torch.no_grad()
