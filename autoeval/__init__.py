@@ -3,9 +3,14 @@
 Only the names in `__all__` are public. Each command is a function of `pipelines`.
 """
 
+import os
 from typing import TYPE_CHECKING
 
 from data_schemas.lazy import lazy_names
+
+# The hub's libraries would report on this machine, and ask a service to convert a model's weights.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 
 if TYPE_CHECKING:
     from autoeval.errors import AutoEvalError, CapReached, InputError, RunError
