@@ -4,6 +4,7 @@ from pydantic import Field, JsonValue
 
 from data_schemas.base import Record, Settings, Stored
 from data_schemas.judges import JudgeSettings, JudgeSpec
+from data_schemas.reading import ReadSettings
 from data_schemas.spend import Purpose, SpendSettings, Usage
 
 
@@ -13,6 +14,7 @@ class BenchSettings(Settings):
     judge_settings: JudgeSettings = Field(default_factory=JudgeSettings)
     samples: int | None = Field(None, ge=1)  # rows of each subset; None is all
     seed: int = Field(0, ge=0)
+    reading: ReadSettings = Field(default_factory=ReadSettings)
     spend: SpendSettings = Field(default_factory=SpendSettings)
 
 

@@ -40,7 +40,6 @@ class NightlySettings(SamplingSettings):
     out: Text = "nightly"
     targets: tuple[NightlyTarget, ...] = ()
     servers: tuple[Server, ...] = ()
-    aliases: dict[Text, Text] = {}  # from an old name to today's
     train: TrainSettings = Field(default_factory=TrainSettings)
     refresh: Refresh = Field(default_factory=Refresh)
 

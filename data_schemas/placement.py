@@ -7,6 +7,7 @@ from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, R
 from data_schemas.domains import Domains
 from data_schemas.judges import JudgeSettings, JudgeSpec, Reliability
 from data_schemas.messages import Conversation
+from data_schemas.reading import ReadSettings
 from data_schemas.spend import Purpose, SpendSettings, Usage
 from data_schemas.targets import TargetSettings
 from data_schemas.training import ArenaKind
@@ -26,6 +27,7 @@ class PlacementSettings(Settings):
     calibration_samples: int = Field(500, ge=20)
     seed: int = Field(0, ge=0)
     workers: int | None = Field(None, ge=1)  # None: models run in this process
+    reading: ReadSettings = Field(default_factory=ReadSettings)
     rating: RatingSettings = Field(default_factory=RatingSettings)
     spend: SpendSettings = Field(default_factory=SpendSettings)
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from data_schemas.base import Record, Settings, Stored
 from data_schemas.finetune import FineTuned, FineTuneSettings
 from data_schemas.judges import ReliabilityBin
+from data_schemas.reading import ReadSettings
 
 LIGHT = "light"
 
@@ -40,6 +41,7 @@ class TrainSettings(FeatureSettings):
     replay: float = Field(4.0, ge=0)  # old battles for each new one
 
     seed: int = Field(0, ge=0)
+    reading: ReadSettings = Field(default_factory=ReadSettings)
     fine_tune: FineTuneSettings = Field(default_factory=FineTuneSettings)
 
 
@@ -78,6 +80,7 @@ class Source(Record):
     name: str
     votes: int
     weight: float
+    skipped_rows: int = 0
 
 
 class Signal(Record):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pipelines.backtesting import backtest
     from pipelines.benchmarking import bench
+    from pipelines.checking import check
     from pipelines.demonstration import demo
     from pipelines.human_board import leaderboard
     from pipelines.inspecting import inspect
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "backtest",
     "bench",
+    "check",
     "demo",
     "dry_run",
     "dry_run_nightly",
@@ -37,6 +39,7 @@ __all__ = [
 _MODULES = {
     "backtest": "backtesting",
     "bench": "benchmarking",
+    "check": "checking",
     "demo": "demonstration",
     "dry_run": "planning",
     "dry_run_nightly": "nights",

@@ -1,11 +1,11 @@
 """Recorded answers, ready for a judge."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import polars as pl
 
 from autoeval.conversations import conversation_key, from_series, message, text_of, to_series
+from autoeval.readers import Reading, Sources
 from autoeval.readers.answers import iter_answers
 from autoeval.readers.tags import Tagger
 from autoeval.spool import Spool
@@ -16,10 +16,13 @@ _TAGS = TargetSettings.model_fields["reasoning_tags"].default
 
 
 def load_answers(
-    source: str | Path, tags: Mapping[str, Tagger] | None = None, spool: Spool | None = None
+    sources: Sources,
+    reading: Reading,
+    tags: Mapping[str, Tagger] | None = None,
+    spool: Spool | None = None,
 ) -> pl.DataFrame:
     """The answers without their reasoning, as a target's are. One that is all reasoning failed."""
-    chunks = map(_stripped, iter_answers(source, tags))
+    chunks = map(_stripped, iter_answers(sources, reading, tags))
     return pl.concat(map(spool.keep, chunks) if spool else chunks)
 
 

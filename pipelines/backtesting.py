@@ -1,6 +1,6 @@
 """`backtest`: how close the method comes on models whose live scores are known."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import LengthJudge
 from autoeval.progress import track
 from autoeval.rating.agreement import Scored, agreement
+from autoeval.readers import Sources, source_names
 from autoeval.spend import Meter
 from autoeval.store import Store
 from autoeval.survey import reliability_of
@@ -44,7 +45,7 @@ _SMALL_BOARD = 15
 
 
 def backtest(
-    votes: Sequence[str | Path],
+    votes: Sources,
     settings: BacktestSettings | None = None,
     out: str | Path | None = None,
 ) -> Backtest:
@@ -59,7 +60,7 @@ def backtest(
     with on_workers(settings.workers), run_store(folder) as store:
         run = _Run(votes, settings, store)
         if folder:
-            write_config(votes, settings, folder / "backtest.toml")
+            write_config(source_names(votes), settings, folder / "backtest.toml")
         result = over_domains(run.inputs.scopes(store), run.backtest)
         result = result.model_copy(update={"usage": run.meter.usage()})
         if folder:
@@ -68,9 +69,7 @@ def backtest(
     return result
 
 
-def plan_backtest(
-    votes: Sequence[str | Path], settings: BacktestSettings, out: str | Path | None
-) -> DryRun:
+def plan_backtest(votes: Sources, settings: BacktestSettings, out: str | Path | None) -> DryRun:
     with run_store(None if out is None else Path(out)) as store:
         run = _Run(votes, settings, store)
         warnings, failures = in_each(run.inputs.scopes(store), run.plan)
@@ -78,9 +77,7 @@ def plan_backtest(
 
 
 class _Run:
-    def __init__(
-        self, votes: Sequence[str | Path], settings: BacktestSettings, store: Store
-    ) -> None:
+    def __init__(self, votes: Sources, settings: BacktestSettings, store: Store) -> None:
         if settings.released and not settings.cutoff:
             raise InputError(
                 "Release dates serve a time split. Add --cutoff, or leave --released out."
@@ -139,7 +136,7 @@ class _Run:
             ),
             judge=self.judge.identity,
             usage={},
-            votes=[str(source) for source in self.votes],
+            votes=source_names(self.votes),
             settings=self.settings,
             autoeval_version=VERSION,
             warnings=[*warnings, *self.judge.cautions, *_notes(trials)],

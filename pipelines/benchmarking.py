@@ -1,6 +1,6 @@
 """`bench`: judges side by side on RewardBench, RewardBench 2, or human votes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from autoeval.judge_board import prompt_of
 from autoeval.judges.base import Judge, doubts_about
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judges
-from autoeval.readers import read_battles, read_verdicts
+from autoeval.readers import Reading, Sources, read_battles, read_verdicts, source_names
 from autoeval.readers.benchmarks import read_benchmark
 from autoeval.spend import Meter
 from autoeval.spool import response_lengths
@@ -31,9 +31,7 @@ from pipelines.config import write_config
 from pipelines.run_folder import DEFAULT_FOLDER, run_store
 
 
-def bench(
-    files: Sequence[str | Path], settings: BenchSettings, out: str | Path = DEFAULT_FOLDER
-) -> Bench:
+def bench(files: Sources, settings: BenchSettings, out: str | Path = DEFAULT_FOLDER) -> Bench:
     """Scores each judge on the same rows. Every text and score is saved in `out`."""
     out, meter = Path(out), Meter(settings.spend)
     judges = open_judges(settings.judges, settings.seed, settings.judge_settings)
@@ -41,7 +39,7 @@ def bench(
     battles, warnings = _read(files, judges, settings)
     is_benchmark = "item" in battles.columns
     with run_store(out) as store:
-        write_config(files, settings, out / "bench.toml")
+        write_config(source_names(files), settings, out / "bench.toml")
         judged = []
         for judge in judges:
             judged.append(judge.vote(_shown_to(judge, battles), store, meter.accounts["judge"]))
@@ -56,7 +54,7 @@ def bench(
             judges=results,
             differences=list(_differences(judges, credits)),
             usage=meter.usage(),
-            files=[str(name) for name in files],
+            files=source_names(files),
             settings=settings,
             autoeval_version=VERSION,
             warnings=warnings,
@@ -68,7 +66,7 @@ def bench(
     return result
 
 
-def plan_bench(files: Sequence[str | Path], settings: BenchSettings, out: str | Path) -> DryRun:
+def plan_bench(files: Sources, settings: BenchSettings, out: str | Path) -> DryRun:
     meter = Meter(settings.spend)
     judges = open_judges(settings.judges, settings.seed, settings.judge_settings)
     battles, warnings = _read(files, judges, settings)
@@ -87,14 +85,17 @@ def _name_apart(judges: list[Judge]) -> None:
 
 
 def _read(
-    files: Sequence[str | Path], judges: list[Judge], settings: BenchSettings
+    files: Sources, judges: list[Judge], settings: BenchSettings
 ) -> tuple[pl.DataFrame, list[str]]:
     """Battles with `subset`, and `p_a` for which side is better."""
     columns = sorted({judge.column for judge in judges if isinstance(judge, ColumnJudge)})
-    battles = read_benchmark(files, columns)
+    reading = Reading(settings.reading)
+    battles = read_benchmark(files, reading, columns)
     if battles is None:
-        votes, warnings = _decisive_votes(read_battles(files, names=False, keep=columns), judges)
-        return _with_prompts(draw(votes, settings.samples, "bench", settings.seed)), warnings
+        votes = read_battles(files, reading, names=False, keep=columns)
+        votes, warnings = _decisive_votes(votes, judges)
+        sample = _with_prompts(draw(votes, settings.samples, "bench", settings.seed))
+        return sample, reading.warnings + warnings
     battles = battles.with_columns(
         pl.col("subset").fill_null("all"),
         count=pl.lit(1, pl.Int64),
@@ -110,7 +111,7 @@ def _read(
         battles = battles.with_columns(unit=unit).filter(
             pl.col("unit").rank("dense").over("subset") <= settings.samples
         )
-    return battles, list(_gaps_in(battles))
+    return battles, [*reading.warnings, *_gaps_in(battles)]
 
 
 def _gaps_in(benchmark: pl.DataFrame) -> Iterator[str]:

@@ -24,13 +24,13 @@ def read_config(path: Path | None) -> dict[str, Any]:
         raise InputError(f"{path} is not TOML in UTF-8: {error}. Mend it there.") from error
 
 
-def write_config(votes: Sequence[str | Path], settings: BaseModel, path: Path) -> None:
+def write_config(votes: list[str], settings: BaseModel, path: Path) -> None:
     """Saves every setting, defaults included, so that the run repeats even if those change."""
     import tomlkit
 
     from autoeval.files import write_bytes
 
-    values = {"votes": list(map(str, votes))} | settings.model_dump(mode="json", exclude_none=True)
+    values = {"votes": votes} | settings.model_dump(mode="json", exclude_none=True)
     heading = "# Give this file to --config to repeat the run, from the same working folder.\n"
     if path.exists() and not path.read_bytes().startswith(heading.encode()):
         raise InputError(

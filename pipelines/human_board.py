@@ -1,25 +1,26 @@
 """`leaderboard`: the board of the human votes."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from autoeval.board import leaderboard as fit_leaderboard
 from autoeval.board import needs_text, ranked
 from autoeval.domains import Scope, files_of, find_scopes, taggers
-from autoeval.readers import read_battles
+from autoeval.readers import Reading, Sources, read_battles
 from autoeval.store import Store, cache_path
 from data_schemas.board import Leaderboard, PublishedBoard, RatingSettings
 from data_schemas.domains import Domain
 from data_schemas.placement import PlacementSettings
+from data_schemas.reading import ReadSettings
 from pipelines.config import validated
 from pipelines.domain_runs import board_for, over_domains
 
 
 def leaderboard(
-    votes: Sequence[str | Path],
+    votes: Sources,
     settings: RatingSettings | None = None,
     board: PublishedBoard | None = None,
     domains: Sequence[str | Domain] = (),
+    reading: ReadSettings | None = None,
 ) -> Leaderboard:
     """Arena scores with 95% intervals, on the scale of a published `board` if one is given.
 
@@ -28,7 +29,8 @@ def leaderboard(
     rating, asked = settings or RatingSettings(), validated(PlacementSettings, {"domains": domains})
     embeds = bool(files_of(asked.domains))
     text = embeds or needs_text(rating)
-    battles = read_battles(votes, text=text, tags=taggers(asked.domains), lean=True)
+    read = Reading(reading)
+    battles = read_battles(votes, read, text=text, tags=taggers(asked.domains), lean=True)
     with Store(cache_path() if embeds else None) as store:
         scopes = find_scopes(asked.domains, battles, battles.clear(), asked.min_votes, store)
 
@@ -36,7 +38,8 @@ def leaderboard(
         human = fit_leaderboard(scope.votes_in(battles), rating)
         return _linked(human, board_for(scope, board, len(scopes))) if board else human
 
-    return over_domains(scopes, fit)
+    result = over_domains(scopes, fit)
+    return result.model_copy(update={"warnings": read.warnings + result.warnings})
 
 
 def _linked(human: Leaderboard, board: PublishedBoard) -> Leaderboard:

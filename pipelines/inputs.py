@@ -3,7 +3,6 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import polars as pl
@@ -17,7 +16,7 @@ from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import TrainedJudge
-from autoeval.readers import read_battles, read_verdicts
+from autoeval.readers import Reading, Sources, read_battles, read_verdicts
 from autoeval.readers.tags import Tagger
 from autoeval.spend import Meter
 from autoeval.spool import SLICE_ROWS, Spool
@@ -45,16 +44,19 @@ class Inputs:
     named_judge: Judge | None  # None: the light reward model, to be trained on the battles
     settings: PlacementSettings
     warnings: list[str]
+    left_out: Sequence[str] = ()  # warnings about the rows of the files
 
     @classmethod
-    def read(cls, votes: Sequence[str | Path], settings: PlacementSettings) -> Self:
+    def read(cls, votes: Sources, settings: PlacementSettings) -> Self:
         judge, tags, spool = named_judge(settings), taggers(settings.domains), Spool()
+        reading, answers = Reading(settings.reading), None
         if isinstance(judge, ColumnJudge):
-            battles = _with_verdicts(votes, judge, settings, tags, spool)
+            battles = _with_verdicts(votes, reading, judge, settings, tags, spool)
         else:
-            battles = read_battles(votes, tags=tags, spool=spool)
-        answers = load_answers(settings.answers, tags, spool) if settings.answers else None
-        return cls.of(battles, answers, spool, judge, settings)
+            battles = read_battles(votes, reading, tags=tags, spool=spool)
+        if settings.answers:
+            answers = load_answers(settings.answers, reading, tags, spool)
+        return replace(cls.of(battles, answers, spool, judge, settings), left_out=reading.warnings)
 
     @classmethod
     def of(
@@ -107,7 +109,7 @@ class Inputs:
                 "This domain has no single-turn battle, so the judge reads the first turns of its "
                 "conversations, and is calibrated on the human votes about the whole of them."
             )
-        return replace(self, arena=arena, warnings=warnings)
+        return replace(self, arena=arena, warnings=[*self.left_out, *warnings])
 
     def judge_knowing(self, known: pl.Expr, store: Store) -> tuple[Judge, Refit | None]:
         """The judge, trained on the `known` battles alone where it can be, and how to refit it."""
@@ -152,7 +154,7 @@ def named_judge(settings: PlacementSettings) -> Judge | None:
 def _opponents(settings: PlacementSettings, on_board: set[str]) -> list[Target]:
     if settings.opponents and not has_own_prompts(settings.domains):
         raise InputError("Opponents answer your own prompts. Add --domain prompts:FILE.")
-    opponents = open_targets(settings.opponents)
+    opponents = open_targets(settings.opponents, settings.reading)
     if strangers := [opponent.name for opponent in opponents if opponent.name not in on_board]:
         closest = difflib.get_close_matches(strangers[0], on_board, 1, 0)[0]
         raise InputError(
@@ -190,7 +192,8 @@ def _fitted(refit: Refit) -> Judge:
 
 
 def _with_verdicts(
-    votes: Sequence[str | Path],
+    votes: Sources,
+    reading: Reading,
     judge: ColumnJudge,
     settings: PlacementSettings,
     tags: Mapping[str, Tagger],
@@ -201,7 +204,7 @@ def _with_verdicts(
             f"{judge.name} holds verdicts on the voted battles, and cannot judge other answers. "
             "Leave --answers out, or choose another judge."
         )
-    battles = read_battles(votes, keep=[judge.column], tags=tags, spool=spool)
+    battles = read_battles(votes, reading, keep=[judge.column], tags=tags, spool=spool)
     raw = f"raw.{judge.column}"
     return battles.with_columns(verdict=read_verdicts(battles[raw].alias(judge.column))).drop(raw)
 

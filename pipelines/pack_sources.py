@@ -1,6 +1,6 @@
 """The pack that `rank` works from: a saved one, or one built from votes in passing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -24,6 +24,7 @@ from autoeval.pack_folder import (
     read_manifest,
     store_rewards,
 )
+from autoeval.readers import Sources, source_names
 from autoeval.spend import Meter
 from autoeval.store import Store
 from data_schemas.board import Leaderboard
@@ -64,14 +65,13 @@ class PackSource(Protocol):
     ) -> DomainPacks: ...
 
 
-def open_source(
-    votes: Sequence[str | Path], settings: RankSettings
-) -> tuple[PackSource, RankSettings]:
+def open_source(votes: Sources, settings: RankSettings) -> tuple[PackSource, RankSettings]:
     """Where packs come from, and the settings as a saved pack fixes them."""
-    folders = [folder for source in votes if (folder := find_pack(source))]
+    names = source_names(votes)
+    folders = [folder for name in names if (folder := find_pack(name))]
     if not folders:
         return BuiltPacks(Inputs.read(votes, settings), settings), settings
-    if len(votes) > 1:
+    if len(names) > 1:
         raise InputError(f"{folders[0]} is a pack, which holds its own votes. Name it alone.")
     saved = SavedPack(folders[0], settings)
     return saved, saved.settings

@@ -1,6 +1,5 @@
 """`pack`: the expensive part of `rank`, done once and saved."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from autoeval.pack_folder import (
     describe_judge,
     save_pack,
 )
+from autoeval.readers import Sources, source_names
 from autoeval.reference import build_reference
 from autoeval.spend import Meter
 from autoeval.spool import with_text
@@ -33,7 +33,7 @@ from pipelines.run_folder import DEFAULT_FOLDER, run_store
 
 
 def pack(
-    votes: Sequence[str | Path],
+    votes: Sources,
     out: str | Path,
     settings: PackSettings | None = None,
     work: str | Path = DEFAULT_FOLDER,
@@ -51,7 +51,7 @@ def pack(
     out.parent.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
     packs, meter = BuiltPacks(Inputs.read(votes, settings), settings), Meter(settings.spend)
     with on_workers(settings.workers), run_store(Path(work)) as store:
-        write_config(votes, settings, Path(work) / "pack.toml")
+        write_config(source_names(votes), settings, Path(work) / "pack.toml")
         scope, source, built = _build(packs, store, meter, dry_run=False)
         battles = with_text(built.battles.head(settings.samples))
         if isinstance(built.judge, RewardJudge):
@@ -60,7 +60,7 @@ def pack(
     reference = build_reference(rate_incumbents(built.votes, settings), built.survey, settings)
     manifest = PackManifest(
         autoeval_version=VERSION,
-        votes=[str(name) for name in votes],
+        votes=source_names(votes),
         settings=settings,
         judge=describe_judge(built.judge),
         battles=battles.height,
@@ -78,7 +78,7 @@ def pack(
     return manifest
 
 
-def plan_pack(votes: Sequence[str | Path], settings: PackSettings, work: str | Path) -> DryRun:
+def plan_pack(votes: Sources, settings: PackSettings, work: str | Path) -> DryRun:
     packs, meter = BuiltPacks(Inputs.read(votes, settings), settings), Meter(settings.spend)
     with run_store(Path(work)) as store:
         scope, source, built = _build(packs, store, meter, dry_run=True)

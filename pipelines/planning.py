@@ -1,8 +1,8 @@
 """`--dry-run`: what a run would ask of models."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
+from autoeval.readers import Sources
 from data_schemas.backtest import BacktestSettings
 from data_schemas.bench import BenchSettings
 from data_schemas.placement import PackSettings, RankSettings
@@ -15,7 +15,7 @@ from pipelines.run_folder import DEFAULT_FOLDER
 
 
 def dry_run(
-    votes: Sequence[str | Path],
+    votes: Sources,
     settings: PackSettings | BacktestSettings | BenchSettings,
     out: str | Path | None = None,
 ) -> DryRun:

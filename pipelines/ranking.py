@@ -1,7 +1,6 @@
 """`rank`: new models on the human board."""
 
 import json
-from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,6 +16,7 @@ from autoeval.files import write_bytes, write_record, write_table
 from autoeval.pack import Pack
 from autoeval.published import Link
 from autoeval.rank import answer_ahead, plan_target, rank_target
+from autoeval.readers import Sources, source_names
 from autoeval.readers.returned import ID_PREFIX
 from autoeval.shortlist import shortlist
 from autoeval.spend import Meter
@@ -45,9 +45,7 @@ RANKING_FILE = "ranking.json"
 VOTES_FILE = "soft-votes.parquet"
 
 
-def rank(
-    votes: Sequence[str | Path], settings: RankSettings, out: str | Path = DEFAULT_FOLDER
-) -> Ranking:
+def rank(votes: Sources, settings: RankSettings, out: str | Path = DEFAULT_FOLDER) -> Ranking:
     """Places each target on the board of the human votes, or on that of a pack.
 
     Every response, reward and vote is kept in `out`, and a call that was cut short goes on from
@@ -57,7 +55,7 @@ def rank(
     source, settings = open_source(votes, settings)
     settings = settings.model_copy(update={"targets": tuple(t.settings for t in targets)})
     with on_workers(settings.workers), run_store(out) as store:
-        write_config(votes, settings, out / "rank.toml")
+        write_config(source_names(votes), settings, out / "rank.toml")
         run = _Run(votes, source, targets, settings, store, meter)
         ranking = over_domains(run.scopes, run.rank).model_copy(update={"usage": meter.usage()})
         provenance = ranking.model_dump_json(
@@ -74,7 +72,7 @@ def rank(
 class _Run:
     def __init__(
         self,
-        votes: Sequence[str | Path],
+        votes: Sources,
         source: PackSource,
         targets: list[Target],
         settings: RankSettings,
@@ -117,7 +115,7 @@ class _Run:
             shortlist=compared,
             link=link.report if link else None,
             usage={},
-            votes=[str(name) for name in self._votes],
+            votes=source_names(self._votes),
             settings=settings,
             autoeval_version=VERSION,
             warnings=list(dict.fromkeys(warnings)),
@@ -138,7 +136,7 @@ class _Run:
         return self._domains[scope.name]
 
 
-def plan_rank(votes: Sequence[str | Path], settings: RankSettings, out: str | Path) -> DryRun:
+def plan_rank(votes: Sources, settings: RankSettings, out: str | Path) -> DryRun:
     targets, meter = _open_targets(settings), Meter(settings.spend)
     source, settings = open_source(votes, settings)
 
@@ -154,7 +152,7 @@ def plan_rank(votes: Sequence[str | Path], settings: RankSettings, out: str | Pa
 
 
 def export_prompts(
-    votes: Sequence[str | Path],
+    votes: Sources,
     file: str | Path,
     settings: RankSettings | None = None,
     out: str | Path = DEFAULT_FOLDER,
@@ -167,7 +165,7 @@ def export_prompts(
         return contexts_of(pack.battles.head(settings.samples))
 
     with run_store(Path(out)) as store:
-        write_config(votes, settings, Path(out) / "rank.toml")
+        write_config(source_names(votes), settings, Path(out) / "rank.toml")
         samples, failures = in_each(source.scopes(store), sample)
     rows = [
         {
@@ -187,4 +185,4 @@ def export_prompts(
 def _open_targets(settings: RankSettings) -> list[Target]:
     if not settings.targets:
         raise InputError("There is no model to rank. Name one with --target, such as hf:MODEL.")
-    return open_targets(settings.targets)
+    return open_targets(settings.targets, settings.reading)

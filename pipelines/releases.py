@@ -78,7 +78,7 @@ def choose_targets(
 def time_split(arena: Arena, settings: BacktestSettings, cutoff: date) -> TimeSplit:
     end = datetime.combine(cutoff + timedelta(days=1), time())
     voted = first_seen(arena.votes)
-    released = read_release_dates(settings.released) if settings.released else {}
+    released = read_release_dates(settings.released, settings.reading) if settings.released else {}
     arrivals = {model: max(day, voted.get(model, day)) for model, day in (voted | released).items()}
     models = models_in(arena.votes)
     incumbents = {model for model in models if model in arrivals and arrivals[model] < end}

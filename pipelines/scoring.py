@@ -12,17 +12,20 @@ from autoeval.files import write_record, write_table
 from autoeval.judges.opening import open_judge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.trained import TrainedJudge
+from autoeval.readers import Reading, Sources
 from data_schemas.judges import JudgeSettings
+from data_schemas.reading import ReadSettings
 from data_schemas.rewards import Reward, Rewards
 from pipelines.answers import load_answers
 from pipelines.run_folder import run_store
 
 
 def score(
-    answers: str | Path,
+    answers: Sources,
     judge: Any,
     out: str | Path | None = None,
     settings: JudgeSettings | None = None,
+    reading: ReadSettings | None = None,
 ) -> Rewards:
     """Rewards in the file's order. Only the gap between two answers to one prompt means anything.
 
@@ -31,7 +34,8 @@ def score(
     scorer = open_judge(judge, settings=settings)
     scorer.require("rewards")
     assert isinstance(scorer, RewardJudge)
-    table = load_answers(answers).with_row_index("row")
+    read = Reading(reading)
+    table = load_answers(answers, read).with_row_index("row")
     with run_store(None if out is None else Path(out)) as store:
         scored = scorer.rewards(table.filter(~pl.col("failed")), store)
         scorer.close()
@@ -46,7 +50,8 @@ def score(
         result = Rewards(
             rewards=[Reward(**row) for row in table.select(*Reward.model_fields).to_dicts()],
             judge=scorer.identity,
-            warnings=scorer.cautions
+            warnings=read.warnings
+            + scorer.cautions
             + [f"{n:,} of {table.height:,} answers {why}." for why, n in counts.items() if n],
         )
         if out is not None:

@@ -1,6 +1,5 @@
 """`train`: a reward model from files of votes."""
 
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +7,8 @@ import polars as pl
 
 from autoeval.errors import InputError
 from autoeval.judges.trained import CARD_FILE, TrainedJudge, check_consent
-from autoeval.readers import expand_sources, iter_battles
+from autoeval.progress import note
+from autoeval.readers import Reading, Sources, as_sources, iter_battles, source_names
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.training import LIGHT, FeatureSettings, ModelCard, Source, TrainSettings
 from pipelines.config import merged, write_config
@@ -16,7 +16,7 @@ from rm_training.index import index_battles, votes_digest, with_arena
 
 
 def train(
-    votes: Sequence[str | Path], out: str | Path, settings: TrainSettings | None = None
+    votes: Sources, out: str | Path, settings: TrainSettings | None = None
 ) -> ModelCard | None:
     """Trains a pointwise reward model and saves it in `out`, with its card.
 
@@ -25,19 +25,23 @@ def train(
     """
     from rm_training.training import train_model  # torch
 
-    out, settings = Path(out), settings or TrainSettings()
+    out, settings, votes = Path(out), settings or TrainSettings(), as_sources(votes)
     previous = TrainedJudge(Path(settings.update)) if settings.update else None
     if previous:
         settings = _inheriting(settings, previous)
     check_settings(settings, len(votes))
-    if len(expand_sources(votes)) < sum(len(expand_sources([source])) for source in votes):
+    reading = Reading(settings.reading)
+    if len(reading.open(votes)) < sum(len(reading.open(source)) for source in votes):
         raise InputError("A file of votes is named twice. Name each once; --weight weighs it more.")
     if previous and previous.folder.resolve() == out.resolve():
         raise InputError(
             f"An update keeps the old model in {out}. Choose another folder with --out."
         )
     out.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
-    data = index_battles([partial(iter_battles, [source], names=False) for source in votes])
+    data = index_battles([partial(iter_battles, source, reading, names=False) for source in votes])
+
+    for warning in reading.warnings:  # now, as the training may take days
+        note(f"Warning: {warning}")
 
     settings = with_arena(settings, data.index)
     if (out / CARD_FILE).exists():
@@ -57,11 +61,16 @@ def train(
     counts = dict(data.index.group_by("source").agg(pl.col("count").sum()).iter_rows())
     weights = settings.source_weights or [1.0] * len(votes)
     sources = [
-        Source(name=str(source), votes=counts[number], weight=weight)
+        Source(
+            name=str(source),
+            votes=counts[number],
+            weight=weight,
+            skipped_rows=sum(len(table.bad_rows) for table in reading.open(source)),
+        )
         for number, (source, weight) in enumerate(zip(votes, weights, strict=True))
     ]
     if card := train_model(data, sources, settings, previous, out):
-        write_config(votes, settings, out / "train.toml")
+        write_config(source_names(votes), settings, out / "train.toml")
     return card
 
 
@@ -77,7 +86,9 @@ def _inheriting(settings: TrainSettings, previous: TrainedJudge) -> TrainSetting
                 f"change it to {getattr(settings, name)!r}. Leave it out, or train a new model."
             )
     check_consent(previous, settings.run_code)
-    inherited = previous.card.settings.model_dump(exclude={"source_weights", "hold_out_newest"})
+    inherited = previous.card.settings.model_dump(
+        exclude={"source_weights", "hold_out_newest", "reading"}
+    )
     return TrainSettings.model_validate(merged(inherited, settings.model_dump(exclude_unset=True)))
 
 

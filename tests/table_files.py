@@ -5,13 +5,16 @@ import gzip
 import io
 import json
 
+import openpyxl
 import polars as pl
 import pytest
 
 from autoeval.conversations import as_chat, from_series
 from autoeval.errors import InputError
+from autoeval.readers import Reading, read_battles
+from data_schemas.reading import ReadSettings
 
-FORMATS = ["parquet", "csv", "tsv", "jsonl", "json", "csv.gz", "jsonl.gz"]
+FORMATS = ["parquet", "csv", "tsv", "jsonl", "json", "csv.gz", "jsonl.gz", "arrow", "xlsx"]
 
 
 def vote(winner="model_a", **more):
@@ -34,21 +37,43 @@ def chats(series):
 def as_csv(rows, delimiter=","):
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
-    writer.writerow(rows[0])
-    for row in rows:
-        writer.writerow(
-            json.dumps(cell) if isinstance(cell, list) else cell for cell in row.values()
-        )
+    writer.writerows(_grid(rows))
     return text.getvalue()
+
+
+def _grid(rows):
+    def flat(cell):
+        return json.dumps(cell) if isinstance(cell, list | dict) else cell
+
+    return [list(rows[0]), *([flat(cell) for cell in row.values()] for row in rows)]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, grid in sheets.items():
+        sheet = book.create_sheet(title)
+        for cells in grid:
+            sheet.append(cells)
+    book.save(path)
+    return path
+
+
+def read_with(source, **settings):
+    """The battles, under the settings of a mapping file."""
+    return read_battles(source, Reading(ReadSettings(**settings)))
 
 
 def write(path, rows):
     """Saves rows in the format that the path's suffix names."""
     path.parent.mkdir(parents=True, exist_ok=True)
     kind = path.name.removesuffix(".gz").rpartition(".")[2]
-    if kind == "parquet":
-        pl.DataFrame(rows, infer_schema_length=None).write_parquet(path)
+    if kind in ("parquet", "arrow"):
+        table = pl.DataFrame(rows, infer_schema_length=None)
+        (table.write_parquet if kind == "parquet" else table.write_ipc)(path)
         return path
+    if kind == "xlsx":
+        return workbook(path, votes=_grid(rows))
     if kind in ("csv", "tsv"):
         text = as_csv(rows, "\t" if kind == "tsv" else ",")
     elif kind == "json":

@@ -14,8 +14,8 @@ from filelock import FileLock
 from autoeval.battles import involves
 from autoeval.rating.calibration import Estimate
 from autoeval.rating.track_record import corrected, correction_from
+from autoeval.readers import Reading
 from data_schemas.nightly import NightlySettings
-from pipelines.nights.aliases import Aliases
 from pipelines.nights.intake import take_in
 from pipelines.nights.placing import Placing
 from tests.loopback_server import completion, failure, serving
@@ -194,7 +194,8 @@ def test_aliases_merge_votes_targets_and_the_record(folder, server, length_votes
         pl.col("model_a", "model_b").replace("m0", "zero")
     )
     folder.add("second", renamed)
-    folder.settings["aliases"] = {"m0": "nought", "nought": "zero", "new": "public"}
+    aliases = {"m0": "nought", "nought": "zero", "new": "public"}
+    folder.settings["reading"] = {"aliases": aliases}
     board = folder.run(1).json
     names = {one["model"] for one in board["models"]}
     assert names == {"zero", "public", *(f"m{n}" for n in range(1, 8))}
@@ -205,7 +206,7 @@ def test_aliases_merge_votes_targets_and_the_record(folder, server, length_votes
     (day_one,) = board["record"]
     assert (day_one["model"], day_one["date"]) == ("public", "2025-01-01")
     assert day_one["estimate"]["score"] == pytest.approx(row(first)["score"])
-    folder.settings["aliases"]["zero"] = "m0"
+    aliases["zero"] = "m0"
     assert "circle" in folder.run(2).error
 
 
@@ -371,7 +372,10 @@ def test_a_new_reward_model_is_adopted_only_if_it_is_no_worse(tmp_path, capsys):
 
 def test_a_window_of_votes_refreshes_the_judge_and_a_lost_judge_is_replaced(tmp_path, capsys):
     settings = {"refresh": {"days": 1}, "train": {"hold_out_models": ["m0"]}}
-    folder, votes = NightlyFolder(tmp_path, capsys, aliases={"m0": "m"}, **settings), battles(500)
+    folder, votes = (
+        NightlyFolder(tmp_path, capsys, reading={"aliases": {"m0": "m"}}, **settings),
+        battles(500),
+    )
     folder.add("window", votes.head(300))
     folder.run()
     folder.add("window", votes.tail(300))
@@ -417,14 +421,14 @@ def test_a_vote_in_two_files_counts_once(tmp_path, length_votes, columns):
     votes = length_votes.with_row_index("id").with_columns(time=1.7e9 + 0.5 + pl.col("id"))
     parts = votes.head(300), reseated(votes.slice(200, 300))
     files = [Path(saved(t.select(columns), tmp_path / f"{n}.parquet")) for n, t in enumerate(parts)]
-    intake = take_in(files, {}, Aliases({}))
+    intake = take_in(files, {}, Reading())
     assert (intake.battles.height, intake.repeats, intake.warnings) == (500, 100, [])
 
 
 def test_votes_that_only_look_alike_all_count(tmp_path, length_votes):
     def taken(*tables):
         files = [Path(saved(table, tmp_path / f"{n}.parquet")) for n, table in enumerate(tables)]
-        return take_in(files, {}, Aliases({}))
+        return take_in(files, {}, Reading())
 
     one, two = length_votes.head(300).select(BARE), length_votes.tail(300).select(BARE)
     assert taken(one, two).battles.height == 600
@@ -442,7 +446,7 @@ def test_votes_that_only_look_alike_all_count(tmp_path, length_votes):
 def test_votes_of_one_import_and_of_several_voters_all_count(tmp_path, length_votes):
     def taken(*tables):
         files = [Path(saved(table, tmp_path / f"{n}.parquet")) for n, table in enumerate(tables)]
-        return take_in(files, {}, Aliases({}))
+        return take_in(files, {}, Reading())
 
     imported = length_votes.select(*BARE, time=datetime(2025, 1, 1, 23, 59, 59))
     assert taken(imported).battles.height == taken(imported, imported).battles.height == 4000

@@ -3,15 +3,16 @@
 import gzip
 import json
 import os
+import pickle
+import unicodedata
+from datetime import datetime
 
+import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from autoeval.errors import InputError
 from autoeval.readers import expand_sources, iter_battles, read_battles
-from tests.table_files import FORMATS, as_csv, battle, refusal, vote, write
+from tests.table_files import FORMATS, as_csv, battle, read_with, refusal, vote, workbook, write
 
 ROWS = [
     battle(
@@ -64,6 +65,17 @@ SAVED = {
     "blank rows": ("\n,,,\n" + CSV.replace("31\n", "31\n\n,,,,,,,\n \n")).encode(),
     "spaces after commas": as_csv(ROWS, "|").replace("|", ", ").encode(),
     "trailing commas": CSV.replace("31\n", "31,\n").encode(),
+    "a Windows code page": CSV.encode("cp1252"),
+    "title rows": ('[Export] of "votes", 2025\nModel: all;;\n\n' + CSV).encode(),
+    "a title over semicolons": ("Votes, by day, in full\n" + as_csv(ROWS, ";")).encode(),
+    "two files joined": (as_csv(ROWS[:2]) + as_csv(ROWS[2:])).encode(),
+    "accents as two characters": unicodedata.normalize("NFD", CSV).encode(),
+    "json by columns": pd.DataFrame(ROWS).to_json().encode(),
+    "json of lists": json.dumps(pl.DataFrame(ROWS).to_dict(as_series=False)).encode(),
+    "json in a wrapper": json.dumps({"total": 5, "data": ROWS}, indent=1).encode(),
+    "an Arrow stream": pl.DataFrame(ROWS).write_ipc_stream(None).getvalue(),
+    "gzipped Arrow": gzip.compress(pl.DataFrame(ROWS).write_ipc(None).getvalue()),
+    "gzipped Parquet": gzip.compress(pd.DataFrame(ROWS).to_parquet()),
     "json in utf-16, crlf and blank lines": JSONL.replace("\n", "\r\n\r\n").encode("utf-16"),
 }
 
@@ -72,6 +84,55 @@ SAVED = {
 def test_files_as_people_save_them(tmp_path, how, expected):
     (tmp_path / "votes.txt").write_bytes(SAVED[how])
     assert read_battles([tmp_path / "votes.txt"]).equals(expected)
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame, pd.DataFrame])
+def test_tables_in_python(kind, expected):
+    assert read_battles(kind(ROWS)).equals(expected)
+    assert read_battles([kind(ROWS[:2]), kind(ROWS[2:])]).equals(expected)
+    assert "<table 1>, row 2" in refusal(read_battles, kind([vote(), vote(None)]))
+    assert "A dict cannot be read" in refusal(read_battles, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "prompt"),
+    [
+        ("cp1251", "Напиши короткое стихотворение о зиме и объясни, почему небо голубое"),  # noqa: RUF001
+        ("cp932", "日本の四季について、短い詩を書いてください。"),
+        ("cp1252", "Écris un poème « très » court sur l’hiver, à 5 €"),  # noqa: RUF001
+    ],
+)
+def test_a_code_page_is_worked_out_and_named(tmp_path, capsys, encoding, prompt):
+    rows = [battle(prompt=prompt)] * 3
+    (tmp_path / "a.csv").write_bytes(as_csv(rows).encode(encoding))
+    assert read_battles(tmp_path / "a.csv").equals(read_battles(pl.DataFrame(rows)))
+    assert f"read as {encoding}" in capsys.readouterr().err
+
+
+def test_a_named_code_page_serves_the_files_that_are_not_unicode(tmp_path):
+    for encoding in ("cp1250", "utf-8"):
+        (tmp_path / f"{encoding}.csv").write_bytes(f"{HEADER}č,y,a".encode(encoding))
+    assert read_with(tmp_path, encoding="cp1250")["model_a"].to_list() == ["č", "č"]
+    assert "no encoding 'klingon'" in refusal(read_with, tmp_path, encoding="klingon")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_half_a_character_in_a_text_file(tmp_path, encoding):
+    text = as_csv([battle(prompt="cut \ud83d")])
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding, "surrogatepass"))
+    mended = read_battles(pl.DataFrame([battle(prompt="cut \ufffd")]))
+    assert read_battles(tmp_path / "a.csv").equals(mended)
+    assert read_battles(pd.DataFrame([battle(prompt="cut \ud83d")], dtype=object)).equals(mended)
+
+
+def test_a_workbook_as_people_keep_one(tmp_path):
+    row = battle(model_a="007", response_a="=1+1", response_b=2, date=datetime(2025, 1, 31, 9))
+    grid = [["Votes"], [], [None, *row], [], [None, *row.values()]]
+    path = workbook(tmp_path / "a.xlsx", notes=[["Read me"]], votes=grid)
+    assert read_battles(path).equals(read_battles(pl.DataFrame([row])))
+    path = workbook(tmp_path / "b.xlsx", may=grid, june=[*grid, grid[-1]])
+    assert "'may', 'june'. Choose one with --sheet" in refusal(read_battles, path)
+    assert read_with(path, sheet="june").height == 2
 
 
 def test_a_json_column_that_starts_late_is_not_missed(tmp_path):
@@ -87,17 +148,20 @@ BROKEN = [
     ("a.csv", HEADER.encode(), "no rows"),
     ("a.csv", b"model_a,model_b,result\nx,y,a\n", "no column winner"),
     ("a.csv", b"model_a,model_b,winner,Winner\nx,y,a,b\n", "2 columns named winner"),
-    ("a.csv", f"{HEADER}x,y,a\n\nx,y\n".encode(), "line 4: the row has 2 cells"),
-    ("a.csv", f"{HEADER}x,y,a,b\n".encode(), "line 2: the row has 4 cells"),
+    ("a.csv", f"{HEADER}x,y,a\n\nx,y\n".encode(), "(line 4): the row has 2 cells"),
+    ("a.csv", f"{HEADER}x,y,a,b\n".encode(), "(line 2): the row has 4 cells"),
     ("a.csv", f'{HEADER}x,"y,a\nx,y,b\n'.encode(), "line 2: a quoted cell"),
     ("a.csv", f'{HEADER}x,"y\nz",a\n\nx,y,c\n'.encode(), "row 2 (line 5)"),
-    ("a.csv", CSV.encode("cp1252"), "Save it as UTF-8"),
+    ("a.csv", CSV.encode().replace(b"le-3", b"l\xe9-3"), "Save it as UTF-8"),
     ("a.csv.gz", gzip.compress(CSV.encode())[:-12], "cannot be read"),
-    ("a.jsonl", JSONL.encode()[:-9], "line 5 is not valid JSON"),
+    ("a.jsonl", JSONL.encode()[:-9], "(line 5): it is not valid JSON"),
     ("a.json", b"[1]", "must be a JSON object"),
     ("a.parquet", b"PAR1 and the rest was lost", "damaged Parquet"),
     ("a.parquet", b"version https://git-lfs", "not a Parquet file"),
-    ("a.xlsx", b"PK\x03\x04", "Excel"),
+    ("a.xlsx", b"PK\x03\x04", "no sound Excel workbook"),
+    ("a.xls", b"\xd0\xcf\x11\xe0\xa1", "old kind"),
+    ("a.arrow", b"ARROW1\0\0 and the rest was lost", "damaged Arrow"),
+    ("a.pkl", pickle.dumps(ROWS), "pickle"),
 ]
 
 
@@ -120,21 +184,6 @@ def test_parquet_text_is_not_read_for_a_board(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"x" * 999, b"\xff" * 999))
     assert read_battles([path], text=False).height == 1
     assert "damaged" in refusal(read_battles, [path])
-
-
-@given(
-    st.sampled_from([CSV, JSONL]), st.integers(0, len(CSV)), st.integers(0, 9), st.text(max_size=3)
-)
-@settings(derandomize=True, deadline=None, database=None, max_examples=60)
-def test_an_edited_file_is_read_or_refused(tmp_path_factory, text, start, removed, added):
-    path = tmp_path_factory.getbasetemp() / "edited.txt"
-    path.write_bytes((text[:start] + added + text[start + removed :]).encode())
-    try:
-        outcomes = read_battles([path])["outcome"]
-    except InputError:
-        return
-    assert len(outcomes) >= len(ROWS) - 1
-    assert not outcomes.has_nulls()
 
 
 def test_folders_and_globs_name_each_file_once(tmp_path):

@@ -55,7 +55,7 @@ def test_a_gated_data_set_needs_the_token(hub, monkeypatch):
     [
         ("hf://datasets/lab/typo", "not a data set"),
         (f"{ARENA}@v9", "revision"),
-        (f"{ARENA}/test.csv", "No Parquet"),
+        (f"{ARENA}/test.csv", "No file of a format"),
         ("hf://lab/arena", "OWNER/NAME"),
     ],
 )

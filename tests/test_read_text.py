@@ -136,9 +136,9 @@ def test_images_are_parts(tmp_path):
         ([], "no user message"),
         (chat("Hi"), "ends with a user message"),
         ([{"role": "tool", "content": "4"}], "'tool'"),
-        ([{"from": "human", "value": "Hi"}], "role and content"),
+        ([{"speaker": "human", "text": "Hi"}], "role and content"),
         (chat([{"type": "audio"}], "Hm"), "audio"),
-        (str(chat("Hi", "Yo")), "pandas"),
+        (str(chat("Hi", "Yo"))[:-1], "brackets are closed"),
     ],
 )
 def test_a_bad_conversation(tmp_path, conversation, cause):
@@ -179,7 +179,7 @@ def test_an_answer_has_the_keys_of_the_same_battle(save, column):
 
 def test_a_file_that_holds_no_answers(save):
     assert "prompt and response" in refusal(read_answers, save(vote()))
-    assert "no column response" in refusal(read_answers, save({"prompt": "Hi", "output": "Yo"}))
+    assert "no column response" in refusal(read_answers, save({"prompt": "Hi", "reply": "Yo"}))
 
 
 def test_real_text(data):
@@ -189,9 +189,3 @@ def test_real_text(data):
     answers = read_answers(data / "answers/arena-hard-answers.parquet")
     assert (answers.height, answers["failed"].sum()) == (15_246, 20)
     assert answers["context_key"].n_unique() == 250
-
-
-def test_the_real_pandas_export_gives_its_votes_but_not_its_text(data):
-    files = [data / "text/arena140k-pandas-export.csv"]
-    assert read_battles(files, text=False).drop_nulls(["visit_id", "time", "language"]).height == 2
-    assert "pandas" in refusal(read_battles, files)

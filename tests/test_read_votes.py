@@ -51,12 +51,12 @@ def test_soft_votes_are_a_fact_about_the_file_and_not_a_chunk(save):
 @pytest.mark.parametrize(
     ("winners", "cause"),
     [
-        ([0, 1, 1], "only 0 and 1"),
-        ([0, 1, 2], "row 3"),
+        ([0, 1, 1], "--outcome 1=a"),
+        ([0, 1, 2], "(0, 1, 2)"),
         ([0.5, -0.1], "row 2"),
         ([0.5, float("nan")], "row 2"),
         ([0.5, None], "row 2"),
-        (["0.5", "tie"], "row 2"),
+        (["0.5", "tie", "0.2"], "row 2"),
         ([True, False], "row 1"),
     ],
 )
@@ -134,9 +134,9 @@ def test_parquet_s_own_times(tmp_path, time):
     assert table["time"].to_list() == [datetime(2025, 5, 29)]
 
 
-@pytest.mark.parametrize("time", ["01/02/2024", "01-02-03", "2024-02-30", 20240131, 3.2, "soon"])
+@pytest.mark.parametrize("time", ["25-05-29", "2024-02-30", 45800, 3.2, "soon", "14:48"])
 def test_a_time_is_never_guessed(save, time):
-    assert "year first" in refusal(read_battles, save([vote(time=time)]))
+    assert "Expected a time" in refusal(read_battles, save([vote(time=time)]))
 
 
 def test_only_a_column_of_that_name_is_the_prompt_id(save):

@@ -5,10 +5,14 @@ from autoeval.readers.battles import iter_battles, read_battles
 from autoeval.readers.boards import read_board
 from autoeval.readers.outcomes import read_verdicts
 from autoeval.readers.prompts import read_prompts
+from autoeval.readers.reading import Reading
 from autoeval.readers.releases import read_release_dates
-from autoeval.readers.sources import expand_sources
+from autoeval.readers.sources import Sources, as_sources, expand_sources, source_names
 
 __all__ = [
+    "Reading",
+    "Sources",
+    "as_sources",
     "expand_sources",
     "iter_battles",
     "read_answers",
@@ -17,4 +21,5 @@ __all__ = [
     "read_prompts",
     "read_release_dates",
     "read_verdicts",
+    "source_names",
 ]

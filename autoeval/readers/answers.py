@@ -1,7 +1,7 @@
 """Files of recorded answers, as one table."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import polars as pl
 
@@ -13,12 +13,14 @@ from autoeval.conversations import (
     prompt_key,
     to_series,
 )
+from autoeval.errors import InputError
+from autoeval.readers.arena_hard import QUESTIONS_FILE, with_questions
 from autoeval.readers.attachments import IMAGE_COLUMNS, ROWS_WITH_IMAGES, Attachments, unread_images
 from autoeval.readers.cells import read_labels, read_names
 from autoeval.readers.chunk import Chunk, as_text
-from autoeval.readers.formats import open_table
 from autoeval.readers.messages import parse_conversation, parse_prompt
-from autoeval.readers.sources import expand_sources
+from autoeval.readers.reading import Reading
+from autoeval.readers.sources import Sources
 from autoeval.readers.table import CHUNK_ROWS, Table
 from autoeval.readers.tags import Tagger
 from data_schemas.messages import Conversation, Message
@@ -29,15 +31,30 @@ FAILURE_MARKS = ("", "$ERROR$")
 Cells = pl.Series | Sequence[str] | None
 
 
-def read_answers(source: str | Path, tags: Mapping[str, Tagger] | None = None) -> pl.DataFrame:
-    """Reads recorded answers into an ANSWERS table, one row for each row of the source."""
-    return pl.concat(iter_answers(source, tags))
+def read_answers(
+    sources: Sources, reading: Reading | None = None, tags: Mapping[str, Tagger] | None = None
+) -> pl.DataFrame:
+    """Reads recorded answers into an ANSWERS table, one row for each row of the sources."""
+    return pl.concat(iter_answers(sources, reading or Reading(), tags))
 
 
-def iter_answers(source: str | Path, tags: Mapping[str, Tagger] | None) -> Iterator[pl.DataFrame]:
+def iter_answers(
+    sources: Sources, reading: Reading, tags: Mapping[str, Tagger] | None
+) -> Iterator[pl.DataFrame]:
     """The table of `read_answers`, a chunk at a time."""
-    tables = [open_table(path) for path in expand_sources([source])]
-    return (frame for table in tables for frame in _frames(table, tags or {}))
+    files, empty = [AnswerFile(table, tags) for table in open_answers(sources, reading)], True
+    for file in files:
+        for frame in file.frames(reading):
+            empty = False
+            yield frame
+    if empty:
+        raise InputError(f"No answer is left. {' '.join(reading.warnings)}")
+
+
+def open_answers(sources: Sources, reading: Reading) -> list[Table]:
+    """Arena-Hard's folders also hold its questions."""
+    tables = reading.open(sources, answers=True)
+    return [table for table in tables if not table.name.endswith(QUESTIONS_FILE)] or tables
 
 
 def answers_table(
@@ -64,32 +81,53 @@ def answers_table(
     )
 
 
-def _frames(table: Table, tags: Mapping[str, Tagger]) -> Iterator[pl.DataFrame]:
-    model, prompt_id = table.find("model"), table.find("prompt_id")
-    text, taggings = _text_columns(table), {name: tagger(table) for name, tagger in tags.items()}
-    tagged = [column for tagging in taggings.values() for column in tagging.columns]
-    draws = len(text) == 2 and not table.find("response")
-    attachments = Attachments(table, images=not draws)
-    columns = [*filter(None, (model, prompt_id)), *text, *tagged, *attachments.columns]
-    for chunk in table.chunks(
-        columns, ROWS_WITH_IMAGES if draws or attachments.images else CHUNK_ROWS
-    ):
-        answers = (_drawings if draws else _conversations)(chunk, text)
-        yield answers_table(
-            [answer for (answer,) in attachments.attach(chunk, [(one,) for one in answers])],
-            read_names(chunk, model) if model else None,
-            read_labels(chunk, prompt_id) if prompt_id else None,
-        ).with_columns(**{name: tagging.read(chunk) for name, tagging in taggings.items()})
+class AnswerFile:
+    """Which of a file's columns means what. Making one checks that none is missing."""
+
+    def __init__(self, table: Table, tags: Mapping[str, Tagger] | None = None) -> None:
+        self.table = table
+        self._model = table.find("model", "model_id", "generator")
+        self._prompt_id = table.find("prompt_id")
+        text, self._answers, draws = _text_layout(table)
+        self._tags = {name: tagger(table) for name, tagger in (tags or {}).items()}
+        self._attachments = Attachments(table, images=not draws)
+        self._rows = ROWS_WITH_IMAGES if draws or self._attachments.images else CHUNK_ROWS
+        self.columns = [
+            *filter(None, (self._model, self._prompt_id)),
+            *text,
+            *(column for tagging in self._tags.values() for column in tagging.columns),
+            *self._attachments.columns,
+        ]
+
+    def frames(self, reading: Reading) -> Iterator[pl.DataFrame]:
+        for frame in self.table.read(self.columns, self._frame, self._rows):
+            yield reading.names.applied(frame, self.table.name)
+
+    def _frame(self, chunk: Chunk) -> pl.DataFrame:
+        rows = self._attachments.attach(chunk, [(one,) for one in self._answers(chunk)])
+        return answers_table(
+            [answer for (answer,) in rows],
+            read_names(chunk, self._model) if self._model else None,
+            read_labels(chunk, self._prompt_id) if self._prompt_id else None,
+        ).with_columns(**{name: tagging.read(chunk) for name, tagging in self._tags.items()})
 
 
-def _text_columns(table: Table) -> list[str]:
+def _text_layout(table: Table) -> tuple[list[str], Callable[[Chunk], list[Conversation]], bool]:
+    """The columns, how to read them, and whether the answers are images."""
+    response = table.find("response", "output")
     if conversation := table.find("conversation", "messages"):
-        return [conversation]
-    if not table.find("response") and (image := table.find(*IMAGE_COLUMNS, "file_name")):
-        return [table.find("prompt", "caption", "text") or table.require("prompt"), image]
-    if table.find("prompt", "response"):
-        return [table.require("prompt"), table.require("response")]
-    raise table.lacks("answers", "It needs prompt and response, or conversation, or messages.")
+        columns = [conversation]
+    elif not response and (choices := table.find("choices")):
+        ids = table.require("question_id", "uid")
+        return [ids, choices], with_questions(table, ids, choices), False
+    elif not response and (image := table.find(*IMAGE_COLUMNS, "file_name")):
+        columns = [table.require("prompt", "caption", "text"), image]
+        return columns, partial(_drawings, columns=columns), True
+    elif response or table.find("prompt"):
+        columns = [table.require("prompt", "instruction"), response or table.require("response")]
+    else:
+        raise table.lacks("answers", "It needs prompt and response, or conversation, or messages.")
+    return columns, partial(_conversations, columns=columns), False
 
 
 def _conversations(chunk: Chunk, columns: list[str]) -> list[Conversation]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from autoeval.images import BadImage, as_data_url, image_part, images_in, with_images
 from autoeval.progress import note
 from autoeval.readers.chunk import CellError, Chunk, as_text
-from autoeval.readers.formats import parse_json
+from autoeval.readers.notation import parse_nested
 from autoeval.readers.table import Table
 from data_schemas.messages import Conversation, Message, Part
 
@@ -33,9 +33,9 @@ def unread_images(column: str, cell: object) -> list[Part]:
             return unread_images(column, cell.get("bytes") or cell.get("path") or cell.get("url"))
         case bytes():
             return [Part("image", as_data_url(cell))]
-        case str() if cell.lstrip().startswith(('["', "[]", '{"', '[{"')):
+        case str() if cell.lstrip().startswith(('["', "['", "[]", '{"', "{'", "[{")):
             try:
-                return unread_images(column, parse_json(cell))
+                return unread_images(column, parse_nested(cell))
             except ValueError:
                 pass
         case str() if _BARE_BASE64.match(cell):
@@ -49,11 +49,11 @@ class Attachments:
     """The columns that add to a row's prompt. `attach` also reads and checks every image."""
 
     def __init__(self, table: Table, *, images: bool = True) -> None:
-        self._folder = table.path.parent
+        self._folder = table.folder
         self.images = table.find(*IMAGE_COLUMNS) if images else None
         self._tests = table.find("tests", "unit_tests", "test_list", "test_code")
         if not self._tests and (unread := table.find("test", "test_cases")):
-            note(f"{table.path}: {unread} is not read. If it holds tests to run, name it tests.")
+            note(f"{table.name}: {unread} is not read. If it holds tests to run, name it tests.")
         self.columns = [column for column in (self.images, self._tests) if column]
 
     def attach(self, chunk: Chunk, rows: Sequence[Row]) -> list[Row]:
@@ -76,7 +76,7 @@ def _source_of_tests(column: str, cell: object) -> str:
     """From source, a list of lines, or that list in JSON, which is how a CSV cell holds it."""
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         with suppress(ValueError):
-            cell = parse_json(cell)
+            cell = parse_nested(cell)
     lines = [as_text(column, line) or "" for line in (cell if isinstance(cell, list) else [cell])]
     if any(lines) and all(_DATA.fullmatch(line.strip()) for line in lines if line.strip()):
         raise CellError(

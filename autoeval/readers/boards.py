@@ -1,6 +1,5 @@
 """Published leaderboards: Arena's JSON, or a table of model and score."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,9 @@ import polars as pl
 
 from autoeval.errors import InputError
 from autoeval.readers.cells import read_names
-from autoeval.readers.decoding import open_text
+from autoeval.readers.decoding import File, Text
 from autoeval.readers.formats import open_table
+from autoeval.readers.notation import parse_json
 from autoeval.readers.sources import expand_sources
 
 _OVERALL = "full"
@@ -27,9 +27,13 @@ def read_board(source: str | Path, category: str | None = None) -> dict[str, flo
     if category:
         raise InputError(f"{path} is a single board, with no category {category!r}. Leave it out.")
     table, scores = open_table(path), dict[str, float]()
-    model, score = table.require("model"), table.find(*_SCORE_NAMES) or table.require("score")
+    model, score = table.require("model"), table.require(*_SCORE_NAMES)
     for chunk in table.chunks([model, score]):
-        values = chunk.text(score).cast(pl.Float64, strict=False)
+        # Not 1,234, whose comma may mark thousands.
+        decimal = chunk.text(score).str.replace(
+            r"^(\d+),(\d{1,2}|\d{4,})$|^(\d{4}),(\d+)$", "$1$3.$2$4"
+        )
+        values = decimal.cast(pl.Float64, strict=False)
         advice = "Give a number such as 1234.5, or remove the row."
         chunk.refuse(~values.is_finite().fill_null(False), score, advice)
         for at, (name, value) in enumerate(zip(read_names(chunk, model), values, strict=True)):
@@ -42,11 +46,11 @@ def _arena_categories(path: Path) -> dict[str, dict[str, Any]] | None:
     """None for a file that is not one JSON object of objects."""
     if not path.name.lower().endswith((".json", ".json.gz")):
         return None
-    with open_text(path) as file:
-        try:
-            content = json.load(file)
-        except json.JSONDecodeError:
-            return None
+    text = Text(File(path)).read()
+    try:
+        content = parse_json(text)
+    except ValueError:
+        return None
     if isinstance(content, dict) and content and all(isinstance(v, dict) for v in content.values()):
         one_board = all("rating" in entry for entry in content.values())
         return {_OVERALL: content} if one_board else content

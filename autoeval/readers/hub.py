@@ -53,7 +53,7 @@ def download(source: str, suffixes: Sequence[str]) -> Download:
     cached = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
     names = sorted(name for name in cached if any(fnmatchcase(name, each) for each in patterns))
     if not names:
-        raise InputError(f"No Parquet, CSV, TSV or JSON file matches {source}. Check the path.")
+        raise InputError(f"No file of a format that is read matches {source}. Check the path.")
     return Download(folder, names, whole_folder)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,8 +11,16 @@ from autoeval.errors import InputError
 from autoeval.readers.attachments import ROWS_WITH_IMAGES, Attachments, Row, unread_images
 from autoeval.readers.cells import read_whole_numbers
 from autoeval.readers.chunk import CellError, Chunk, as_text
-from autoeval.readers.formats import parse_json
-from autoeval.readers.messages import parse_content, parse_conversation, parse_list, parse_prompt
+from autoeval.readers.messages import (
+    parse_content,
+    parse_context,
+    parse_conversation,
+    parse_list,
+    parse_prompt,
+)
+from autoeval.readers.notation import parse_nested
+from autoeval.readers.outcomes import is_preferences
+from autoeval.readers.preferences import preference_columns, read_sides
 from autoeval.readers.table import CHUNK_ROWS, Table
 from data_schemas.messages import Conversation, Message
 
@@ -45,13 +54,18 @@ def find_text(table: Table) -> TextLayout | None:
     drawn = table.find("image_a", "image_b")
     if drawn and layout and layout.read is not _prompt_and_images:
         raise InputError(
-            f"{table.path} has responses in text and also {drawn}, and only one kind can be "
+            f"{table.name} has responses in text and also {drawn}, and only one kind can be "
             "judged. Remove or rename the columns of the other."
         )
     return layout and TextLayout(table, layout)
 
 
 def _find_layout(table: Table) -> _Layout | None:
+    if is_preferences(table) and table.find("chosen"):
+        return _Layout(preference_columns(table), _chosen_and_rejected)
+    if table.find("full_conversation_a") and not table.find("conversation_a"):
+        names = ("full_conversation_a", "full_conversation_b", "turn")
+        return _Layout(tuple(map(table.require, names)), partial(_up_to_voted_turn, first=0))
     if table.find("conversation_a", "conversation_b"):
         sides = (table.require("conversation_a"), table.require("conversation_b"))
         if session := table.find("full_conversation"):
@@ -91,7 +105,7 @@ def _last_replies(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
     """BigCodeArena: a side's reply is the last item of the last of its messages."""
 
     def unpacked(value: Any) -> Any:
-        return parse_json(value) if isinstance(value, str) else value
+        return parse_nested(value) if isinstance(value, str) else value
 
     def side(instruction: object, states: object, seat: str) -> Conversation:
         try:
@@ -139,6 +153,10 @@ def _exchanges(columns: tuple[str, ...], prompt: object, *responses: object) -> 
             return exchange(parse_prompt(columns[0], prompt), as_text(column, response) or "")
         if not prompt:
             raise CellError(columns[0], prompt, "Give the prompt, or remove the row.")
+        if isinstance(prompt[0], dict):  # the messages so far
+            return *parse_context(columns[0], prompt), Message(
+                "assistant", parse_content(column, response)
+            )
         if not isinstance(response, list) or len(response) != len(prompt):
             advice = (
                 f"Expected a list of {len(prompt)}: one response for each item of {columns[0]}."
@@ -160,9 +178,20 @@ def _conversations(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
     )
 
 
-def _up_to_voted_turn(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
-    """MT-Bench stores both turns, also with a vote on the first."""
-    turns = read_whole_numbers(chunk, columns[2], least=1)
+def _chosen_and_rejected(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    def read(*cells: object) -> Sides:
+        chosen, rejected = read_sides(columns, cells)
+        if len(chosen) + len(rejected) > 2:
+            advice = "A vote has one answer a side. Only `bench` reads lists of answers."
+            raise CellError("the number of answers", len(chosen) + len(rejected), advice)
+        return chosen[0], rejected[0]
+
+    return chunk.convert(read, *columns)
+
+
+def _up_to_voted_turn(chunk: Chunk, columns: tuple[str, ...], first: int = 1) -> list[Sides]:
+    """MT-Bench and compar:IA store all turns, also with a vote on an earlier one."""
+    turns = read_whole_numbers(chunk, columns[2], least=first) + 1 - first
     return [
         (_first_turns(a, turn), _first_turns(b, turn))
         for (a, b), turn in zip(_conversations(chunk, columns), turns, strict=True)

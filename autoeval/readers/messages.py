@@ -6,30 +6,34 @@ from typing import Any
 
 from autoeval.readers.attachments import unread_images
 from autoeval.readers.chunk import CellError, as_text
-from autoeval.readers.formats import parse_json
+from autoeval.readers.notation import parse_nested
 from data_schemas.messages import Conversation, Message, Part, Role
 
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "user": "user",
+    "human": "user",
     "assistant": "assistant",
+    "gpt": "assistant",
 }
+_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content|from)["']\s*:.*\}\s*\]""", re.DOTALL)
+
+
+def unpacked(column: str, cell: object) -> object:
+    """For columns of text or messages: a CSV cell holds messages as text, which is not the text."""
+    return parse_list(column, cell) if isinstance(cell, str) and _MESSAGES.fullmatch(cell) else cell
 
 
 def parse_list(column: str, cell: object) -> list[Any]:
-    """A list, or the JSON text of one, which is how a CSV cell holds it."""
+    """A list, or the text of one, which is how a CSV cell holds it."""
     items = cell
     if isinstance(cell, str):
         try:
-            items = parse_json(cell)
-        except ValueError:
-            raise CellError(
-                column,
-                cell,
-                "Expected a list in JSON. pandas writes Python's own notation to CSV, which is "
-                "not read: use the original Parquet file, or export JSON Lines.",
-            ) from None
+            items = parse_nested(as_text(column, cell) or "")
+        except ValueError as error:
+            advice = f"Expected a list in JSON or in Python's notation ({error}). Export it again."
+            raise CellError(column, cell, advice) from None
     if not isinstance(items, list):
         raise CellError(column, cell, "Expected a list, with one item a message or turn.")
     return items
@@ -71,6 +75,8 @@ def parse_content(column: str, content: object) -> tuple[Part, ...]:
 
 
 def _message(column: str, item: object) -> Message:
+    if isinstance(item, dict) and item.keys() >= {"from", "value"}:  # ShareGPT
+        item = {"role": item["from"], "content": item["value"]}
     if not isinstance(item, dict) or "role" not in item or "content" not in item:
         raise CellError(f"a message of {column}", item, "Expected the keys role and content.")
     role = _ROLES.get(str(item["role"]).lower())
@@ -94,6 +100,8 @@ def _part(column: str, part: object) -> Part:
     """An image is not yet read, and one without a source waits for the row's column of images."""
     if not isinstance(part, dict):
         return Part("text", as_text(column, part) or "")
+    if "answer" in part:  # Arena-Hard
+        return Part("text", as_text(column, part["answer"]) or "")
     kind = part.get("type") or "text"
     if kind == "text" and "text" in part:
         return Part("text", as_text(column, part["text"]) or "")

@@ -1,7 +1,9 @@
-"""Who won: from words, from probabilities, or from one flag column an outcome."""
+"""Who won: from words, names or probabilities, or from one flag column an outcome."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,16 +14,53 @@ from data_schemas.tables import OUTCOME
 
 # Compared in lower case, without spaces, underscores, hyphens or brackets.
 _SPELLINGS = {
-    "a": ("modela", "a", "left", "responsea", "abetter", "votemodela", "leftvote"),
-    "b": ("modelb", "b", "right", "responseb", "bbetter", "votemodelb", "rightvote"),
+    "a": ("modela", "a", "left", "responsea", "abetter", "aisbetter", "votemodela", "leftvote"),
+    "b": ("modelb", "b", "right", "responseb", "bbetter", "bisbetter", "votemodelb", "rightvote"),
     "tie": ("tie", "draw", "bothgood", "tieinconsistent", "votetie", "tievote"),
-    "both_bad": ("bothbad", "tiebothbad", "votebothbad", "bothbadvote"),
+    "both_bad": ("bothbad", "botharebad", "tiebothbad", "votebothbad", "bothbadvote"),
 }
 _OUTCOMES = {word: outcome for outcome, words in _SPELLINGS.items() for word in words}
 _P_A = {"a": 1.0, "b": 0.0, "tie": 0.5, "both_bad": 0.5}
-_FLAGS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0}
+_FLAGS = {"1": 1, "1.0": 1, "1,0": 1, "true": 1, "0": 0, "0.0": 0, "0,0": 0, "false": 0}
+_FLAG_COLUMNS = {"winner_model_a": "a", "winner_model_b": "b", "winner_tie": "tie"}
+_WINNER_COLUMNS = ("winner", "human_vote", "choice")
+_NO_VOTE = "no_vote"
+_UNKNOWN = (
+    "Expected model_a, model_b, tie or both_bad, or the winner's name. Correct it, or say what it "
+    "means with --outcome VALUE=MEANING: a, b, tie, both_bad or no_vote."
+)
 
-FLAG_COLUMNS = {"winner_model_a": "a", "winner_model_b": "b", "winner_tie": "tie"}
+Spellings = Mapping[str, str]  # the user's, or a layout's own
+
+
+class Outcomes(NamedTuple):
+    """`read` gives `outcome` and `p_a`, which are null in a row without a vote."""
+
+    columns: Sequence[str]
+    read: Callable[[Chunk], pl.DataFrame]
+
+
+def is_preferences(table: Table) -> bool:
+    """Whether a row is a chosen and a rejected side, and not two seats and a winner."""
+    seated = table.find(*_WINNER_COLUMNS) and table.find("model_a", "response_a", "conversation_a")
+    sides = table.find("chosen", "chosen_model") and table.find("rejected", "rejected_model")
+    return bool(sides and not seated)
+
+
+def find_outcomes(table: Table, seats: Sequence[str]) -> Outcomes:
+    if is_preferences(table):
+        return Outcomes([], lambda chunk: _hard(pl.repeat("a", len(chunk), eager=True)))
+    if winner := table.find(*_WINNER_COLUMNS):
+        return _winners(table, winner, seats)
+    if table.find(*_FLAG_COLUMNS):
+        flags = [table.require(name) for name in _FLAG_COLUMNS]
+        return Outcomes(flags, partial(_read_flags, columns=flags))
+    if share := table.find("label_0"):
+        return Outcomes([share], partial(_read_shares, column=share))
+    if seats and (chosen := table.find("chosen_model_name")):
+        columns = [chosen, table.require("both_equal"), *seats]
+        return Outcomes(columns, partial(_read_comparia, columns=columns))
+    return _winners(table, table.require("winner"), seats)
 
 
 def read_verdicts(values: pl.Series) -> pl.Series:
@@ -32,92 +71,15 @@ def read_verdicts(values: pl.Series) -> pl.Series:
     """
     column = values.name.removeprefix("raw.")
     chunk = Chunk("The recorded verdicts", {column: values})
-    if _holds_numbers(chunk, column):
+    if values.dtype.is_numeric() or _mostly_numbers(chunk.text(column)):
         return _probabilities(chunk, column, optional=True).alias(values.name)
-    return _p_a(_words(chunk, column, optional=True)).alias(values.name)
+    advice = "Expected model_a, model_b, tie or both_bad. Correct the value, or empty the cell."
+    return read_words(chunk, column, {"": _NO_VOTE}, advice)["p_a"].alias(values.name)
 
 
-def has_soft_votes(table: Table, column: str) -> bool:
-    """Whether winners are probabilities. This is a fact about the file, not about one chunk."""
-    for chunk in table.chunks([column], table.bulk_rows):
-        if chunk.first_row == 1 and not _holds_numbers(chunk, column):
-            return False
-        if _probabilities(chunk, column).is_between(0, 1, closed="none").any():
-            return True
-    raise InputError(
-        f"{table.path}: {column} holds only 0 and 1, which is ambiguous: 1 may mean that A won or "
-        "that B did. Write model_a and model_b instead."
-    )
-
-
-def read_winners(chunk: Chunk, column: str, *, soft: bool) -> dict[str, pl.Series]:
-    if soft:
-        outcomes = pl.repeat("soft", len(chunk), dtype=OUTCOME, eager=True)
-        return {"outcome": outcomes, "p_a": _probabilities(chunk, column)}
-    outcomes = _words(chunk, column)
-    return {"outcome": outcomes, "p_a": _p_a(outcomes)}
-
-
-def read_flags(chunk: Chunk, columns: Sequence[str]) -> dict[str, pl.Series]:
-    """Outcomes from the file's spellings of FLAG_COLUMNS."""
-    flags = pl.DataFrame([read_flag(chunk, column) for column in columns])
-    wrong = (flags.sum_horizontal() != 1).arg_true()
-    if len(wrong):
-        raise InputError(
-            f"{chunk.place(wrong[0])}: {', '.join(columns)} are {flags.row(wrong[0])}. "
-            "Exactly one of them must be 1."
-        )
-    chosen = pl.coalesce(
-        pl.when(pl.nth(place) == 1).then(pl.lit(outcome, OUTCOME))
-        for place, outcome in enumerate(FLAG_COLUMNS.values())
-    )
-    outcomes = flags.select(chosen).to_series()
-    return {"outcome": outcomes, "p_a": _p_a(outcomes)}
-
-
-def read_shares(chunk: Chunk, column: str) -> dict[str, pl.Series]:
-    """Pick-a-Pic's label of the first image: 1, 0, or a half for a tie."""
-    shares = _numbers(chunk.text(column))
-    outcomes = shares.replace_strict({1.0: "a", 0.0: "b", 0.5: "tie"}, default=None).cast(OUTCOME)
-    chunk.refuse(outcomes.is_null(), column, "Expected 1, 0, or 0.5 for a tie.")
-    return {"outcome": outcomes, "p_a": _p_a(outcomes)}
-
-
-def read_flag(chunk: Chunk, column: str) -> pl.Series:
-    flag = chunk.text(column).str.to_lowercase().replace_strict(_FLAGS, default=None)
-    chunk.refuse(flag.is_null(), column, "Expected 0 or 1.")
-    return flag
-
-
-def _holds_numbers(chunk: Chunk, column: str) -> bool:
-    """The first value settles it, and any value of the other kind is then an error."""
-    if chunk.series(column).dtype.is_numeric():
-        return True
-    return _numbers(chunk.text(column).drop_nulls().head(1)).is_not_null().any()
-
-
-def _numbers(text: pl.Series) -> pl.Series:
-    return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-
-
-def _probabilities(chunk: Chunk, column: str, *, optional: bool = False) -> pl.Series:
-    cells = chunk.series(column)
-    if cells.dtype.is_numeric():
-        numbers = cells.cast(pl.Float64)
-    else:
-        cells = chunk.text(column)
-        numbers = _numbers(cells)
-    bad = ~numbers.is_between(0, 1).fill_null(False)
-    chunk.refuse(
-        bad & cells.is_not_null() if optional else bad,
-        column,
-        "A column of numbers holds P(A wins), from 0 to 1 in every row. For plain outcomes, write "
-        "model_a, model_b, tie or both_bad in every row.",
-    )
-    return numbers
-
-
-def _words(chunk: Chunk, column: str, *, optional: bool = False) -> pl.Series:
+def read_words(
+    chunk: Chunk, column: str, spellings: Spellings, advice: str = _UNKNOWN
+) -> pl.DataFrame:
     """A file has few spellings, so comparing with each is quicker than looking every cell up."""
     cells = chunk.series(column).cast(pl.String)
     meanings: list[str | None] = []
@@ -125,21 +87,177 @@ def _words(chunk: Chunk, column: str, *, optional: bool = False) -> pl.Series:
     unread = pl.repeat(True, len(cells), eager=True)
     while unread.any():
         spelling = cells[unread.arg_max() or 0]
-        same, word = cells.eq_missing(spelling), (spelling or "").strip().lower()
-        meaning = _OUTCOMES.get(re.sub(r"[\s_()-]", "", word))
-        if meaning is None and (word or not optional):
-            chunk.refuse(
-                same,
-                column,
-                "Expected model_a, model_b, tie or both_bad. Correct the value, or remove the row.",
-            )
+        if (meaning := _meaning(spelling, spellings)) is None:
+            chunk.refuse(_meanings(cells, spellings).is_null(), column, advice)
         if meaning not in meanings:
             meanings.append(meaning)
+        same = cells.eq_missing(spelling)
         codes += same.cast(pl.UInt8) * meanings.index(meaning)
         unread &= ~same
-    return pl.Series(meanings, dtype=OUTCOME).gather(codes)
+    return _hard(pl.Series(meanings, dtype=pl.String))[codes]
 
 
-def _p_a(outcomes: pl.Series) -> pl.Series:
+def read_flag(chunk: Chunk, column: str, empty: int | None = None) -> pl.Series:
+    flags = _FLAGS | {"": empty}
+    flag = chunk.text(column).fill_null("").str.to_lowercase().replace_strict(flags, default=None)
+    chunk.refuse(flag.is_null(), column, "Expected 0 or 1.")
+    return flag
+
+
+def _winners(table: Table, column: str, seats: Sequence[str]) -> Outcomes:
+    """What kind of value a winner is. That is a fact about the file, not about one chunk."""
+    spellings: dict[str, str] = {}
+    if table.find("comparison_id"):  # compar:IA has a row for each turn, voted on or not
+        spellings = {"": _NO_VOTE, "idk": _NO_VOTE}
+    spellings |= {_key(value): meaning for value, meaning in table.settings.outcomes.items()}
+    columns = [column, *seats]
+    sample = next(table.scan(columns, lambda chunk: [chunk.text(one) for one in columns]), None)
+    winners, *names = sample or [pl.Series(dtype=pl.String)]
+    kind = table.settings.winner_is or (_kind(table, winners, names, spellings) if names else None)
+    if kind == "name":
+        if not seats:
+            raise table.lacks("column model_a", "A winner's name needs both models' names.")
+        return Outcomes(columns, partial(_read_by_name, columns=columns, spellings=spellings))
+    coded = _numbers(pl.Series(list(spellings), dtype=pl.String)).is_not_null().any()
+    votes = winners.filter(_meanings(winners, spellings).ne_missing(_NO_VOTE))
+    if coded or not _mostly_numbers(votes):
+        return Outcomes([column], partial(read_words, column=column, spellings=spellings))
+    numbers = table.scan([column], lambda chunk: _numbers(chunk.text(column)), table.bulk_rows)
+    if not any(part.is_between(0, 1, closed="none").any() for part in numbers):
+        found = ", ".join(votes.drop_nulls().unique().sort().head(4))
+        raise InputError(
+            f"{table.name}: {column} holds numbers ({found}), and none strictly between 0 and 1. "
+            "That is ambiguous, as 1 may mean that A won or that B did. Say which, as in "
+            "--outcome 1=a --outcome 0=b."
+        )
+    return Outcomes([column], partial(_read_soft, column=column, spellings=spellings))
+
+
+def _kind(table: Table, winners: pl.Series, names: list[pl.Series], spellings: Spellings) -> str:
+    """Seats or names. Models called A and B can make it either."""
+    is_a, is_b = (_is(winners, name) for name in names)
+    meanings, named = _meanings(winners, spellings), is_a | is_b
+    if (named & meanings.is_null() & ~winners.is_in(["0", "1"])).any():
+        return "name"
+    says_a, says_b = meanings.eq_missing("a"), meanings.eq_missing("b")
+    clash = (is_a & ~is_b & says_b) | (is_b & ~is_a & says_a)
+    if clash.any() and not ((says_a | says_b) & ~named).any():
+        raise InputError(
+            f"{table.name}: the winner {winners.filter(clash)[0]!r} is ambiguous, as it is both a "
+            "seat and the name of the model in the other seat. Give --winner-is seat or name."
+        )
+    return "seat"
+
+
+def _read_by_name(chunk: Chunk, columns: Sequence[str], spellings: Spellings) -> pl.DataFrame:
+    winners, *names = map(chunk.text, columns)
+    exact = [winners.eq_missing(name) & winners.is_not_null() for name in names]
+    is_a, is_b = (
+        own | (_is(winners, name) & ~other)
+        for name, own, other in zip(names, exact, exact[::-1], strict=True)
+    )
+    meanings = _meanings(winners, spellings)
+    meanings = meanings.set(meanings.is_in(["a", "b"]).fill_null(False), None)
+    # Where a model met itself, its name does not say which answer won.
+    meanings = meanings.set(is_a, "a").set(is_b, "b").set(is_a & is_b, _NO_VOTE)
+    advice = (
+        f"Expected the name in {columns[1]} or {columns[2]}, tie or both_bad. Correct it, or say "
+        "what it means with --outcome VALUE=MEANING."
+    )
+    chunk.refuse(meanings.is_null(), columns[0], advice)
+    return _hard(meanings)
+
+
+def _read_comparia(chunk: Chunk, columns: Sequence[str]) -> pl.DataFrame:
+    """compar:IA's first release: the winner's name, or else whether both were equal."""
+    chosen, both_equal, *seats = columns
+    equal = read_flag(chunk, both_equal, empty=0) == 1
+    named = chunk.text(chosen).is_not_null()
+    chunk.refuse(equal & named, chosen, f"{both_equal} is true as well. Keep one of the two.")
+    outcomes = _read_by_name(chunk, [chosen, *seats], {"": _NO_VOTE})["outcome"]
+    return _hard(outcomes.cast(pl.String).set(equal, "tie"))
+
+
+def _read_soft(chunk: Chunk, column: str, spellings: Spellings) -> pl.DataFrame:
+    unvoted = _meanings(chunk.text(column), spellings).eq_missing(_NO_VOTE) if spellings else None
+    p_a = _probabilities(chunk, column, unvoted=unvoted)
+    soft = pl.when(pl.col("p_a").is_not_null()).then(pl.lit("soft", OUTCOME))
+    return pl.DataFrame({"p_a": p_a}).select(outcome=soft, p_a="p_a")
+
+
+def _read_flags(chunk: Chunk, columns: Sequence[str]) -> pl.DataFrame:
+    flags = pl.DataFrame([read_flag(chunk, column).alias(column) for column in columns])
+    chunk.refuse_rows(
+        {
+            at: f"{', '.join(columns)} are {flags.row(at)}. Exactly one of them must be 1."
+            for at in (flags.sum_horizontal() != 1).arg_true()
+        }
+    )
+    chosen = pl.coalesce(
+        pl.when(pl.nth(place) == 1).then(pl.lit(outcome))
+        for place, outcome in enumerate(_FLAG_COLUMNS.values())
+    )
+    return _hard(flags.select(chosen).to_series())
+
+
+def _read_shares(chunk: Chunk, column: str) -> pl.DataFrame:
+    """Pick-a-Pic's label of the first image: 1, 0, or a half for a tie."""
+    shares = _numbers(chunk.text(column))
+    outcomes = shares.replace_strict({1.0: "a", 0.0: "b", 0.5: "tie"}, default=None)
+    chunk.refuse(outcomes.is_null(), column, "Expected 1, 0, or 0.5 for a tie.")
+    return _hard(outcomes)
+
+
+def _is(winners: pl.Series, names: pl.Series) -> pl.Series:
+    return (winners.str.to_lowercase() == names.str.to_lowercase()).fill_null(False)
+
+
+def _key(value: str | None) -> str:
+    """pandas writes 1 as 1.0 once another row has no value."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", (value or "").strip().lower())
+
+
+def _meaning(value: str | None, spellings: Spellings) -> str | None:
+    key = _key(value)
+    return spellings.get(key) or _OUTCOMES.get(re.sub(r"[\s_()-]", "", key))
+
+
+def _meanings(cells: pl.Series, spellings: Spellings) -> pl.Series:
+    """Null for a value that has none."""
+    values = cells.fill_null("")
+    known = {value: _meaning(value, spellings) for value in values.unique()}
+    return values.replace_strict(known, default=None, return_dtype=pl.String)
+
+
+def _mostly_numbers(text: pl.Series) -> bool:
+    return 2 * _numbers(text).count() > text.count()
+
+
+def _numbers(text: pl.Series) -> pl.Series:
+    return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+
+
+def _probabilities(
+    chunk: Chunk, column: str, *, optional: bool = False, unvoted: pl.Series | None = None
+) -> pl.Series:
+    cells = chunk.series(column)
+    if cells.dtype.is_numeric():
+        numbers = cells.cast(pl.Float64)
+    else:
+        cells = chunk.text(column)
+        numbers = _numbers(cells)
+    bad = ~numbers.is_between(0, 1).fill_null(False)
+    excused = cells.is_null() if optional else unvoted
+    chunk.refuse(
+        bad if excused is None else bad & ~excused,
+        column,
+        "A column of numbers holds P(A wins), from 0 to 1 in every row. For plain outcomes, write "
+        "model_a, model_b, tie or both_bad in every row.",
+    )
+    return numbers.set(bad, None)
+
+
+def _hard(meanings: pl.Series) -> pl.DataFrame:
+    outcomes = meanings.cast(OUTCOME, strict=False)
     by_code = pl.Series([_P_A.get(outcome) for outcome in OUTCOME.categories], dtype=pl.Float64)
-    return by_code.gather(outcomes.to_physical())
+    return pl.DataFrame({"outcome": outcomes, "p_a": by_code.gather(outcomes.to_physical())})

@@ -6,7 +6,7 @@ from autoeval.conversations import message
 from autoeval.errors import InputError
 from autoeval.readers.attachments import ROWS_WITH_IMAGES, Attachments
 from autoeval.readers.chunk import CellError
-from autoeval.readers.decoding import open_text
+from autoeval.readers.decoding import File, Text
 from autoeval.readers.formats import open_table
 from autoeval.readers.messages import parse_context, parse_prompt
 from autoeval.readers.sources import expand_sources
@@ -23,8 +23,8 @@ def read_prompts(source: str | Path) -> list[Conversation]:
 
 def _contexts(path: Path) -> list[Conversation]:
     if path.suffix.lower() == ".txt":
-        with open_text(path) as file:
-            return [(message("user", line.strip()),) for line in file if line.strip()]
+        lines = map(str.strip, Text(File(path)).lines())
+        return [(message("user", line),) for line in lines if line]
     table = open_table(path)
     chat = table.find("messages", "conversation")
     column = chat or table.require("prompt")

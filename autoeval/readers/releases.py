@@ -4,20 +4,26 @@ from datetime import datetime
 from pathlib import Path
 
 from autoeval.errors import InputError
-from autoeval.readers.cells import read_names, read_times
+from autoeval.readers.cells import read_names
 from autoeval.readers.formats import open_table
+from autoeval.readers.names import Names
 from autoeval.readers.sources import expand_sources
+from autoeval.readers.times import TimeColumn
+from data_schemas.reading import ReadSettings
 
 
-def read_release_dates(source: str | Path) -> dict[str, datetime]:
+def read_release_dates(
+    source: str | Path, settings: ReadSettings | None = None
+) -> dict[str, datetime]:
     """Each model's release, in UTC and without a zone, like the `time` of a battle."""
-    dates: dict[str, datetime] = {}
-    for table in map(open_table, expand_sources([source])):
-        model, released = table.require("model"), table.require("released")
-        for chunk in table.chunks([model, released]):
-            times = read_times(chunk, released)
-            chunk.refuse(times.is_null(), released, "Give the date, or remove the row.")
-            for index, (name, time) in enumerate(zip(read_names(chunk, model), times, strict=True)):
+    dates, today = dict[str, datetime](), Names(settings or ReadSettings())
+    for path in expand_sources([source]):
+        table = open_table(path, settings)
+        model, released = table.require("model"), TimeColumn(table, table.require("released"))
+        for chunk in table.chunks([model, released.column]):
+            times, names = released.read(chunk), map(today, read_names(chunk, model))
+            chunk.refuse(times.is_null(), released.column, "Give the date, or remove the row.")
+            for index, (name, time) in enumerate(zip(names, times, strict=True)):
                 if dates.setdefault(name, time) != time:
                     raise InputError(
                         f"{chunk.place(index)}: {name} was released on {time}, but an earlier row "

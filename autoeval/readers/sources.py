@@ -3,15 +3,62 @@
 import glob
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import polars as pl
 
 from autoeval.errors import InputError
 from autoeval.readers.hub import download, is_hub_address
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
-_SUFFIXES = (".parquet", *_TEXT_SUFFIXES, *(suffix + ".gz" for suffix in _TEXT_SUFFIXES))
-_HUB_METADATA = ("dataset_info.json", "dataset_infos.json")
+_BINARY_SUFFIXES = (".parquet", ".arrow", ".feather", ".xlsx")
+_SUFFIXES = (*_BINARY_SUFFIXES, *_TEXT_SUFFIXES, *(suffix + ".gz" for suffix in _TEXT_SUFFIXES))
+_HUB_METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 _SHARD = re.compile(r"([^/]+)-\d{5}-of-\d{5}[^/]*$")
+
+
+@runtime_checkable
+class PandasFrame(Protocol):
+    def itertuples(self) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A table given in Python, with the name that messages and results show for it."""
+
+    table: pl.DataFrame | pl.LazyFrame | PandasFrame
+    number: int
+
+    def __str__(self) -> str:
+        return f"<table {self.number}>"
+
+
+Source = str | Path | InMemory | pl.DataFrame | pl.LazyFrame | PandasFrame
+Sources = Source | Sequence[Source]
+
+
+def as_sources(sources: Sources) -> list[str | Path | InMemory]:
+    listed = (
+        sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
+    )
+    named: list[str | Path | InMemory] = []
+    for number, source in enumerate(listed, 1):
+        if isinstance(source, str | Path | InMemory):
+            named.append(source)
+        elif isinstance(source, pl.DataFrame | pl.LazyFrame | PandasFrame):
+            named.append(InMemory(source, number))
+        else:
+            raise InputError(
+                f"A {type(source).__name__} cannot be read. Give a path, or a polars or pandas "
+                "DataFrame."
+            )
+    return named
+
+
+def source_names(sources: Sources) -> list[str]:
+    return list(map(str, as_sources(sources)))
 
 
 def expand_sources(sources: Sequence[str | Path]) -> list[Path]:
@@ -62,9 +109,12 @@ def _local_files(source: str) -> list[Path]:
 def _data_files(folder: str, names: Iterable[str]) -> list[str]:
     """Of the relative paths in a folder, those of tables."""
     by_stem: dict[str, str] = {}
-    for name in sorted(names):
+    names = sorted(names)
+    if any(name.endswith(".arrow") for name in names):  # as the `datasets` library saves a folder
+        names = [name for name in names if Path(name).name != "state.json"]
+    for name in names:
         suffix = next((suffix for suffix in _SUFFIXES if name.lower().endswith(suffix)), None)
-        hidden = any(part.startswith((".", "_")) for part in name.split("/"))
+        hidden = any(part.startswith((".", "_", "~$")) for part in name.split("/"))
         if suffix is None or hidden or name.endswith(_HUB_METADATA):
             continue
         twin = by_stem.setdefault(name[: -len(suffix)], name)
@@ -74,7 +124,9 @@ def _data_files(folder: str, names: Iterable[str]) -> list[str]:
                 "Name the files to read, or use a glob."
             )
     if not by_stem:
-        raise InputError(f"{folder} holds no Parquet, CSV, TSV or JSON file. Check the path.")
+        raise InputError(
+            f"{folder} holds no Parquet, Arrow, CSV, TSV, JSON or xlsx file. Check it."
+        )
     # MT-Bench's splits are human votes and a model's votes, which nobody means to pool.
     splits = sorted({shard[1] for shard in map(_SHARD.search, by_stem.values()) if shard})
     if len(splits) > 1:

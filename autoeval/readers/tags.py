@@ -11,8 +11,8 @@ from autoeval.conversations import count_turns, text_of
 from autoeval.errors import InputError
 from autoeval.readers.cells import read_labels
 from autoeval.readers.chunk import CellError, Chunk
-from autoeval.readers.formats import parse_json
 from autoeval.readers.layouts import find_text
+from autoeval.readers.notation import parse_nested
 from autoeval.readers.table import Table
 from autoeval.spend import estimated_tokens
 from data_schemas.messages import Conversation
@@ -140,12 +140,32 @@ def category_tagger(name: str) -> Tagger:
             needed = pl.sql_expr(CATEGORIES[name][0]).meta.root_names()[0]
             raise table.lacks(f"tags for the domain {name}", f"It needs {needed} or category.")
         raise InputError(
-            f"{name!r} is not a domain, and {table.path} has no column `category` to look for it "
+            f"{name!r} is not a domain, and {table.name} has no column `category` to look for it "
             f"in. Write one of {', '.join(CATEGORIES)}; or COLUMN=VALUE, where:FILTER, like:FILE "
             "or prompts:FILE."
         )
 
     return tagging
+
+
+def _optional(*spellings: str) -> Tagger:
+    """An empty cell is "". All is null if the column is missing, or holds lists or objects."""
+
+    def read(chunk: Chunk, column: str | None) -> pl.Series:
+        if column:
+            with suppress(InputError):
+                return read_labels(chunk, column).fill_null("")
+        return pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
+
+    def tagging(table: Table) -> Tagging:
+        column = table.find(*spellings)
+        return Tagging([column] if column else [], lambda chunk: read(chunk, column))
+
+    return tagging
+
+
+VOTE_ID = _optional("vote_id", "id")
+VOTER = _optional("voter", "user_id", "annotator", "judge")
 
 
 def plain_tags(tags: pl.Series) -> pl.Series:
@@ -181,9 +201,9 @@ def _is_zero_or_one(values: pl.Series) -> bool:
 
 def _object(column: str, cell: str | None) -> object:
     try:
-        return parse_json(cell) if cell and cell.strip() else None
+        return parse_nested(cell) if cell and cell.strip() else None
     except ValueError:
-        raise CellError(column, cell, "Expected a JSON object.") from None
+        raise CellError(column, cell, "Expected an object, in JSON.") from None
 
 
 def _bad_filter(text: str, reason: str) -> InputError:

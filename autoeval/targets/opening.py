@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from autoeval.errors import InputError
+from autoeval.readers.names import Names
 from autoeval.targets.target import Target
+from data_schemas.reading import ReadSettings
 from data_schemas.targets import SETTINGS_TAKEN, TargetKind, TargetSettings
 
 
@@ -24,7 +26,7 @@ def check_settings(settings: TargetSettings) -> None:
             )
 
 
-def open_target(settings: TargetSettings) -> Target:
+def open_target(settings: TargetSettings, reading: ReadSettings | None = None) -> Target:
     """Checks all that can be checked without loading weights or calling a model's server."""
     check_settings(settings)
     kind, source = _split(settings.model)
@@ -52,11 +54,18 @@ def open_target(settings: TargetSettings) -> Target:
 
             if files := image_files(source):
                 return ImageFolder(files, settings)
-            return RecordedTarget(source, settings)
+            return RecordedTarget(source, settings, reading)
 
 
-def open_targets(settings: Sequence[TargetSettings]) -> list[Target]:
-    targets = [open_target(one) for one in settings]
+def open_targets(
+    settings: Sequence[TargetSettings], reading: ReadSettings | None = None
+) -> list[Target]:
+    targets, today = (
+        [open_target(one, reading) for one in settings],
+        Names(reading or ReadSettings()),
+    )
+    for target in targets:  # or it would not meet its own early votes
+        target.name = today(target.name)
     for name, uses in Counter(target.name for target in targets).items():
         if uses > 1:
             raise InputError(f"{uses} targets are called {name!r}. Give each its own --name.")

@@ -11,11 +11,12 @@ from autoeval.errors import InputError
 from autoeval.hashing import digest
 from autoeval.images import data_url, images_in
 from autoeval.progress import note
-from autoeval.readers import read_answers
+from autoeval.readers import Reading, read_answers
 from autoeval.readers.returned import read_returned
 from autoeval.spend import Account
 from autoeval.targets.target import Responses, Target, wants_images
 from data_schemas.messages import Conversation, Message
+from data_schemas.reading import ReadSettings
 from data_schemas.targets import Response, TargetSettings
 
 
@@ -24,9 +25,9 @@ class RecordedTarget(Target):
 
     recorded = True
 
-    def __init__(self, source: str, settings: TargetSettings) -> None:
+    def __init__(self, source: str, settings: TargetSettings, reading: ReadSettings | None) -> None:
         self.settings = settings
-        model, answers = _one_model(_read(source), source, settings.name)
+        model, answers = _read(source, settings.name, Reading(reading))
         self.name = settings.name or model or Path(source.removesuffix(".gz")).stem
         # Sorting by hash makes the choice among repeats independent of the order of the rows.
         self._answers = answers.sort("failed", "key").unique(
@@ -61,9 +62,12 @@ class RecordedTarget(Target):
             yield key, found.get(key, Response(status="missing"))
 
 
-def _read(source: str) -> pl.DataFrame:
-    returned = read_returned(source)
-    return read_answers(source) if returned is None else returned
+def _read(source: str, name: str | None, reading: Reading) -> tuple[str | None, pl.DataFrame]:
+    returned = read_returned(source, reading)
+    answers = read_answers(source, reading) if returned is None else returned
+    for warning in reading.warnings:  # the result counts a skipped answer as missing
+        note(warning)
+    return _one_model(answers, source, name and reading.names(name))
 
 
 def _one_model(

@@ -18,7 +18,7 @@ import polars as pl
 
 from autoeval.board import as_arrays, leaderboard
 from autoeval.readers.chunk import Chunk
-from autoeval.readers.outcomes import read_winners
+from autoeval.readers.outcomes import read_words
 from autoeval.style import FEATURES, style_gaps
 from benchmarks.speed import Row, require_agreement, run_peer
 from data_schemas.board import Leaderboard, RatingSettings
@@ -72,7 +72,7 @@ def _timed(votes: pl.DataFrame, settings: RatingSettings) -> tuple[Leaderboard, 
     seconds = []
     for _ in range(1 + _RUNS):
         start = perf_counter()
-        outcomes = read_winners(Chunk("votes", votes.to_dict()), "winner", soft=False)
+        outcomes = read_words(Chunk("votes", votes.to_dict()), "winner", {}).to_dict()
         board = leaderboard(votes.with_columns(**outcomes, count=pl.lit(1, pl.Int64)), settings)
         seconds.append(perf_counter() - start)
     return board, median(seconds[1:])

@@ -8,6 +8,7 @@ import typer
 from autoeval.errors import AutoEvalError, CapReached
 from autoeval.progress import note
 from pipelines.cli.board_commands import backtest, demo, leaderboard, pack, rank
+from pipelines.cli.check_command import check
 from pipelines.cli.help_page import SectionedCommand
 from pipelines.cli.judge_commands import bench, inspect, score
 from pipelines.cli.nightly_command import nightly
@@ -25,6 +26,7 @@ app = typer.Typer(
 COMMANDS = (
     rank,
     pack,
+    check,
     leaderboard,
     backtest,
     nightly,

@@ -19,6 +19,7 @@ from pipelines.cli.values import (
     domain_values,
     placement_values,
     rating_values,
+    read_settings,
     target_values,
 )
 from pipelines.config import validated
@@ -31,6 +32,7 @@ MultiTurn = Annotated[
 
 @taking(
     groups.run,
+    groups.reading,
     groups.targets,
     groups.placing,
     groups.judging,
@@ -80,6 +82,7 @@ def rank(
 
 @taking(
     groups.run,
+    groups.reading,
     groups.placing,
     groups.judging,
     groups.serving,
@@ -107,6 +110,7 @@ def pack(
 
 @taking(
     groups.run,
+    groups.reading,
     groups.placing,
     groups.judging,
     groups.serving,
@@ -136,7 +140,7 @@ def backtest(
     show(run(votes, settings, out), options["as_json"])
 
 
-@taking(groups.rating, groups.domains, groups.published)
+@taking(groups.reading, groups.rating, groups.domains, groups.published)
 def leaderboard(
     votes: Annotated[list[str], typer.Argument(help=f"{groups.VOTES_HELP}.")],
     seed: groups.Seed = None,
@@ -147,7 +151,7 @@ def leaderboard(
     settings = validated(RatingSettings, rating_values(options | {"seed": seed}))
     board = validated(PublishedBoard, values) if (values := board_values(options)) else None
     domains = [validated(Domain, domain) for domain in domain_values(options)]
-    show(pipelines.leaderboard(votes, settings, board, domains), as_json)
+    show(pipelines.leaderboard(votes, settings, board, domains, read_settings(options)), as_json)
 
 
 def demo(out: Kept = None, as_json: groups.Json = False) -> None:

@@ -10,12 +10,12 @@ from data_schemas.judges import JudgeSettings
 from pipelines.cli import options as groups
 from pipelines.cli.options import GENERAL, JUDGES, Kept, Work, flag, option, taking
 from pipelines.cli.printing import show
-from pipelines.cli.values import configured, given, judge_values, spend_values
+from pipelines.cli.values import configured, given, judge_values, read_settings, spend_values
 from pipelines.config import validated
 from pipelines.run_folder import DEFAULT_FOLDER
 
 
-@taking(groups.run, groups.judging, groups.serving, groups.spending)
+@taking(groups.run, groups.reading, groups.judging, groups.serving, groups.spending)
 def bench(
     judge: Annotated[list[str] | None, option(GENERAL, f"{JUDGES}. Repeat it for several.")] = None,
     samples: Annotated[int | None, option(GENERAL, "Rows of each subset. By default, all.")] = None,
@@ -54,7 +54,7 @@ def inspect(
     )
 
 
-@taking(groups.judging)
+@taking(groups.reading, groups.judging)
 def score(
     answers: Annotated[str, typer.Argument(help="A file with prompt and response, or messages.")],
     judge: Annotated[str, option(GENERAL, "A trained folder, or rm:, dpo:, llm: or python:.")],
@@ -64,4 +64,4 @@ def score(
 ) -> None:
     """Give a reward to each response in a file."""
     settings = validated(JudgeSettings, judge_values(options))
-    show(pipelines.score(answers, judge, out, settings), as_json)
+    show(pipelines.score(answers, judge, out, settings, read_settings(options)), as_json)

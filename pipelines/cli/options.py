@@ -21,6 +21,7 @@ Command = Callable[..., None]
 
 GENERAL, PLACING, TARGETS = "Options", "Placing", "Targets"
 _BOARD, _JUDGE, _SERVERS, _SPEND = "Board", "Judge", "Servers", "Spending"
+_FILES = "Reading files"
 
 
 def option(
@@ -82,6 +83,27 @@ def run(
     ] = None,
     seed: Seed = None,
     as_json: Json = False,
+) -> None: ...
+
+
+def reading(
+    mapping: Annotated[
+        Path | None, option(_FILES, "A TOML file that describes your columns and values.")
+    ] = None,
+    skip_bad_rows: Annotated[
+        bool, flag(_FILES, "--skip-bad-rows", "Leave bad rows out, and count them.")
+    ] = False,
+    outcome: Annotated[
+        list[str] | None,
+        option(_FILES, "VALUE=a, b, tie, both_bad or no_vote: what a winner means. Repeatable."),
+    ] = None,
+    winner_is: Annotated[str | None, option(_FILES, "seat, or a model's name.")] = None,
+    name_case: Annotated[
+        str | None, option(_FILES, "keep or lower: for names that differ only in case.")
+    ] = None,
+    date_order: Annotated[str | None, option(_FILES, "day-first or month-first.")] = None,
+    encoding: Annotated[str | None, option(_FILES, "Of files that are not Unicode.")] = None,
+    sheet: Annotated[str | None, option(_FILES, "Of an Excel workbook.")] = None,
 ) -> None: ...
 
 

@@ -18,7 +18,7 @@ def _tuning(name: str, text: str) -> Any:
     return option(_TUNING, text, (FineTuneSettings, name))
 
 
-@taking(shared.run)
+@taking(shared.run, shared.reading)
 def train(
     out: Annotated[Path, option(_MODEL, "The folder to save it in.")],
     backbone: Annotated[

@@ -12,6 +12,7 @@ from data_schemas.board import RatingSettings
 from data_schemas.domains import Domain
 from data_schemas.judges import JudgeSettings
 from data_schemas.placement import RankSettings
+from data_schemas.reading import ReadSettings
 from data_schemas.spend import SpendSettings
 from data_schemas.targets import TargetSettings
 from pipelines.config import SettingsT, merged, read_config, validated
@@ -48,7 +49,16 @@ def configured(
     votes = options["votes"] or ([listed] if isinstance(listed, str) else listed)
     if not (isinstance(votes, list) and votes and all(isinstance(name, str) for name in votes)):
         raise InputError("No votes were named. Give a file, a folder, a glob or hf://datasets/...")
-    return votes, validated(kind, merged(saved, values))
+    reading = read_settings(options).model_dump(exclude_unset=True)
+    return votes, validated(kind, merged(saved, {**values, "reading": reading}))
+
+
+def read_settings(options: Options) -> ReadSettings:
+    """Those of the mapping file, with the options laid over them."""
+    values = given(options, ReadSettings)
+    if pairs := options["outcome"]:
+        values["outcomes"] = dict(_halves("outcome", pair, "=", "VALUE=MEANING") for pair in pairs)
+    return validated(ReadSettings, merged(read_config(options["mapping"]), values))
 
 
 def placement_values(options: dict[str, Any], kind: type[BaseModel]) -> dict[str, Any]:

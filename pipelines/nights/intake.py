@@ -1,7 +1,6 @@
 """Tonight's votes: all that the source holds now, each once."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,14 +8,10 @@ import polars as pl
 
 from autoeval.battles import with_ids
 from autoeval.errors import InputError, NoRows
-from autoeval.readers import read_battles
-from autoeval.readers.cells import read_labels
-from autoeval.readers.chunk import Chunk
-from autoeval.readers.table import Table
-from autoeval.readers.tags import Tagger, Tagging
+from autoeval.readers import Reading, read_battles
+from autoeval.readers.tags import VOTE_ID, VOTER, Tagger
 from autoeval.spool import Spool
 from data_schemas.tables import DETAILS, TEXT
-from pipelines.nights.aliases import Aliases
 
 _SAME_START = 20  # rows; two files that differ will not begin with this many equal ones
 _BATCH = 10  # different votes with one time: it is that of an import, not of a vote
@@ -31,22 +26,22 @@ class Intake(NamedTuple):
     warnings: list[str]
 
 
-def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], aliases: Aliases) -> Intake:
+def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], reading: Reading) -> Intake:
     frames, warnings, spool = [], [], Spool()
     labels = {
-        "vote_id": _labels("vote_id", "id"),
-        "voter": _labels("voter", "user_id", "annotator", "judge"),
+        "vote_id": VOTE_ID,
+        "voter": VOTER,
     }
     for number, path in enumerate(files):
         try:
-            read = read_battles([path], tags={**tags, **labels}, spool=spool)
+            read = read_battles(path, reading, tags={**tags, **labels}, spool=spool)
         except NoRows:
             warnings.append(f"{path} holds no vote.")
         else:
             frames.append(read.with_columns(file=number))
     if not frames:
         raise InputError(f"{files[0]} holds no vote, and no other file does. Check the export.")
-    battles = aliases.applied(pl.concat(frames, how="diagonal"))
+    battles = pl.concat(frames, how="diagonal")
     marks = _marks(battles)
     if (clash := _reused_id(marks)) is not None:
         warnings.append(
@@ -87,22 +82,6 @@ def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], aliases: Aliases)
         )
     kept = battles.filter(~again).drop("file", *labels)
     return Intake(kept, spool, int(battles["count"].filter(again).sum()), warnings)
-
-
-def _labels(*spellings: str) -> Tagger:
-    """An empty cell is "". All is null if the column is missing, or holds lists or objects."""
-
-    def read(chunk: Chunk, column: str | None) -> pl.Series:
-        if column:
-            with suppress(InputError):
-                return read_labels(chunk, column).fill_null("")
-        return pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
-
-    def tagging(table: Table) -> Tagging:
-        column = table.find(*spellings)
-        return Tagging([column] if column else [], lambda chunk: read(chunk, column))
-
-    return tagging
 
 
 def _marks(battles: pl.DataFrame) -> pl.DataFrame:

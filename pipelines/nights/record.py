@@ -14,6 +14,7 @@ from autoeval.board import shifted
 from autoeval.hashing import digest
 from autoeval.rank import RankedTarget
 from autoeval.rating.track_record import correction_from
+from autoeval.readers.names import Names
 from data_schemas.board import BoardRow, Interval, Leaderboard
 from data_schemas.domains import OVERALL
 from data_schemas.nightly import (
@@ -24,7 +25,6 @@ from data_schemas.nightly import (
     NightlyState,
     Snapshot,
 )
-from pipelines.nights.aliases import Aliases
 
 _LANDMARKS = 20
 
@@ -36,7 +36,7 @@ class DomainRecord:
         name: str | None,
         human: Leaderboard,
         enough_votes: int,
-        aliases: Aliases,
+        aliases: Names,
     ) -> None:
         # Scores with and without style control are different quantities.
         controlled = human.settings.style_features if human.settings.style_control else ()

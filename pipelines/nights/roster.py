@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autoeval.errors import AutoEvalError, InputError
+from autoeval.readers.names import Names
 from autoeval.targets import Target, open_target
 from autoeval.targets.opening import check_settings
 from data_schemas.nightly import Failure, NightlySettings, NightlyTarget, Server
+from data_schemas.reading import ReadSettings
 from data_schemas.spend import SpendSettings
 from data_schemas.targets import TargetSettings
-from pipelines.nights.aliases import Aliases
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,11 @@ class Entrant:
     name: str
     settings: TargetSettings
     spend: SpendSettings
+    reading: ReadSettings
 
     @cached_property
     def target(self) -> Target:
-        target = open_target(self.settings)
+        target = open_target(self.settings, self.reading)
         target.name = self.name
         return target
 
@@ -37,7 +39,7 @@ class Roster(NamedTuple):
     silent_servers: list[Failure]
 
 
-def find_roster(settings: NightlySettings, aliases: Aliases) -> Roster:
+def find_roster(settings: NightlySettings, aliases: Names) -> Roster:
     """A target of the config takes the place of a listed model of the same name."""
     entrants: dict[str, Entrant] = {}
     for target in settings.targets:
@@ -58,7 +60,7 @@ def find_roster(settings: NightlySettings, aliases: Aliases) -> Roster:
     return Roster(list(entrants.values()), failures)
 
 
-def _entrant(target: NightlyTarget, settings: NightlySettings, aliases: Aliases) -> Entrant:
+def _entrant(target: NightlyTarget, settings: NightlySettings, aliases: Names) -> Entrant:
     own = TargetSettings.model_validate(target.model_dump(include=set(TargetSettings.model_fields)))
     _refuse_secrets(own)
     check_settings(own)
@@ -68,7 +70,7 @@ def _entrant(target: NightlyTarget, settings: NightlySettings, aliases: Aliases)
             f"The target {own.model} needs a `name`: the one that its human votes will have."
         )
     name = own.name or (source if kind == "api" else Path(source).name)  # as `rank` names it
-    return Entrant(aliases(name), own, target.spend or settings.spend)
+    return Entrant(aliases(name), own, target.spend or settings.spend, settings.reading)
 
 
 def _refuse_secrets(target: TargetSettings) -> None:

@@ -15,7 +15,8 @@ from autoeval.files import read_record, write_record
 from autoeval.hashing import digest
 from autoeval.judges.base import Judge
 from autoeval.progress import note
-from autoeval.readers import expand_sources
+from autoeval.readers import Reading, expand_sources
+from autoeval.readers.names import Names
 from autoeval.spend import Meter
 from autoeval.store import Store
 from autoeval.targets import open_targets
@@ -27,7 +28,6 @@ from data_schemas.training import TrainSettings
 from pipelines.answers import load_answers
 from pipelines.config import read_config, validated
 from pipelines.inputs import Inputs, named_judge
-from pipelines.nights.aliases import Aliases
 from pipelines.nights.forgetting import Ledger, remove_scraps
 from pipelines.nights.intake import Intake, take_in
 from pipelines.nights.placing import Placing, failing_alone
@@ -101,6 +101,8 @@ def _check(settings: NightlySettings) -> None:
         )
     if train.update or train.source_weights:
         raise InputError("A nightly run cannot honour train.update or source_weights. Remove it.")
+    if train.reading != TrainSettings().reading:
+        raise InputError("The votes are read once, as [reading] says. Move [train.reading] there.")
     check_settings(train, sources=1)
 
 
@@ -122,7 +124,8 @@ class _Night:
         if (judge := self.state.judge) and not (self.out / judge.folder).exists():
             note(f"{self.out / judge.folder} is gone, so it is no longer the reward model in use.")
             self.state = self.state.model_copy(update={"judge": None, "inputs": None})
-        self._aliases = Aliases(settings.aliases)
+        self._aliases = Names(settings.reading)
+        self._reading = Reading(settings.reading)
         self._roster = find_roster(settings, self._aliases)
         self._files = expand_sources(settings.votes)
         if own := [
@@ -196,7 +199,7 @@ class _Night:
         return DryRun(usage=placing.usage(), warnings=warnings)
 
     def _intake(self) -> Intake:
-        return take_in(self._files, taggers(self.settings.domains), self._aliases)
+        return take_in(self._files, taggers(self.settings.domains), self._reading)
 
     def _judge_is_due(self, intake: Intake) -> bool:
         votes = int(intake.battles["count"].sum())
@@ -219,10 +222,10 @@ class _Night:
             renamed = frozenset(map(self._aliases, judge.exposure.models))
             judge.exposure = replace(judge.exposure, models=renamed)
         if settings.answers:
-            answers = self._aliases.applied(
-                load_answers(settings.answers, taggers(settings.domains), intake.spool)
-            )
-        return Inputs.of(intake.battles, answers, intake.spool, judge, settings)
+            tags = taggers(settings.domains)
+            answers = load_answers(settings.answers, self._reading, tags, intake.spool)
+        inputs = Inputs.of(intake.battles, answers, intake.spool, judge, settings)
+        return replace(inputs, left_out=self._reading.warnings)
 
     def _placed(self, source: BuiltPacks, *, dry_run: bool) -> Placing:
         placing = Placing(
@@ -243,7 +246,10 @@ class _Night:
                 settings.model_dump(mode="json", exclude={"workers"}),
                 [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats],
                 [(entrant.name, entrant.settings.model) for entrant in self._roster.entrants],
-                [opponent.identity for opponent in open_targets(settings.opponents)],
+                [
+                    opponent.identity
+                    for opponent in open_targets(settings.opponents, settings.reading)
+                ],
                 self._named_judge.identity if self._named_judge else None,
             ]
         )

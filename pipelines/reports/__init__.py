@@ -4,6 +4,7 @@ from autoeval.progress import printable
 from data_schemas.backtest import Backtest
 from data_schemas.bench import Bench
 from data_schemas.board import Leaderboard
+from data_schemas.check import Check
 from data_schemas.lens import Inspection
 from data_schemas.nightly import DomainBoard
 from data_schemas.pack import PackManifest
@@ -13,6 +14,7 @@ from data_schemas.spend import DryRun
 from data_schemas.training import ModelCard
 from pipelines.reports.backtests import backtest_text
 from pipelines.reports.boards import leaderboard_text, pack_text, ranking_text
+from pipelines.reports.checks import check_text
 from pipelines.reports.judges import bench_text, inspection_text
 from pipelines.reports.models import card_text, rewards_text
 from pipelines.reports.nights import night_text
@@ -30,6 +32,7 @@ Result = (
     | Bench
     | Inspection
     | DomainBoard
+    | Check
 )
 
 
@@ -59,6 +62,8 @@ def _domain_text(result: Result) -> str:
             sections = bench_text(result)
         case Inspection():
             sections = inspection_text(result)
+        case Check():
+            sections = check_text(result)
         case PackManifest():
             sections = pack_text(result)
         case DryRun():

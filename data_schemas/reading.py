@@ -1,0 +1,48 @@
+"""How users' files are read. A mapping file holds these settings."""
+
+from typing import Literal
+
+from data_schemas.base import Settings
+from data_schemas.targets import Text
+
+Meaning = Literal["a", "b", "tie", "both_bad", "no_vote"]
+
+SharedColumn = Literal["prompt", "prompt_id", "language", "category", "image", "tests"]
+VoteColumn = Literal[
+    "model_a",
+    "model_b",
+    "winner",
+    "count",
+    "has_label",
+    "visit_id",
+    "time",
+    "id",
+    "voter",
+    "response_a",
+    "response_b",
+    "conversation_a",
+    "conversation_b",
+    "turn",
+    "image_a",
+    "image_b",
+    "chosen",
+    "rejected",
+    "chosen_model",
+    "rejected_model",
+]
+AnswerColumn = Literal["model", "response", "conversation"]
+Column = Literal[VoteColumn, AnswerColumn, SharedColumn]
+
+
+class ReadSettings(Settings):
+    """Described one by one in docs/data.md. What is None is worked out, or else asked for."""
+
+    columns: dict[Column, str] = {}  # the file's column or nested field; "" for none
+    outcomes: dict[str, Meaning] = {}  # by the winner's value
+    winner_is: Literal["seat", "name"] | None = None
+    aliases: dict[Text, Text] = {}  # from an old name to today's
+    name_case: Literal["keep", "lower"] | None = None
+    date_order: Literal["day-first", "month-first"] | None = None
+    encoding: str | None = None  # of files that are not Unicode
+    sheet: str | None = None
+    skip_bad_rows: bool = False
