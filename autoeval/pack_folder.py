@@ -8,7 +8,7 @@ import polars as pl
 
 from autoeval.conversations import from_series, to_series
 from autoeval.errors import InputError
-from autoeval.files import read_record, write_bytes, write_record, write_table
+from autoeval.files import read_record, read_table, write_bytes, write_record, write_table
 from autoeval.hashing import digest_files
 from autoeval.images import as_data_url, from_base64, image_bytes, image_part, with_images
 from autoeval.judges.base import Exposure, Judge
@@ -105,9 +105,7 @@ def embedded_judge(folder: Path, packed: PackedJudge) -> Judge:
 
 
 def load_pack(folder: Path, manifest: PackManifest, judge: Judge) -> Pack:
-    votes, battles = (
-        pl.read_parquet(folder / name, glob=False) for name in (_VOTES_FILE, _BATTLES_FILE)
-    )
+    votes, battles = (read_table(folder / name) for name in (_VOTES_FILE, _BATTLES_FILE))
     return Pack(votes, _changing_images(battles, _unpacked), judge, manifest.survey)
 
 

@@ -8,7 +8,9 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from autoeval.errors import InputError
+from autoeval.errors import InputError, refuse_newer
+
+CONFIG_FORMAT_VERSION = 1
 
 SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
@@ -16,12 +18,19 @@ SettingsT = TypeVar("SettingsT", bound=BaseModel)
 def read_config(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
+    from autoeval.readers.decoding import File, Text  # late, to keep `--help` quick
+
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from error
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}. Mend it there.") from error
+        values = tomllib.loads(Text(File(path)).read())
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML: {error}. Mend it there.") from error
+    version = values.pop("format_version", 1)
+    if not isinstance(version, int):
+        raise InputError(f"{path}: format_version cannot be {version!r}. Give a whole number.")
+    refuse_newer(path, version, CONFIG_FORMAT_VERSION)
+    return values
 
 
 def write_config(votes: list[str], settings: BaseModel, path: Path) -> None:
@@ -30,7 +39,8 @@ def write_config(votes: list[str], settings: BaseModel, path: Path) -> None:
 
     from autoeval.files import write_bytes
 
-    values = {"votes": votes} | settings.model_dump(mode="json", exclude_none=True)
+    values = {"format_version": CONFIG_FORMAT_VERSION, "votes": votes}
+    values |= settings.model_dump(mode="json", exclude_none=True)
     heading = "# Give this file to --config to repeat the run, from the same working folder.\n"
     if path.exists() and not path.read_bytes().startswith(heading.encode()):
         raise InputError(
