@@ -19,6 +19,10 @@ class Domain(Settings):
     similarity: float = Field(0.35, gt=0, le=1)  # the least cosine to one of the examples
 
 
+def _selecting(value: object) -> object:
+    return {"select": value} if isinstance(value, str) else value
+
+
 Domains = tuple[
-    Annotated[Domain, BeforeValidator(lambda v: {"select": v} if isinstance(v, str) else v)], ...
+    Annotated[Domain, BeforeValidator(_selecting, json_schema_input_type=Domain | str)], ...
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer
+from pydantic import Field, PlainSerializer, WithJsonSchema
 
 from data_schemas.base import Record, Settings
 from data_schemas.finetune import Precision
@@ -24,7 +24,11 @@ def judge_name(judge: Any) -> str:
 
 
 # A name such as "rm:MODEL", or a Python object.
-JudgeSpec = Annotated[Any, PlainSerializer(judge_name, when_used="json-unless-none")]
+JudgeSpec = Annotated[
+    Any,
+    PlainSerializer(judge_name, when_used="json-unless-none"),
+    WithJsonSchema({"type": ["string", "null"]}),
+]
 
 
 class JudgeSettings(Settings):

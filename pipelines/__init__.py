@@ -1,7 +1,8 @@
 """One function per verb of the command line. Each is imported when first used."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from data_schemas.lazy import lazy_names
 
 if TYPE_CHECKING:
     from pipelines.backtesting import backtest
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from pipelines.planning import dry_run
     from pipelines.ranking import export_prompts, rank
     from pipelines.reporting import report
+    from pipelines.schemas import schema
     from pipelines.scoring import score
     from pipelines.training import train
 
@@ -32,30 +34,10 @@ __all__ = [
     "pack",
     "rank",
     "report",
+    "schema",
     "score",
     "train",
 ]
 
-_MODULES = {
-    "backtest": "backtesting",
-    "bench": "benchmarking",
-    "check": "checking",
-    "demo": "demonstration",
-    "dry_run": "planning",
-    "dry_run_nightly": "nights",
-    "export_prompts": "ranking",
-    "inspect": "inspecting",
-    "leaderboard": "human_board",
-    "nightly": "nights",
-    "pack": "packing",
-    "rank": "ranking",
-    "report": "reporting",
-    "score": "scoring",
-    "train": "training",
-}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'pipelines' has no attribute {name!r}")
-    return getattr(import_module(f"pipelines.{_MODULES[name]}"), name)
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_names(__name__)

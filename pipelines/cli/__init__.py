@@ -13,6 +13,7 @@ from pipelines.cli.help_page import SectionedCommand
 from pipelines.cli.judge_commands import bench, inspect, score
 from pipelines.cli.nightly_command import nightly
 from pipelines.cli.report_command import report
+from pipelines.cli.schema_command import schema
 from pipelines.cli.train_command import train
 
 app = typer.Typer(
@@ -35,6 +36,7 @@ COMMANDS = (
     score,
     bench,
     inspect,
+    schema,
     demo,
 )
 for command in COMMANDS:
