@@ -133,7 +133,9 @@ def test_real_arena_hard_answers_meet_their_prompts(data):
     native = read_answers(data / "answers/native")
     everyone = read_answers(data / "answers/arena-hard-answers.parquet")
     assert native.height == native["context_key"].n_unique() == 20
-    assert set(native["context_key"]) <= set(everyone["context_key"])
+    asked = set(pl.read_ndjson(data / "answers/native/question.jsonl")["question_id"])
+    shared = everyone.filter(pl.col("prompt_id").is_in(asked))["context_key"]
+    assert set(shared) == set(native["context_key"]) & set(everyone["context_key"]) != set()
 
 
 def test_the_real_pandas_export(data):

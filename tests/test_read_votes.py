@@ -86,6 +86,11 @@ def test_a_count_must_be_a_whole_number(save, count):
     assert "row 1" in refusal(read_battles, save([vote(count=count)]))
 
 
+@pytest.mark.parametrize("count", ["100000", "100000.0", "1e+05", "100\xa0000"])
+def test_a_count_as_programs_write_it(save, count):
+    assert read_battles(save([vote(count=count)]))["count"].to_list() == [100_000]
+
+
 def test_names_stay_text(save):
     pairs = [("007", "NA"), ("1.10", "null"), ("ada", "ada")]
     table = read_battles(save([vote(model_a=f" {a}", model_b=b) for a, b in pairs]))

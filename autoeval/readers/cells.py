@@ -21,8 +21,12 @@ def read_whole_numbers(chunk: Chunk, column: str, least: int) -> pl.Series:
     cells = chunk.series(column)
     if not cells.dtype.is_integer():
         # 12.0 is how pandas writes 12, but 12.000 is twelve thousand in much of the world.
-        cells = chunk.text(column).str.replace(r"[.,]00?$", "")
+        cells = chunk.text(column).str.replace(r"[.,]00?$", "").str.replace_all(r"\s(\d{3})", "$1")
     numbers = cells.cast(pl.Int64, strict=False)
+    if cells.dtype == pl.String and numbers.has_nulls():  # R writes 100000 as 1e+05
+        powers = cells.str.extract(r"^([\d.]+[eE]\+?\d+)$").cast(pl.Float64, strict=False)
+        whole = powers.cast(pl.Int64, strict=False)
+        numbers = numbers.fill_null(whole.set((whole != powers).fill_null(False), None))
     advice = f"Expected a whole number, {least} or more, in plain digits."
     chunk.refuse(numbers.is_null() | (numbers < least), column, advice)
     return numbers
