@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.hub_stand_in", "tests.ranking"]
+pytest_plugins = ["tests.hub_stand_in", "tests.no_connections", "tests.ranking"]
 
 
 @pytest.fixture(scope="session", autouse=True)
