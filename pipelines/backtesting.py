@@ -13,7 +13,7 @@ from autoeval.battles import has_text
 from autoeval.board import as_arrays, fit_board
 from autoeval.domains import Scope
 from autoeval.errors import InputError
-from autoeval.files import write_record
+from autoeval.files import replacing_together, write_record
 from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import LengthJudge
 from autoeval.progress import track
@@ -64,8 +64,9 @@ def backtest(
         result = over_domains(run.inputs.scopes(store), run.backtest)
         result = result.model_copy(update={"usage": run.meter.usage()})
         if folder:
-            write_record(result, folder / BACKTEST_FILE)
-            publish(result, folder)
+            with replacing_together(folder, last=BACKTEST_FILE) as draft:
+                write_record(result, draft / BACKTEST_FILE)
+                publish(result, draft)
     return result
 
 

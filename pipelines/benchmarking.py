@@ -14,7 +14,7 @@ from autoeval.bench.credits import IS_TIES, benchmark_credits, preference, vote_
 from autoeval.bench.figures import headline_figures, paired_figures, scorecard
 from autoeval.bench.rewardbench import missing_subsets, section_weights
 from autoeval.errors import InputError
-from autoeval.files import write_record, write_table
+from autoeval.files import replacing_together, write_record, write_table
 from autoeval.hashing import as_numbers, digest, lottery
 from autoeval.judge_board import prompt_of
 from autoeval.judges.base import Judge, doubts_about
@@ -61,8 +61,9 @@ def bench(files: Sources, settings: BenchSettings, out: str | Path = DEFAULT_FOL
         )
         provenance = result.model_dump_json(include={"files", "settings", "autoeval_version"})
         scores = pl.concat(map(_scores_table, judges, judged), how="diagonal")
-        write_table(scores, out / "bench-scores.parquet", provenance)
-        write_record(result, out / "bench.json")
+        with replacing_together(out, last="bench.json") as draft:
+            write_table(scores, draft / "bench-scores.parquet", provenance)
+            write_record(result, draft / "bench.json")
     return result
 
 

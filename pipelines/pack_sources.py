@@ -30,6 +30,7 @@ from autoeval.store import Store
 from data_schemas.board import Leaderboard
 from data_schemas.pack import PackManifest
 from data_schemas.placement import PackSettings, RankSettings
+from data_schemas.targets import TargetSettings
 from pipelines.inputs import Inputs
 
 # What a pack was made with, and a run from it cannot change.
@@ -150,11 +151,9 @@ class SavedPack:
             check_consent(judge := embedded_judge(folder, packed), asked.judge_settings.run_code)
             return judge
         # A pack may come from anyone, so it never chooses the server that gets prompts and a key.
-        if (
-            asked.judge is None
-            and packed.name not in ("length", "random")
-            and not Path(packed.name).is_dir()
-        ):
+        is_prefixed = ":" in packed.name.partition("/")[0]  # even if a folder has that name too
+        is_folder = Path(packed.name).is_dir() and not is_prefixed
+        if asked.judge is None and packed.name not in ("length", "random") and not is_folder:
             raise InputError(
                 f"This pack's judge, {packed.name}, is not in it. Name that judge with --judge."
             )
@@ -181,7 +180,10 @@ def _settled(asked: RankSettings, packed: PackSettings) -> RankSettings:
     ours["rating"] = asked.rating.model_dump(exclude_unset=True)
     theirs = packed.model_dump(include=FIXED_BY_PACK)
     ours, theirs = ours | ours.pop("rating"), theirs | theirs.pop("rating")
-    for name in sorted(ours.keys() - free - {"rating"}):
+    # Only their names reach the saved config: a pack must not put a server or trust in it.
+    opponents = tuple(TargetSettings(model=one.model, name=one.name) for one in packed.opponents)
+    agreed = {"rating", *(["opponents"] if asked.opponents == opponents else [])}
+    for name in sorted(ours.keys() - free - agreed):
         if ours[name] != theirs[name]:
             raise InputError(
                 f"This pack was made with {name} = {theirs[name]!r}, and cannot be used with "
@@ -190,5 +192,5 @@ def _settled(asked: RankSettings, packed: PackSettings) -> RankSettings:
     chosen = {name: getattr(asked.rating, name) for name in free & asked.rating.model_fields_set}
     if asked.board:
         chosen.setdefault("anchor", None)  # the board sets the scale in its place
-    fixed = {name: getattr(packed, name) for name in FIXED_BY_PACK}
+    fixed = {name: getattr(packed, name) for name in FIXED_BY_PACK} | {"opponents": opponents}
     return asked.model_copy(update=fixed | {"rating": packed.rating.model_copy(update=chosen)})

@@ -12,7 +12,7 @@ from autoeval.conversations import text_of
 from autoeval.domains import Scope
 from autoeval.duels import contexts_of
 from autoeval.errors import InputError
-from autoeval.files import write_bytes, write_record, write_table
+from autoeval.files import replacing_together, write_bytes, write_record, write_table
 from autoeval.pack import Pack
 from autoeval.published import Link
 from autoeval.rank import answer_ahead, plan_target, rank_target
@@ -62,10 +62,11 @@ def rank(votes: Sources, settings: RankSettings, out: str | Path = DEFAULT_FOLDE
             include={"targets", "votes", "settings", "autoeval_version"},
             exclude={"targets": {"__all__": {"best_battles", "worst_battles", "incumbents"}}},
         )
-        write_table(pl.concat(run.soft_votes, how="diagonal"), out / VOTES_FILE, provenance)
         ranking = without_text(ranking) if settings.no_text else ranking
-        write_record(ranking, out / RANKING_FILE)
-        publish(ranking, out)
+        with replacing_together(out, last=RANKING_FILE) as draft:
+            write_table(pl.concat(run.soft_votes, how="diagonal"), draft / VOTES_FILE, provenance)
+            write_record(ranking, draft / RANKING_FILE)
+            publish(ranking, draft)
     return ranking
 
 

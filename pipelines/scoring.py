@@ -8,7 +8,7 @@ import polars as pl
 
 from autoeval.arena_kinds import holds
 from autoeval.battles import exchange_texts
-from autoeval.files import write_record, write_table
+from autoeval.files import replacing_together, write_record, write_table
 from autoeval.judges.opening import open_judge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.trained import TrainedJudge
@@ -57,10 +57,10 @@ def score(
         if out is not None:
             texts = exchange_texts(table["conversation"])
             saved = table.select("model", "prompt_id", *texts, "reward", "cut")
-            write_table(
-                saved, Path(out) / "rewards.parquet", result.model_dump_json(include={"judge"})
-            )
-            write_record(result, Path(out) / "rewards.json")
+            provenance = result.model_dump_json(include={"judge"})
+            with replacing_together(Path(out), last="rewards.json") as draft:
+                write_table(saved, draft / "rewards.parquet", provenance)
+                write_record(result, draft / "rewards.json")
     return result
 
 

@@ -13,6 +13,7 @@ from data_schemas.finetune import FineTuneSettings
 from data_schemas.training import LIGHT, FeatureSettings, ModelCard, Source, TrainSettings
 from pipelines.config import merged, write_config
 from rm_training.index import index_battles, votes_digest, with_arena
+from rm_training.launcher import is_main_process
 
 
 def train(
@@ -53,6 +54,8 @@ def train(
             votes_digest(data.index),
             settings,
         ):
+            if is_main_process() and not (out / "train.toml").exists():  # killed just before it
+                write_config(votes, settings, out / "train.toml")
             return finished
         raise InputError(
             f"{out} already holds a model trained on other votes or with other settings. Choose "
@@ -89,6 +92,7 @@ def _inheriting(settings: TrainSettings, previous: TrainedJudge) -> TrainSetting
     inherited = previous.card.settings.model_dump(
         exclude={"source_weights", "hold_out_newest", "reading"}
     )
+    del inherited["fine_tune"]["trust_remote_code"]  # a folder must not grant itself that right
     return TrainSettings.model_validate(merged(inherited, settings.model_dump(exclude_unset=True)))
 
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from autoeval.errors import AutoEvalError, CapReached
+from autoeval.errors import AutoEvalError, CapReached, needing_room
 from autoeval.progress import note
 from pipelines.cli.board_commands import backtest, demo, leaderboard, pack, rank
 from pipelines.cli.check_command import check
@@ -47,7 +47,12 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may not hold a model's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="autoeval")
+        with needing_room("A file"):
+            app(arguments, prog_name="autoeval")
+    except SystemExit as stop:
+        if stop.code == 130:  # Typer's answer to Ctrl-C
+            note("Interrupted. Run the same command to go on from the work that is saved.")
+        raise
     except CapReached as stop:
         note(str(stop))
         sys.exit(3)

@@ -1,7 +1,10 @@
 """Results on stdout, warnings on stderr."""
 
+import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from autoeval.errors import needing_room
 from autoeval.progress import note
 
 if TYPE_CHECKING:
@@ -11,8 +14,18 @@ if TYPE_CHECKING:
 def show(result: "Result", as_json: bool) -> None:
     from pipelines.reports import by_domain, report  # late, to keep `--help` quick
 
-    print(result.model_dump_json(indent=2) if as_json else report(result), flush=True)
+    _print(result.model_dump_json(indent=2) if as_json else report(result))
     for part in by_domain(result):
         domain = getattr(part, "domain", None)
         for warning in part.warnings:
             note(f"Warning{f' ({domain})' if domain else ''}: {warning}")
+
+
+def _print(text: str) -> None:
+    with needing_room("The output"):
+        try:
+            print(text, flush=True)
+        except OSError:
+            with suppress(OSError):  # or Python would try again at exit, and complain again
+                sys.stdout.close()
+            raise

@@ -1,12 +1,10 @@
 """What leaves the folder when votes leave the source, or a judge is replaced."""
 
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from autoeval import files
 from autoeval.arena import Arena
 from autoeval.battles import both_ways, has_text
 from autoeval.conversations import context_key
@@ -46,11 +44,6 @@ class Ledger:
             if removed := self._store.keep_only(prompts):
                 note(f"Removed {removed:,} results from the store that no vote needs any more.")
             self._shelf.put({_ENTRY: self._now.astype("<u8").tobytes()})
-
-
-def remove_scraps(*folders: Path) -> None:
-    for folder in folders:
-        files.remove_scraps(folder)
 
 
 def _prompts(pool: pl.DataFrame) -> Iterator[str]:

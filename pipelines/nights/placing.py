@@ -11,13 +11,13 @@ from autoeval.domains import Scope
 from autoeval.errors import AutoEvalError, CapReached, InputError, NoScore, RunError, StoreError
 from autoeval.pack import Pack
 from autoeval.rank import RankedTarget, answer_ahead, plan_target, rank_target
+from autoeval.readers.names import Names
 from autoeval.spend import Meter, total_usage
 from autoeval.store import Store
 from autoeval.targets.target import brief
 from data_schemas.nightly import DomainBoard, Failure, NightlySettings, NightlyState
 from data_schemas.spend import Purpose, Usage
 from pipelines.domain_runs import in_each
-from pipelines.nights.aliases import Aliases
 from pipelines.nights.record import DomainRecord
 from pipelines.nights.roster import Entrant, Roster
 from pipelines.pack_sources import BuiltPacks, DomainPacks
@@ -55,7 +55,7 @@ class Placing:
         source: BuiltPacks,
         state: NightlyState,
         settings: NightlySettings,
-        aliases: Aliases,
+        aliases: Names,
         store: Store,
         *,
         dry_run: bool,

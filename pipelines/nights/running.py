@@ -11,7 +11,7 @@ import polars as pl
 from autoeval.battles import votes_by_model
 from autoeval.domains import files_of, taggers
 from autoeval.errors import AutoEvalError, InputError
-from autoeval.files import read_record, write_record
+from autoeval.files import read_record, remove_scraps, replacing_together, write_record
 from autoeval.hashing import digest
 from autoeval.judges.base import Judge
 from autoeval.progress import note
@@ -28,7 +28,7 @@ from data_schemas.training import TrainSettings
 from pipelines.answers import load_answers
 from pipelines.config import read_config, validated
 from pipelines.inputs import Inputs, named_judge
-from pipelines.nights.forgetting import Ledger, remove_scraps
+from pipelines.nights.forgetting import Ledger
 from pipelines.nights.intake import Intake, take_in
 from pipelines.nights.placing import Placing, failing_alone
 from pipelines.nights.refresh import is_due, judge_in_use, refreshed, remove_old_judges
@@ -59,8 +59,9 @@ def nightly(config: str | Path | NightlySettings, today: date | None = None) -> 
         if night.settings.no_text:
             result, last = without_text(result), without_text(last)
         # Also after a quiet night, as the run before may have been killed at this point.
-        publish(last, night.out / PUBLISHED_FOLDER)
-        write_record(last, night.out / PUBLISHED_FOLDER / BOARD_FILE)
+        with replacing_together(night.out / PUBLISHED_FOLDER, BOARD_FILE, served=True) as draft:
+            publish(last, draft)
+            write_record(last, draft / BOARD_FILE)
     return result
 
 
@@ -87,7 +88,7 @@ def _night(config: str | Path | NightlySettings, today: date | None) -> Iterator
     if settings.out.startswith("~/"):
         settings = settings.model_copy(update={"out": str(Path(settings.out).expanduser())})
     with chdir(folder), on_workers(settings.workers), run_store(out := Path(settings.out)) as store:
-        remove_scraps(out, out / PUBLISHED_FOLDER)
+        remove_scraps(out / PUBLISHED_FOLDER)
         yield _Night(settings, today or datetime.now(UTC).date(), store)
 
 

@@ -1,3 +1,0 @@
-from autoeval.readers.names import Names
-
-Aliases = Names
