@@ -107,10 +107,10 @@ def file_with_text(tmp_path):
 
 
 def test_a_plain_leaderboard_reads_no_text(file_with_text, monkeypatch):
-    read, chunks = set(), ParquetTable.chunks
+    read, chunks = set(), ParquetTable.unchecked_chunks
     monkeypatch.setattr(
         ParquetTable,
-        "chunks",
+        "unchecked_chunks",
         lambda table, columns, rows: read.update(columns) or chunks(table, columns, rows),
     )
     human_board.leaderboard([file_with_text])

@@ -2,6 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
 from scipy.special import expit, logit
 
 from autoeval.errors import InputError, RunError
@@ -100,6 +103,7 @@ def test_working_in_blocks_changes_nothing(monkeypatch, prompts, option):
     whole = rate(votes, settings)
     for module in ("bradley_terry", "clusters"):
         monkeypatch.setattr(f"autoeval.rating.{module}.BLOCK_ROWS", 200)
+    monkeypatch.setattr(bradley_terry, "_CACHED_ROWS", 40)
     split = rate(votes, settings)
     assert table(split) == pytest.approx(table(whole), abs=1e-6)
     assert split.effective_votes == pytest.approx(whole.effective_votes)
@@ -305,3 +309,31 @@ def test_any_sparse_board_gets_finite_scores_inside_wide_intervals(settings):
         assert np.isfinite(ratings.scores).all()
         assert ((ratings.low < ratings.scores) & (ratings.scores < ratings.high)).all()
         assert half_widths(ratings).min() > 50
+
+
+ANY_VOTE = st.tuples(
+    st.permutations("abcde").map(lambda models: models[:2]),
+    st.sampled_from([0.0, 0.5, 1.0, 0.01, 0.3]),
+    st.sampled_from([1, 2, 1000]),
+).map(lambda vote: (*vote[0], *vote[1:]))
+
+
+@given(st.lists(ANY_VOTE, min_size=1, max_size=15))
+@hypothesis_settings(derandomize=True, deadline=None, database=None)
+def test_properties_of_any_board(rows):
+    votes = votes_of(*rows)
+    ratings = rate(votes, DEFAULT)
+    assert ((ratings.low < ratings.scores) & (ratings.scores < ratings.high)).all()
+    assert (np.isfinite(ratings.high - ratings.low) == ratings.rated).all()
+
+    # At the maximum of the likelihood, each model's expected wins are its wins.
+    main, strengths = votes.among(ratings.rated), ratings.scores[ratings.rated] / POINTS_PER_LOGIT
+    excess = main.count * (main.p_a - expit(strengths[main.a] - strengths[main.b]))
+    size = len(main.models)
+    balance = np.bincount(main.a, excess, size) - np.bincount(main.b, excess, size)
+    assert balance == pytest.approx(0, abs=1e-4)
+
+    mirrored = rate(replace(votes, p_a=1 - votes.p_a), DEFAULT)
+    assert (mirrored.scores - 1000)[ratings.rated] == pytest.approx(
+        (1000 - ratings.scores)[ratings.rated], abs=1e-4
+    )

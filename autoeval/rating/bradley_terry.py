@@ -22,6 +22,7 @@ TAIL = 0.025  # on each side of a 95% interval
 NO_CLUSTER = -1
 BLOCK_ROWS = 1 << 18  # arrays this short reuse memory, where longer ones wait for new pages
 
+_CACHED_ROWS = 1 << 14
 _MAX_STEPS = 100
 _LAST_STEP = 1e-6  # in logits; the error left is under this times `_STALE`
 _STALE = 0.03  # until a logit has moved this far, the curvature is too close to need remaking
@@ -112,31 +113,32 @@ class Cells:
             None if self.cluster is None else self.cluster[rows],
         )
 
-    def logits(self, parameters: Floats) -> Floats:
-        strengths = parameters[: self.size]
-        logits: Floats = np.subtract.outer(strengths, strengths).take(self.seats)
-        if len(self.features):
-            logits += parameters[self.size :] @ self.features
-        return logits
+    def blocks(self) -> Iterator[slice]:
+        """With style there is a cell for each of millions of votes. A block stays in the cache."""
+        return blocks(len(self.a), _CACHED_ROWS)
+
+    def logits(self, parameters: Floats) -> Iterator[tuple[slice, Floats]]:
+        strengths, style = parameters[: self.size], parameters[self.size :]
+        gaps = np.subtract.outer(strengths, strengths)
+        for rows in self.blocks():
+            logits = gaps.take(self.seats[rows])
+            if len(style):
+                logits += style @ self.features[:, rows]
+            yield rows, logits
 
     def chances(self, parameters: Floats) -> Floats:
         """P(a wins) in each cell."""
-        return _both_chances(self.logits(parameters))[0]
-
-    def total(self, values: Floats) -> Floats:
-        """Sum of value * x over cells, x being (+1 for a, -1 for b, the features)."""
-        totals = sum_by_seats(self.seats, values, self.size)
-        return np.concatenate([totals.sum(axis=1) - totals.sum(axis=0), self.features @ values])
+        p = np.empty(len(self.a))
+        for rows, logits in self.logits(parameters):
+            p[rows] = _both_chances(logits)[0]
+        return p
 
     def outer_total(self, values: Floats) -> Floats:
-        """Sum of value * x x' over cells."""
-        size = self.size
-        matrix = np.zeros((size + len(self.features),) * 2)
-        pairs = self.by_pair(values)
-        matrix[:size, :size] = np.diag(pairs.sum(axis=1)) - pairs
-        for index, feature in enumerate(self.features, start=size):
-            matrix[index] = matrix[:, index] = self.total(values * feature)
-        return matrix
+        """Sum of value * x x' over cells, x being (+1 for a, -1 for b, the features)."""
+        outer = _OuterTotal(self)
+        for rows in self.blocks():
+            outer.add(rows, values[rows])
+        return outer.matrix()
 
     def by_pair(self, values: Floats) -> Floats:
         """Totals for each two models, in either seat order."""
@@ -144,8 +146,31 @@ class Cells:
         return totals + totals.T
 
 
-def blocks(rows: int, least: int = 0) -> Iterator[slice]:
-    step = max(BLOCK_ROWS, least)
+class _OuterTotal:
+    def __init__(self, cells: Cells) -> None:
+        self._cells, features = cells, len(cells.features)
+        self._by_seats = np.zeros((1 + features, cells.size**2))
+        self._products = np.zeros((features, features))
+
+    def add(self, rows: slice, values: Floats) -> None:
+        seats, features = self._cells.seats[rows], self._cells.features[:, rows]
+        weighted = features * values
+        for totals, terms in zip(self._by_seats, (values, *weighted), strict=True):
+            np.add.at(totals, seats, terms)
+        self._products += weighted @ features.T
+
+    def matrix(self) -> Floats:
+        by_seats = self._by_seats.reshape(-1, self._cells.size, self._cells.size)
+        pairs, mixed = by_seats[0] + by_seats[0].T, _by_model(by_seats[1:])
+        return np.block([[np.diag(pairs.sum(axis=1)) - pairs, mixed.T], [mixed, self._products]])
+
+
+def _by_model(by_seats: Floats) -> Floats:
+    """Each model's total in seat A, less that in seat B."""
+    return np.asarray(by_seats.sum(axis=-1) - by_seats.sum(axis=-2))
+
+
+def blocks(rows: int, step: int) -> Iterator[slice]:
     return (slice(first, first + step) for first in range(0, rows, step))
 
 
@@ -180,7 +205,7 @@ def pair_cells(votes: Votes) -> Cells:
     """A cell for each two models that met: all that a fit without style needs."""
     size = len(votes.models)
     counts, wins, softness = np.zeros((3, size, size))
-    for rows in blocks(len(votes.a), least=size**2):
+    for rows in blocks(len(votes.a), max(BLOCK_ROWS, size**2)):
         seats, p_a = seat_codes(votes.a[rows], votes.b[rows], size), votes.p_a[rows]
         values = votes.count[rows].astype(np.float64)
         counts += sum_by_seats(seats, values, size)
@@ -208,25 +233,27 @@ def fit(
     penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
     mass = cells.count * cells.weight
     wins, losses = mass * cells.p_a, mass * (1 - cells.p_a)
-    logits = cells.logits(parameters)
-    logits += offset
-    moved = math.inf
+    offsets, moved = np.broadcast_to(offset, len(wins)), math.inf
     for _ in range(_MAX_STEPS):
-        p, q = _both_chances(logits)
-        if moved > _STALE:
-            solve, moved = solver(cells.outer_total(mass * p * q) + np.diag(penalties), size), 0.0
-        # In place, since with style there is a cell for each of millions of votes.
-        q *= wins
-        p *= losses
-        q -= p
-        step = solve(cells.total(q) - penalties * parameters)
-        change = cells.logits(step)
-        largest = float(max(change.max(), -change.min()))
+        information = _OuterTotal(cells) if moved > _STALE else None
+        by_seats, by_feature = np.zeros(size**2), np.zeros(len(cells.features))
+        for rows, logits in cells.logits(parameters):
+            logits += offsets[rows]
+            p, q = _both_chances(logits)
+            if information:
+                information.add(rows, mass[rows] * p * q)
+            excess = q * wins[rows] - p * losses[rows]
+            np.add.at(by_seats, cells.seats[rows], excess)
+            by_feature += cells.features[:, rows] @ excess
+        if information:
+            solve, moved = solver(information.matrix() + np.diag(penalties), size), 0.0
+        gradient = np.concatenate([_by_model(by_seats.reshape(size, size)), by_feature])
+        step = solve(gradient - penalties * parameters)
+        largest = float(np.max([np.abs(change).max() for _, change in cells.logits(step)]))
         # Curvature changes by at most e^largest along the step, so this share of it always
         # lowers the loss and no line search is needed.
         share = 1.0 if largest <= 1 else max(1.0, math.log1p(largest)) / largest
         parameters += share * step
-        logits += change if share == 1 else share * change
         moved += largest
         if largest < _LAST_STEP:
             parameters[:size] -= parameters[:size].mean()

@@ -21,14 +21,14 @@ def independent_parts(cells: Cells) -> Iterator[Cells]:
     shared &= (sizes > 1)[cells.cluster] | (cells.count != 1)
 
     alone = np.flatnonzero(~shared)
-    for block in blocks(len(alone)):
+    for block in blocks(len(alone), BLOCK_ROWS):
         yield replace(cells.take(alone[block]), cluster=None)
 
     rows = np.flatnonzero(shared)
     cluster = cells.cluster[rows]
     sizes = np.bincount(cluster)
     part = (np.cumsum(sizes) // BLOCK_ROWS).astype(np.int32)[cluster]
-    cluster = np.cumsum(sizes > 0)[cluster]  # without the gaps that lone votes left
+    cluster = np.cumsum(sizes > 0, dtype=np.intp)[cluster]  # without the gaps that lone votes left
     for number in np.flatnonzero(np.bincount(part)):
         own = np.flatnonzero(part == number)
         yield replace(cells.take(rows[own]), cluster=cluster[own] - cluster[own].min())
