@@ -181,9 +181,10 @@ class Shelf(Generic[Value]):
     def put(self, values: Mapping[str, Value]) -> None:
         """Keeps the values; they survive a kill from the moment this returns."""
         self._note(values)
-        rows = ((self._producer_id, item, value) for item, value in values.items())
+        producer = self._producer_id
+        rows = ((producer, item, v, _checksum(producer, item, v)) for item, v in values.items())
         with self._store.transaction() as database:
-            database.executemany(_PUT, ((*row, _checksum(*row)) for row in rows))
+            database.executemany(_PUT, rows)
 
     def _note(self, items: Collection[str]) -> None:
         if self._store.used is not None:

@@ -55,7 +55,7 @@ def train(
             settings,
         ):
             if is_main_process() and not (out / "train.toml").exists():  # killed just before it
-                write_config(votes, settings, out / "train.toml")
+                write_config(source_names(votes), settings, out / "train.toml")
             return finished
         raise InputError(
             f"{out} already holds a model trained on other votes or with other settings. Choose "

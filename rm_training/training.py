@@ -1,6 +1,7 @@
 """From a training set to a saved reward model with its card, for either backbone."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,92 +51,92 @@ def train_model(
     out: Path,
 ) -> ModelCard | None:
     """Trains, evaluates and saves. Under a launcher, only the main process gets the card."""
-    if not is_main_process():
-        return (
-            None if settings.backbone == LIGHT else _train(data, sources, settings, previous, out)
+    if settings.backbone == LIGHT and not is_main_process():
+        return None
+    with _claimed(out) if is_main_process() else nullcontext():
+        settings = with_arena(settings, data.index)
+        index = with_splits(data.index, settings)
+        ancestor = previous
+        if (Path(settings.backbone) / CARD_FILE).is_file() and not previous:
+            ancestor = TrainedJudge(Path(settings.backbone))  # what it saw, the new model has seen
+        if ancestor:
+            index = without_spoiled_tests(index, ancestor)
+        if previous:
+            index = with_replay(index, previous, settings)
+        data = replace(data, index=with_weights(index, settings))
+
+        scorer: Scorer
+        fine_tuned, versions, signals = None, dict[str, str](), list[Signal]()
+        if settings.backbone == LIGHT:
+            scorer, signals = _train_light(data, settings, previous, out)
+            offsets = (float(scorer.head.offsets[0]), float(scorer.head.offsets[1]))
+            versions = scorer.featurizer.versions
+            files, costly = [out / WEIGHTS_FILE], scorer.featurizer.costly
+        else:
+            if (fine_tuned := _fine_tune(data, settings, previous, out)) is None:
+                return None
+            options = settings.fine_tune.model_dump(include={"attention", "trust_remote_code"})
+            scorer, offsets = (
+                TransformerScorer(out, **options),
+                (fine_tuned.tie, fine_tuned.both_bad),
+            )
+            files = [path for pattern in _CHECKPOINT_FILES for path in out.glob(pattern)]
+            costly = True
+
+        judge = RewardJudge(str(out), scorer, {}, Exposure(), costly=costly)
+        held_out = evaluate(judge, offsets, data)
+        judge.close()
+
+        learned, old = data.index.filter(LEARNED), ancestor.card if ancestor else None
+        rows = learned.filter(split="train").height
+        whole_pass = (
+            fine_tuned is None or fine_tuned.best_step * settings.fine_tune.batch_size >= rows
         )
+        seen = _seen(learned, whole_pass, ancestor)
+        models = {*models_in(learned), *(old.models if old else [])}
+        fresh = learned.filter(~pl.col("replayed")) if previous else learned
+        seen.write(out)
+        files = sorted({*files, out / SEEN_FILE})
+        dates = pl.Series([old.first_vote, old.last_vote] if old else [], dtype=pl.Datetime("us"))
+        first_vote, last_vote = (
+            pl.concat([learned["time"], dates])
+            .to_frame()
+            .select(low=pl.all().min(), high=pl.all().max())
+        ).row(0)
+        has_ties = learned["offers_tie"].any() or (old and old.tie is not None)
+        has_both_bad = learned["offers_both_bad"].any() or (old and old.both_bad is not None)
+        card = ModelCard(
+            autoeval_version=VERSION,
+            backbone=settings.backbone,
+            settings=settings,
+            sources=sources,
+            data=votes_digest(data.index),
+            training_battles=fresh.height + (previous.card.training_battles if previous else 0),
+            first_vote=first_vote,
+            last_vote=last_vote,
+            models=sorted(models),
+            held_out_models=sorted(set(held_out_models(data.index, settings)) - models),
+            tie=offsets[0] if has_ties else None,
+            both_bad=offsets[1] if has_both_bad else None,
+            held_out=held_out,
+            fine_tuned=fine_tuned,
+            feature_versions=versions,
+            signals=signals,
+            files=[path.name for path in files],
+            checksum=digest_files(files),
+            warnings=list(_warnings(learned, whole_pass, held_out, fine_tuned)),
+        )
+        write_record(card, out / CARD_FILE)  # last: a folder with a card is complete
+        return card
+
+
+@contextmanager
+def _claimed(out: Path) -> Iterator[None]:
+    """Until the card is written, or it could vouch for another run's weights."""
     with holding(out, wait=False):
         if (out / CARD_FILE).exists():
             raise InputError(f"Another run has just saved a model in {out}. Choose another folder.")
-        return _train(data, sources, settings, previous, out)
-
-
-def _train(
-    data: TrainingSet,
-    sources: list[Source],
-    settings: TrainSettings,
-    previous: TrainedJudge | None,
-    out: Path,
-) -> ModelCard | None:
-    settings = with_arena(settings, data.index)
-    index = with_splits(data.index, settings)
-    ancestor = previous
-    if (Path(settings.backbone) / CARD_FILE).is_file() and not previous:
-        ancestor = TrainedJudge(Path(settings.backbone))  # what it saw, the new model has seen
-    if ancestor:
-        index = without_spoiled_tests(index, ancestor)
-    if previous:
-        index = with_replay(index, previous, settings)
-    data = replace(data, index=with_weights(index, settings))
-
-    scorer: Scorer
-    fine_tuned, versions, signals = None, dict[str, str](), list[Signal]()
-    if settings.backbone == LIGHT:
-        scorer, signals = _train_light(data, settings, previous, out)
-        offsets = (float(scorer.head.offsets[0]), float(scorer.head.offsets[1]))
-        versions = scorer.featurizer.versions
-        files, costly = [out / WEIGHTS_FILE], scorer.featurizer.costly
-    else:
-        if (fine_tuned := _fine_tune(data, settings, previous, out)) is None:
-            return None
-        options = settings.fine_tune.model_dump(include={"attention", "trust_remote_code"})
-        scorer, offsets = TransformerScorer(out, **options), (fine_tuned.tie, fine_tuned.both_bad)
-        files = [path for pattern in _CHECKPOINT_FILES for path in out.glob(pattern)]
-        costly = True
-
-    judge = RewardJudge(str(out), scorer, {}, Exposure(), costly=costly)
-    held_out = evaluate(judge, offsets, data)
-    judge.close()
-
-    learned, old = data.index.filter(LEARNED), ancestor.card if ancestor else None
-    rows = learned.filter(split="train").height
-    whole_pass = fine_tuned is None or fine_tuned.best_step * settings.fine_tune.batch_size >= rows
-    seen = _seen(learned, whole_pass, ancestor)
-    models = {*models_in(learned), *(old.models if old else [])}
-    fresh = learned.filter(~pl.col("replayed")) if previous else learned
-    seen.write(out)
-    files = sorted({*files, out / SEEN_FILE})
-    dates = pl.Series([old.first_vote, old.last_vote] if old else [], dtype=pl.Datetime("us"))
-    first_vote, last_vote = (
-        pl.concat([learned["time"], dates])
-        .to_frame()
-        .select(low=pl.all().min(), high=pl.all().max())
-    ).row(0)
-    has_ties = learned["offers_tie"].any() or (old and old.tie is not None)
-    has_both_bad = learned["offers_both_bad"].any() or (old and old.both_bad is not None)
-    card = ModelCard(
-        autoeval_version=VERSION,
-        backbone=settings.backbone,
-        settings=settings,
-        sources=sources,
-        data=votes_digest(data.index),
-        training_battles=fresh.height + (previous.card.training_battles if previous else 0),
-        first_vote=first_vote,
-        last_vote=last_vote,
-        models=sorted(models),
-        held_out_models=sorted(set(held_out_models(data.index, settings)) - models),
-        tie=offsets[0] if has_ties else None,
-        both_bad=offsets[1] if has_both_bad else None,
-        held_out=held_out,
-        fine_tuned=fine_tuned,
-        feature_versions=versions,
-        signals=signals,
-        files=[path.name for path in files],
-        checksum=digest_files(files),
-        warnings=list(_warnings(learned, whole_pass, held_out, fine_tuned)),
-    )
-    write_record(card, out / CARD_FILE)  # last: a folder with a card is complete
-    return card
+        yield
 
 
 def _train_light(
