@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -364,17 +364,20 @@ def test_no_damage_to_a_store_gives_a_wrong_value_or_lasts(tmp_path):
             shelf = store.shelf({}, str)
             kept = shelf.get(values)
             assert kept.items() <= values.items()
-            shelf.put({key: values[key] for key in values.keys() - kept.keys()})
+            shelf.put({key: value for key, value in values.items() if key not in kept})
 
     for trial in range(30):
         content, folder = sound.copy(), tmp_path / str(trial)
         content[random.integers(100, len(content), 12)] ^= 1 << random.integers(8, dtype=np.uint8)
         folder.mkdir()
         content.tofile(folder / "store.sqlite")
-        with suppress(RunError):  # some damage shows only after a write
-            resume(folder)
-            resume(folder)
-        resume(folder)
+        stops = 0
+        for _ in range(4):  # some damage shows only after a write
+            try:
+                resume(folder)
+            except RunError:
+                stops += 1
+        assert stops <= 1
 
 
 def test_a_damaged_store_stops_a_night_before_it_publishes_and_the_next_goes_on(night):
