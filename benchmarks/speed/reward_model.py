@@ -1,5 +1,6 @@
 """What the scoring and training cases share: a model, real battles, and this CPU's limit."""
 
+import math
 import time
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from autoeval.readers import read_battles
 BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def decisive_battles(data: Path, count: int) -> pl.DataFrame:
-    battles = read_battles([data / "text/arena2023-battles.parquet"])
+def decisive_battles(data: Path, count: int, longest: float = math.inf) -> pl.DataFrame:
+    rows = pl.read_parquet(data / "text/arena2023-battles.parquet")
+    sides = pl.col("response_a", "response_b").str.len_chars() + pl.col("prompt").str.len_chars()
+    battles = read_battles(rows.filter(pl.max_horizontal(sides) <= longest))
     battles = battles.filter(pl.col("outcome").is_in(["a", "b"]))
     return battles.sort("prompt_key", "key_a", "key_b").sample(count, seed=0)
 

@@ -24,6 +24,7 @@ from rm_training.finetune.folder import RunFolder
 from rm_training.index import index_battles
 
 STEPS, PAIRS_A_STEP, RATE, REACH = 4, 8, 1e-5, 2
+LONGEST = 2400  # characters a side; with longer ones, the peer's padded batches outgrow 24 GiB
 # With no ties and no centring, our loss is TRL's.
 SETTINGS = FineTuneSettings(
     batch_size=PAIRS_A_STEP,
@@ -45,7 +46,7 @@ def pairs_of(battles: pl.DataFrame) -> list[dict]:
 
 
 def rows(data: Path) -> Iterator[Row]:
-    battles = decisive_battles(data, STEPS * PAIRS_A_STEP)
+    battles = decisive_battles(data, STEPS * PAIRS_A_STEP, LONGEST)
     votes = index_battles([lambda: iter([battles])])
     alike = {"weight": 1.0, "offers_tie": False, "offers_both_bad": False}
     votes = replace(votes, index=votes.index.with_columns(split=pl.lit("train"), **alike))

@@ -27,6 +27,7 @@ from rm_training.finetune.schedule import Schedule, peak_rate
 from rm_training.finetune.tokens import Battle, TokenFile, labels_of_battles
 from rm_training.launcher import is_main_process
 
+_MOST_CPU_TOKENS = 1024  # larger passes multiply no faster, and wait for fresh memory
 _LEVEL_BATTLES = 64  # enough to tell roughly where a model's rewards lie
 
 
@@ -45,6 +46,8 @@ class Trainer:
     ) -> None:
         self._run, self._settings, self._processes = run, run.settings, processes
         self._network, self._micro_batch_tokens = model.network, run.settings.micro_batch_tokens
+        if processes.device.type == "cpu":
+            self._micro_batch_tokens = min(self._micro_batch_tokens, _MOST_CPU_TOKENS)
         self._has_new_head = bool(model.network.new_weights)
         # A cosine is bounded, and with no bias to move, the penalty would only shrink its scale.
         self._centring = 0.0 if isinstance(model.network, DualEncoder) else run.settings.centring
@@ -72,8 +75,11 @@ class Trainer:
             ([self._weights["offsets_2"]], run.settings.offset_learning_rate, 0.0),
         ]
         self._optimiser = torch.optim.AdamW(
-            {"params": weights, "peak": peak, "weight_decay": decay}
-            for weights, peak, decay in groups
+            [
+                {"params": weights, "peak": peak, "weight_decay": decay}
+                for weights, peak, decay in groups
+            ],
+            fused=processes.count == 1 or None,  # not for sharded weights
         )
 
     def train(self, rate_offsets: tuple[float, float], mean_weight: float) -> Progress:
