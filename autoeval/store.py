@@ -18,7 +18,7 @@ from autoeval.files import replacing
 from autoeval.hashing import digest
 from autoeval.progress import note, track
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 DAMAGED_FILE = "damaged-store.sqlite"
 
 _WORTH_A_BAR = 100
@@ -34,10 +34,6 @@ CREATE TABLE IF NOT EXISTS results (
     producer TEXT NOT NULL, item TEXT NOT NULL, value NOT NULL, checksum INTEGER,
     PRIMARY KEY (producer, item)
 );
-"""
-_ADD_CHECKSUMS = """
-ALTER TABLE results ADD COLUMN checksum INTEGER;
-UPDATE results SET checksum = checksum_of(producer, item, value);
 """
 _PUT = "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)"
 
@@ -83,10 +79,8 @@ class Store:
             database.execute("PRAGMA synchronous = NORMAL")
             database.execute("PRAGMA secure_delete = ON")  # freed pages must not keep deleted text
             if version < FORMAT_VERSION:
-                database.create_function("checksum_of", 3, _checksum)
-                steps = _ADD_CHECKSUMS if version == 1 else _TABLES
                 database.executescript(
-                    f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+                    f"BEGIN IMMEDIATE; {_TABLES} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
                 )
 
     def __enter__(self) -> Self:

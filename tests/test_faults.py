@@ -4,11 +4,10 @@ import os
 import resource
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -22,7 +21,7 @@ from autoeval.images import image_bytes, image_part, image_path
 from autoeval.judges.causal import CausalModel
 from autoeval.judges.generative import GenerativeJudge
 from autoeval.judges.opening import open_judge
-from autoeval.store import DAMAGED_FILE, Store, cache_path, computed_once
+from autoeval.store import DAMAGED_FILE, cache_path, computed_once
 from autoeval.targets.weights import find_weights
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.judges import JudgeSettings
@@ -389,15 +388,6 @@ def test_a_damaged_store_stops_a_night_before_it_publishes_and_the_next_goes_on(
     (night.path / "votes/second.parquet").unlink()
     assert night.run(2).status == 0
     assert not (night.out / DAMAGED_FILE).exists()  # it may hold the deleted votes' text
-
-
-def test_a_store_without_checksums_is_given_them(tmp_path):
-    with Store(path := tmp_path / "store.sqlite") as store:
-        store.shelf({}, str).put({"key": "paid for"})
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript("ALTER TABLE results DROP checksum; PRAGMA user_version = 1")
-    with Store(path) as store:
-        assert store.shelf({}, str).get(["key"]) == {"key": "paid for"}
 
 
 def test_a_second_training_cannot_mix_its_weights_into_the_first(run, monkeypatch):
