@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from autoeval.errors import InputError, refuse_newer
+from data_schemas.training import LIGHT
 
 CONFIG_FORMAT_VERSION = 1
 
@@ -34,19 +35,34 @@ def read_config(path: Path | None) -> dict[str, Any]:
 
 
 def write_config(votes: list[str], settings: BaseModel, path: Path) -> None:
-    """Saves every setting, defaults included, so that the run repeats even if those change."""
+    """Saves the `honoured` settings with their defaults, so the run repeats if those change."""
     import tomlkit
 
     from autoeval.files import write_bytes
 
-    values = {"format_version": CONFIG_FORMAT_VERSION, "votes": votes}
-    values |= settings.model_dump(mode="json", exclude_none=True)
+    values = {"format_version": CONFIG_FORMAT_VERSION, "votes": votes} | honoured(settings)
     heading = "# Give this file to --config to repeat the run, from the same working folder.\n"
     if path.exists() and not path.read_bytes().startswith(heading.encode()):
         raise InputError(
             f"{path} is not from a run, and would be overwritten. Rename it, or change --out."
         )
     write_bytes((heading + tomlkit.dumps(values)).encode(), path)
+
+
+def honoured(settings: BaseModel) -> dict[str, Any]:
+    """The values that have a part in the run.
+
+    Any other must be at its default, so it would be refused once a release changed that default.
+    """
+    from autoeval.targets import settings_taken  # late, to keep `--help` quick
+
+    values = settings.model_dump(mode="json", exclude_none=True)
+    if values.get("backbone") == LIGHT:
+        del values["fine_tune"]
+    for target in (*values.get("targets", ()), *values.get("opponents", ())):
+        for name in target.keys() - settings_taken(target["model"]):
+            del target[name]
+    return values
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from autoeval.progress import note
 from autoeval.readers import Reading, Sources, as_sources, iter_battles, source_names
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.training import LIGHT, FeatureSettings, ModelCard, Source, TrainSettings
-from pipelines.config import merged, write_config
+from pipelines.config import honoured, merged, write_config
 from rm_training.index import index_battles, votes_digest, with_arena
 from rm_training.launcher import is_main_process
 
@@ -47,12 +47,11 @@ def train(
     settings = with_arena(settings, data.index)
     if (out / CARD_FILE).exists():
         finished = TrainedJudge(out).card
-        same_order = not settings.source_weights or [s.name for s in finished.sources] == list(
-            map(str, votes)
-        )
-        if same_order and (finished.data, finished.settings) == (
-            votes_digest(data.index),
-            settings,
+        names = [source.name for source in finished.sources]
+        if (
+            finished.data == votes_digest(data.index)
+            and honoured(finished.settings) == honoured(settings)
+            and (not settings.source_weights or names == source_names(votes))
         ):
             if is_main_process() and not (out / "train.toml").exists():  # killed just before it
                 write_config(source_names(votes), settings, out / "train.toml")
@@ -93,6 +92,8 @@ def _inheriting(settings: TrainSettings, previous: TrainedJudge) -> TrainSetting
         exclude={"source_weights", "hold_out_newest", "reading"}
     )
     del inherited["fine_tune"]["trust_remote_code"]  # a folder must not grant itself that right
+    if previous.card.backbone == LIGHT:
+        del inherited["fine_tune"]  # the defaults of the release that trained it
     return TrainSettings.model_validate(merged(inherited, settings.model_dump(exclude_unset=True)))
 
 

@@ -135,6 +135,20 @@ def test_a_light_model_knows_what_it_has_seen_and_is_updated(run):
     assert 0 < updated["training_battles"] - card["training_battles"] <= 60
 
 
+def test_a_default_that_has_since_changed_is_not_taken_for_a_choice(run):
+    card = saved("light/card.json")
+    card["settings"]["fine_tune"]["batch_size"] += 1
+    Path("light/card.json").write_text(json.dumps(card))
+    Path("light/train.toml").unlink()
+    assert run("train votes.csv --reserve 0.5 --out light").json["checksum"] == card["checksum"]
+    assert "fine_tune" not in tomllib.loads(Path("light/train.toml").read_text())
+    assert run("train votes.csv later-votes.csv --update light --out updated").status == 0
+
+    assert run(f"{RANK_PACK} --out again").status == 0
+    (target,) = tomllib.loads(Path("again/rank.toml").read_text())["targets"]
+    assert target.keys() == {"model", "reasoning_tags"}
+
+
 def test_a_checkpoint_resumes_to_the_weights_of_the_unbroken_run(run):
     assert "Resuming after step 4 of 8" in run(RESUME).err
     resumed = run("score few-answers.csv --judge interrupted").json
