@@ -9,6 +9,7 @@ from autoeval.errors import InputError
 from autoeval.files import replacing_together, write_bytes, write_record
 from autoeval.judges.generative_votes import VerdictRewards
 from autoeval.lens import Lens
+from autoeval.progress import note
 from data_schemas.judges import JudgeSettings
 from data_schemas.lens import Inspection
 from pipelines.reports.pictures import inspection_picture
@@ -35,7 +36,11 @@ def inspect(
     planted, warnings = lens.check() if check else None, []
     if isinstance(lens.judge, VerdictRewards):
         trials = [(prompt, answer) for answer in answers.values()]
-        warnings.append(lens.judge.generative.validate_judgment_position(trials).note)
+        confidence = lens.judge.generative.validate_judgment_position(trials)
+        if confidence.validated:
+            note(confidence.note)
+        else:
+            warnings.append(confidence.note)
     warnings += [
         f"The judge cannot read the whole of the prompt and the {side} answer, so the readings "
         "are of shortened texts."

@@ -123,3 +123,17 @@ def test_a_cut_text_is_reported_and_what_cannot_be_read_is_refused(tmp_path):
     for vectors in ([], [[1, 2]], np.ones(32)):
         with pytest.raises(InputError, match="32 numbers"):
             Lens(judge).hvp("Q", "a", "mlp_0", vectors)
+
+
+def test_half_a_character_is_read_and_only_a_low_confidence_is_a_warning(tmp_path, capsys):
+    judge = GenerativeJudge.from_tiny()
+    result = pipelines.inspect(judge, "Q \ud83d", "a \udcff", "b", out=tmp_path)
+    assert result.rewards["chosen"] == pytest.approx(Lens(judge).reward("Q \ufffd", "a \ufffd"))
+    assert any("confidence 0.00" in warning for warning in result.warnings)
+
+    head = judge.causal.model.get_output_embeddings()
+    head.bias = torch.nn.Parameter(torch.zeros(head.out_features))
+    head.bias.data[judge.label_ids("verdict")] = 20.0
+    warnings = pipelines.inspect(judge, "Q", "a", "b", out=tmp_path).warnings
+    assert not any("confidence" in warning for warning in warnings)
+    assert "confidence 1.00" in capsys.readouterr().err

@@ -13,6 +13,7 @@ from autoeval.conversations import text_of
 from autoeval.errors import InputError
 from autoeval.images import images_in
 from autoeval.judges.token_ids import shared_start
+from autoeval.readers.chunk import without_lone_surrogates
 from data_schemas.messages import Conversation, Message, Part
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class InputEncoder(ABC):
 
     def _inert(self, text: str) -> str:
         """A space inside a special token's spelling keeps a user from ending a turn or padding."""
-        return self._special_start.sub(r"\g<0> ", text)
+        return self._special_start.sub(r"\g<0> ", without_lone_surrogates(text))
 
 
 class Encoder(InputEncoder):
