@@ -94,9 +94,10 @@ memory: $(ENV)
 	.venv-peers/bin/pip install --quiet --constraint constraints.txt torch trl==1.20.0
 	touch $@
 
-# CASES="scoring training" runs only those.
+# CASES="scoring training" runs only those. Without it, bench-vllm follows.
 bench: $(ENV) .venv-arena-rank/.installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed "$(DATA)" $(or $(CASES),start rating leaderboard scoring training growth)
+	$(if $(CASES),,$(MAKE) bench-vllm)
 
 bench-vllm: $(VLLM_ENV)
 	$(VLLM_BIN)/python -m benchmarks.speed "$(DATA)" generation
@@ -106,5 +107,4 @@ bench-gpu:
 	$(PYTHON) -m benchmarks.gpu
 
 parity: $(ENV) .venv-arena-rank/.installed
-	$(BIN)/python benchmarks/arena_rank_parity.py "$(DATA)/text/arena2023-battles.parquet" \
-		--peer .venv-arena-rank/bin/python
+	$(BIN)/python -m benchmarks.arena_rank_parity "$(DATA)/text/arena2023-battles.parquet"
