@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autoeval.errors import InputError
+from autoeval.devices import best_device
+from autoeval.errors import InputError, brief
 from autoeval.hashing import digest
 from autoeval.store import Store, computed_once
-from autoeval.targets.target import brief
 from autoeval.targets.weights import Weights
 
 _TOKENS = 128  # a prompt's start tells its topic, and sentence encoders are trained on no more
@@ -36,7 +36,7 @@ def _embedded(texts: list[str], weights: Weights) -> Iterator[NDArray[np.float32
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    device = best_device()
     options: dict[str, Any] = {"revision": weights.commit, "trust_remote_code": False}
     try:
         tokenizer = AutoTokenizer.from_pretrained(weights.location, **options)

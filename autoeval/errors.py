@@ -57,3 +57,9 @@ def refuse_newer(path: object, version: int, newest: int) -> None:
             f"{path} has format {version}, and this AutoEval reads up to {newest}. "
             "Upgrade AutoEval."
         )
+
+
+def brief(error: object) -> str:
+    """Another program's complaint on one line. A long one keeps its end, where the fix is."""
+    text = " ".join(str(error).split()).rstrip(".")
+    return text if len(text) <= 400 else f"{text[:250]} ... {text[-150:]}"

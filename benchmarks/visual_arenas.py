@@ -12,10 +12,9 @@ import numpy as np
 import polars as pl
 
 from autoeval.conversations import from_series, text_columns
-from autoeval.images import image_digest, images_in
+from autoeval.images import image_digest, images_in, with_images
 from benchmarks import backtests
 from benchmarks.folds import Fold, cross_validate, pooled, read
-from data_schemas.messages import Conversation, Message
 from data_schemas.training import TrainSettings
 from rm_training.dataset import TrainingSet
 
@@ -40,14 +39,7 @@ def shuffled(data: TrainingSet) -> TrainingSet:
     ring = sorted(images, key=image_digest)
     ring = [ring[at] for at in np.random.default_rng(0).permutation(len(ring))]
     other = dict(zip(ring, ring[1:] + ring[:1], strict=True))
-
-    def swapped(conversation: Conversation) -> Conversation:
-        return tuple(
-            Message(role, tuple(other.get(part, part) for part in content))
-            for role, content in conversation
-        )
-
-    altered = text_columns(*(list(map(swapped, side)) for side in sides))
+    altered = text_columns(*([with_images(own, other.get) for own in side] for side in sides))
     return replace(data, stream=lambda: iter([altered]))
 
 

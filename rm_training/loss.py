@@ -15,11 +15,9 @@ import polars as pl
 import torch
 from torch import Tensor
 
-OUTCOMES = ("a", "b", "tie", "both_bad")
-
 
 class Labels(NamedTuple):
-    """A batch of votes, with one column for each of OUTCOMES."""
+    """A batch of votes, with a column each for A, B, tie and both bad."""
 
     shares_n4: Tensor  # one-hot, or split between A and B for a soft vote
     offered_n4: Tensor  # the outcomes that this vote's source ever uses

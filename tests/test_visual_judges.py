@@ -18,7 +18,7 @@ from autoeval.images import encoded, image_part, images_in, load_image
 from autoeval.judges.features import Featurizer
 from autoeval.judges.text_features import MEASURES
 from autoeval.judges.trained import TrainedJudge
-from autoeval.judges.visual.encoders import Encoder, image_vectors
+from autoeval.judges.visual.encoders import Encoder
 from autoeval.targets.weights import pinned_weights
 from benchmarks import folds, visual_arenas
 from data_schemas.messages import Message, Part
@@ -257,9 +257,9 @@ def test_a_long_text_is_read_past_the_towers_window_in_lower_case(clip):
 
 def test_an_encoders_missing_pooler_adds_no_chance(tmp_path, monkeypatch):
     weights = pinned_weights(plain_encoder(tmp_path / "encoder", "vit"), None)
-    first = image_vectors([part(RED)], weights)
+    first = Encoder(weights).images([part(RED)])
     monkeypatch.setenv("AUTOEVAL_CACHE", str(tmp_path / "other"))
-    assert (image_vectors([part(RED)], weights) == first).all()
+    assert (Encoder(weights).images([part(RED)]) == first).all()
 
 
 def test_known_images_and_texts_need_no_model(clip, tmp_path, monkeypatch):

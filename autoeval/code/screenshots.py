@@ -11,10 +11,10 @@ from autoeval.code.pages import VIEWPORT
 from autoeval.images import encoded, image_part
 from autoeval.judges.blocks import Block
 from autoeval.judges.visual.encoders import Encoder
+from autoeval.judges.visual.features import ROLE
 from autoeval.targets.weights import pinned_weights
 from data_schemas.messages import Conversation
 
-_ROLE = "image_encoder"
 _SD = 0.5  # of the whole vector, so that a wider encoder is no freer
 
 
@@ -23,8 +23,8 @@ class EncodedScreenshots(Block):
 
     def __init__(self, behaviour: Behaviour, model: str, versions: Mapping[str, str]) -> None:
         self._behaviour = behaviour
-        self._encoder = Encoder(pinned_weights(model, versions.get(_ROLE)))
-        self.versions = {_ROLE: self._encoder.weights.version}
+        self._encoder = Encoder(pinned_weights(model, versions.get(ROLE)))
+        self.versions = {ROLE: self._encoder.weights.version}
 
     def __call__(self, conversations: Sequence[Conversation]) -> NDArray[np.float32]:
         size = VIEWPORT["width"], VIEWPORT["height"]

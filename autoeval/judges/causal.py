@@ -1,8 +1,8 @@
 """Causal language models, as the judges that are made from one load them."""
 
-import gc
 from typing import TYPE_CHECKING, Any, Self
 
+from autoeval.devices import best_device, free_memory
 from autoeval.errors import InputError
 from autoeval.judges.encoding import Encoder, reward_template
 from autoeval.targets.weights import Weights, find_weights
@@ -23,13 +23,12 @@ class CausalModel:
         *,
         trust_remote_code: bool = False,
         float32: bool = False,
-        attention: str | None = None,
     ) -> None:
         self.name = name
         self.weights: Weights | None = find_weights(name, "config.json", revision)
         commit = self.weights.commit
         self._options = {"revision": commit, "trust_remote_code": trust_remote_code}
-        self._float32, self._attention = float32, attention
+        self._float32 = float32
         self._model: Any = None
         self._tokenizer: Any = None
 
@@ -87,27 +86,19 @@ class CausalModel:
         return Encoder(self.tokenizer, max_length or default)
 
     def close(self) -> None:
-        if self.weights is None or self._model is None:
-            return
-
-        import torch
-
-        self._model = None
-        gc.collect()
-        if torch.accelerator.is_available():
-            torch.accelerator.empty_cache()
+        if self.weights is not None and self._model is not None:
+            self._model = None
+            free_memory()
 
     def _load_model(self) -> Any:
-        import torch
         from transformers import AutoModelForCausalLM
 
         from autoeval.judges.classifier import compute_dtype
 
-        device = torch.device(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        device = best_device()
         model, report = self._load(
             AutoModelForCausalLM,
             dtype=compute_dtype("float32" if self._float32 else "auto", device),
-            attn_implementation=self._attention,
             output_loading_info=True,
         )
         if report["missing_keys"] or any(

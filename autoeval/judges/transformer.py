@@ -1,6 +1,5 @@
 """Rewards from a transformers checkpoint: a one-label classifier, or a model that sees images."""
 
-import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
+from autoeval.devices import best_device, free_memory
 from autoeval.errors import InputError, RunError
 from autoeval.judges.encoding import Encoder, InputEncoder, Inputs
 from autoeval.judges.scorer import Scores
@@ -37,7 +37,6 @@ class TransformerScorer:
         model: A folder or a hub name.
         max_length: Tokens read of a conversation; by default the checkpoint's own limit.
         batch_tokens: The most tokens in one forward pass, padding included.
-        device: A torch device; by default the accelerator, if there is one.
         precision: Of the backbone. The head is always float32.
         attention: The `attn_implementation` of transformers. Naming one turns packing off.
         trust_remote_code: Whether the checkpoint's own Python code may run.
@@ -50,7 +49,6 @@ class TransformerScorer:
         revision: str | None = None,
         max_length: int | None = None,
         batch_tokens: int | None = None,
-        device: str | None = None,
         precision: ScoringPrecision = "auto",
         attention: str | None = None,
         trust_remote_code: bool = False,
@@ -59,7 +57,6 @@ class TransformerScorer:
         self._revision = revision
         self._max_length = max_length
         self._batch_tokens = batch_tokens
-        self._device = device
         self._precision = precision
         self._attention = attention
         self._trust_remote_code = trust_remote_code
@@ -99,16 +96,9 @@ class TransformerScorer:
         return network.model, encoder
 
     def close(self) -> None:
-        if self._loaded is None:
-            return
-
-        import torch
-
-        on_accelerator = self._loaded[0].model.device.type != "cpu"
-        self._loaded = None
-        gc.collect()
-        if on_accelerator:
-            torch.accelerator.empty_cache()
+        if self._loaded is not None:
+            self._loaded = None
+            free_memory()
 
     def _fill(
         self,
@@ -153,8 +143,7 @@ class TransformerScorer:
         from autoeval.judges.dual_encoder import DualEncoder
         from autoeval.judges.int8 import to_int8
 
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
-        device = torch.device(self._device or accelerator or "cpu")
+        device = best_device()
         dtype = compute_dtype(self._precision, device)
         network = load_reward_model(
             self._name,

@@ -9,11 +9,10 @@ from urllib.parse import urlsplit
 
 import openai
 
-from autoeval.errors import CapReached, InputError, RunError
+from autoeval.errors import CapReached, InputError, RunError, brief
 from autoeval.progress import note
 from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
 from autoeval.targets.chat_reply import read_reply
-from autoeval.targets.target import brief
 from data_schemas.targets import Response, TargetSettings
 
 _KEY_VARIABLE = "OPENAI_API_KEY"

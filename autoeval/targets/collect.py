@@ -40,7 +40,7 @@ def collect_responses(
 
     Args:
         target: Its model is loaded only if the store lacks something, and freed afterwards.
-        contexts: Conversations that stop before the response, keyed by `conversation_key`.
+        contexts: Conversations that stop before the response, keyed by `context_key`.
         store: Keeps each response as it arrives, so that a killed run goes on where it stopped.
         account: Counts the requests, and stops them at its cap.
 

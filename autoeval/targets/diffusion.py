@@ -1,6 +1,5 @@
 """Text to image with a diffusers pipeline."""
 
-import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from inspect import signature
@@ -9,12 +8,13 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from autoeval.errors import InputError, RunError
+from autoeval.devices import free_memory
+from autoeval.errors import InputError, RunError, brief
 from autoeval.extras import require_extra
 from autoeval.images import as_data_url, encoded
 from autoeval.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
 from autoeval.targets.loadable import Answer, LoadableTarget
-from autoeval.targets.target import Responses, brief, image_prompt, sampling_seed
+from autoeval.targets.target import Responses, image_prompt, sampling_seed
 from autoeval.targets.weights import PIPELINE_FILE, find_weights
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
@@ -76,9 +76,7 @@ class DiffusersTarget(LoadableTarget):
             ) from error
         finally:
             pipeline = None
-            gc.collect()
-            if torch.accelerator.is_available():
-                torch.accelerator.empty_cache()
+            free_memory()
 
     def _load(self) -> Any:
         import torch

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from jinja2 import TemplateError
 from pydantic import JsonValue
 
-from autoeval.errors import InputError
+from autoeval.errors import InputError, brief
 from autoeval.hashing import digest
 from autoeval.spend import Account, Tokens
 from autoeval.targets.chat_format import Prompt
 from autoeval.targets.loadable import LoadableTarget
-from autoeval.targets.target import Responses, brief, sampling_identity, sampling_seed
+from autoeval.targets.target import Responses, sampling_identity, sampling_seed
 from autoeval.targets.visual_format import open_format
 from autoeval.targets.weights import find_weights
 from data_schemas.messages import Conversation

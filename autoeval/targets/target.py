@@ -120,9 +120,3 @@ def _content(turn: Message) -> str | list[dict[str, Any]]:
         for part in turn.content
         if part.kind != "tests"
     ]
-
-
-def brief(error: object) -> str:
-    """Another program's complaint on one line. A long one keeps its end, where the fix is."""
-    text = " ".join(str(error).split()).rstrip(".")
-    return text if len(text) <= 400 else f"{text[:250]} ... {text[-150:]}"

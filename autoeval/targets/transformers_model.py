@@ -1,6 +1,5 @@
 """Batched generation with transformers."""
 
-import gc
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,10 +20,11 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from autoeval.errors import InputError, RunError
+from autoeval.devices import free_memory
+from autoeval.errors import InputError, RunError, brief
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.loadable import Answer
-from autoeval.targets.target import Responses, brief
+from autoeval.targets.target import Responses
 from autoeval.targets.visual_format import VisualFormat
 from data_schemas.targets import TargetSettings
 
@@ -74,9 +74,7 @@ class TransformersTarget(InProcessTarget):
             ) from error
         finally:
             model = None
-            gc.collect()
-            if torch.accelerator.is_available():
-                torch.accelerator.empty_cache()
+            free_memory()
 
     def _load(self) -> Any:
         options: dict[str, Any] = {"use_safetensors": True}

@@ -6,10 +6,10 @@ from typing import Any
 from jinja2 import TemplateError
 from transformers import AutoProcessor, PreTrainedConfig
 
-from autoeval.errors import InputError
+from autoeval.errors import InputError, brief
 from autoeval.images import load_image
 from autoeval.targets.chat_format import ChatFormat, Prompt
-from autoeval.targets.target import brief, instructed
+from autoeval.targets.target import instructed
 from autoeval.targets.weights import Weights
 from data_schemas.messages import Conversation
 from data_schemas.targets import TargetSettings

@@ -15,13 +15,13 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from pydantic import JsonValue
 
-from autoeval.errors import InputError, RunError
+from autoeval.errors import InputError, RunError, brief
 from autoeval.extras import require_extra
 from autoeval.images import load_image
 from autoeval.targets.chat_format import Prompt
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.loadable import Answer, Contexts
-from autoeval.targets.target import Responses, brief
+from autoeval.targets.target import Responses
 from autoeval.targets.weights import Weights
 from autoeval.workers import in_portions
 from data_schemas.messages import Conversation

@@ -8,10 +8,9 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
-from autoeval.errors import InputError, RunError
+from autoeval.errors import InputError, RunError, brief
 from autoeval.hashing import digest, digest_files
 from autoeval.store import Store, cache_path
-from autoeval.targets.target import brief
 
 PIPELINE_FILE = "model_index.json"
 

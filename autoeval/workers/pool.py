@@ -23,8 +23,7 @@ import ray.data
 from ray import cloudpickle
 from ray.exceptions import RayError
 
-from autoeval.errors import AutoEvalError, RunError
-from autoeval.targets.target import brief
+from autoeval.errors import AutoEvalError, RunError, brief
 from autoeval.workers import Item, Model, ModelT, Result, Work
 
 _MOST_DEATHS = 3  # over one portion, which may be what kills the workers

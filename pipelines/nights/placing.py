@@ -8,13 +8,20 @@ from datetime import date
 
 from autoeval.board import fit_board, ranked
 from autoeval.domains import Scope
-from autoeval.errors import AutoEvalError, CapReached, InputError, NoScore, RunError, StoreError
+from autoeval.errors import (
+    AutoEvalError,
+    CapReached,
+    InputError,
+    NoScore,
+    RunError,
+    StoreError,
+    brief,
+)
 from autoeval.pack import Pack
 from autoeval.rank import RankedTarget, answer_ahead, plan_target, rank_target
 from autoeval.readers.names import Names
 from autoeval.spend import Meter, total_usage
 from autoeval.store import Store
-from autoeval.targets.target import brief
 from data_schemas.nightly import DomainBoard, Failure, NightlySettings, NightlyState
 from data_schemas.spend import Purpose, Usage
 from pipelines.domain_runs import in_each

@@ -92,7 +92,7 @@ def _check(server: Server) -> None:
     if server.name or not server.model.startswith("api:"):
         raise InputError(
             f'The server {server.base_url} takes a pattern, such as model = "api:my-org/*", and no '
-            "name. To rename one of its models, use [aliases]."
+            "name. To rename one of its models, use [reading.aliases]."
         )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from data_schemas.backtest import Agreement, Backtest
 from pipelines.reports.tables import any_used, bounds_text, table
+from pipelines.reports.views import holds
 
 FIGURES = {
     "spearman": ("Spearman", ".3f"),
@@ -30,7 +31,7 @@ def backtest_text(result: Backtest) -> Iterator[str]:
             f"{model.live.score:.0f}",
             f"{model.score:.0f}",
             bounds_text(model),
-            "yes" if (model.low or 0) <= model.live.score <= (model.high or 0) else "NO",
+            "yes" if holds(model, model.live) else "NO",
             f"{model.arena.score:.0f}",
             f"{model.soft_votes:,}",
         ]

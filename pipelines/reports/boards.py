@@ -6,7 +6,7 @@ from autoeval.progress import printable
 from data_schemas.board import BoardRow, Leaderboard, LinkReport
 from data_schemas.pack import PackManifest
 from data_schemas.placement import CalibrationReport, Ranking, Shortlist, TargetReport, TargetRow
-from pipelines.reports.tables import any_used, bounds_text, table
+from pipelines.reports.tables import any_used, bounds_text, ranks_text, table
 
 SOURCES = {"human": "human", "autoeval": "AutoEval", "mixed": "mixed"}
 
@@ -45,7 +45,7 @@ def board_text(models: Sequence[BoardRow]) -> str:
     rows = [
         [
             row.rank,
-            f"{row.best_rank}-{row.worst_rank}" if row.best_rank < row.worst_rank else row.rank,
+            ranks_text(row),
             row.model,
             f"{row.score:.1f}",
             bounds_text(row),

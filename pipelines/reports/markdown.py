@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from autoeval.progress import printable
 from data_schemas.board import BoardRow
 from pipelines.reports.boards import SOURCES
-from pipelines.reports.tables import bounds_text
+from pipelines.reports.tables import bounds_text, ranks_text
 from pipelines.reports.verdict import counted, verdict
 from pipelines.reports.views import View
 
@@ -56,7 +56,7 @@ def _cells(row: BoardRow, live: str | None) -> list[str]:
     source = SOURCES[row.source]
     return [
         str(row.rank),
-        f"{row.best_rank}-{row.worst_rank}" if row.best_rank < row.worst_rank else str(row.rank),
+        ranks_text(row),
         code(row.model).replace("|", r"\|"),
         f"{row.score:.0f}",
         bounds_text(row),

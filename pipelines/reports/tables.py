@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.cells import cell_len
 
 from autoeval.progress import printable
-from data_schemas.board import Interval
+from data_schemas.board import BoardRow, Interval
 from data_schemas.spend import Purpose, Usage
 
 
@@ -28,6 +28,11 @@ def bounds_text(interval: Interval) -> str:
         "open" if bound is None else f"{bound:.0f}" for bound in (interval.low, interval.high)
     )
     return f"{low} to {high}"
+
+
+def ranks_text(row: BoardRow) -> str:
+    """The ranks that the intervals allow."""
+    return f"{row.best_rank}-{row.worst_rank}" if row.best_rank < row.worst_rank else str(row.rank)
 
 
 def usage_text(usage: Mapping[Purpose, Usage]) -> str:

@@ -1,6 +1,5 @@
 """A fine-tuning run from votes to a saved reward model."""
 
-import gc
 import math
 import shutil
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import polars as pl
 import torch
 
+from autoeval.devices import free_memory
 from autoeval.errors import InputError, RunError, needing_room
 from autoeval.judges.classifier import compute_dtype
 from autoeval.progress import note
@@ -74,9 +74,7 @@ def fine_tune(
                 "processes, lower micro_batch_tokens, and run again to resume. If that is not "
                 "enough, train into a new folder with a lower max_length, or with tuning lora."
             ) from error
-        gc.collect()
-        if processes.device.type != "cpu":
-            torch.accelerator.empty_cache()
+        free_memory()
         if is_main_process():
             _export(folder, progress, compute_dtype(settings.precision, processes.device))
         processes.wait()

@@ -14,11 +14,11 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-from autoeval.errors import InputError, RunError
+from autoeval.devices import best_device
+from autoeval.errors import InputError, RunError, brief
 from autoeval.hashing import digest
 from autoeval.images import image_digest, load_image
 from autoeval.store import computed_once
-from autoeval.targets.target import brief
 from autoeval.targets.weights import Weights
 from data_schemas.messages import Part
 
@@ -34,11 +34,6 @@ _WINDOWS = 4  # a text tower holds a sentence or two, so a longer text is read i
 _LONGEST_TEXT = 4000  # characters, more than those windows hold
 
 Vectors = NDArray[np.float32]
-
-
-def image_vectors(parts: Sequence[Part], weights: Weights) -> Vectors:
-    """One row for each of one or more images: see `Encoder.images`."""
-    return Encoder(weights).images(parts)
 
 
 class Encoder:
@@ -134,7 +129,7 @@ class Encoder:
         model = self._loaded(AutoModel, dtype=torch.float32)
         if self.reads_text and not hasattr(model, "get_text_features"):
             raise self._unusable("it gives no text embeddings")
-        return model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        return model.to(best_device())
 
     @cached_property
     def _processor(self) -> Any:
