@@ -39,7 +39,7 @@ class ReadSettings(Settings):
 
     columns: dict[Column, str] = {}  # the file's column or nested field; "" for none
     outcomes: dict[str, Meaning] = {}  # by the winner's value
-    winner_is: Literal["seat", "name"] | None = None
+    winner_is: Literal["seat", "name", "probability"] | None = None
     aliases: dict[Text, Text] = {}  # from an old name to today's
     name_case: Literal["keep", "lower"] | None = None
     date_order: Literal["day-first", "month-first"] | None = None

@@ -48,8 +48,13 @@ _VOTE_COLUMNS = (
     "chosen",
     "chosen_model",
     "label_0",
+    "response_a",
+    "response_1",
+    "conversation_a",
+    "image_a",
 )
 _ANSWER_COLUMNS = (
+    "prompt",
     "response",
     "output",
     "messages",
@@ -73,8 +78,7 @@ def check(files: Sources, reading: ReadSettings | None = None) -> Check:
     votes = [BattleFile(table, names=False, tags=tags) for table in read.open(files)]
     frames = [without_text(frame) for file in votes for frame in file.frames(read)]
     figures = _about_votes(pl.concat(frames, how="diagonal")) if frames else {}
-    warnings = [*read.unmapped, *figures.pop("warnings", [])]
-    return _result("votes", votes, figures | {"warnings": warnings})
+    return _result("votes", votes, figures)
 
 
 def _holds_answers(tables: Sequence[Table]) -> bool:
@@ -100,6 +104,8 @@ def _result(holds: str, files: Sequence[BattleFile | AnswerFile], figures: dict[
         for file in files
     ]
     rows, bad = sum(one.rows for one in checked), sum(len(one.bad_rows) for one in checked)
+    warnings = [text for file in files for text in file.table.warnings]
+    figures["warnings"] = warnings + figures.get("warnings", [])
     return Check.model_validate(
         {"holds": holds, "files": checked, "rows": rows, "bad_rows": bad} | figures
     )

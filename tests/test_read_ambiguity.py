@@ -96,3 +96,37 @@ def test_day_and_month():
 )
 def test_times_as_people_write_them(time):
     assert times(time) == [datetime(2025, 5, 29, 14, 48)]
+
+
+def test_one_stray_name_does_not_turn_seats_into_names():
+    table = votes(*[("x", "y", "model_a")] * 3, ("x", "y", "y"), ("NA", "NA", "NA"))
+    assert "row 4" in refusal(read_battles, table)
+    assert outcomes(table, skip_bad_rows=True) == ["a"] * 3
+
+
+def test_seat_or_name_is_a_question_about_the_whole_file():
+    table = votes(*[("A", "B", "A")] * 5001, ("B", "A", "A"))
+    assert "--winner-is" in refusal(read_battles, table)
+    assert "ambiguous" in refusal(read_battles, votes(("1", "2", "1"), ("2", "1", "1")))
+
+
+def test_halves_alone_are_probabilities_with_a_warning():
+    read_battles(votes(("x", "y", 1.0), ("x", "y", 0.5)), reading := Reading())
+    assert "read as P(A wins)" in reading.warnings[0]
+    assert read_with(votes(("x", "y", 0)), winner_is="probability")["p_a"].to_list() == [0]
+
+
+def test_the_user_s_words_serve_beside_names():
+    table = votes(("x", "y", "y"), ("x", "y", "y"), ("x", "y", "first"))
+    assert outcomes(table, outcomes={"first": "a"}) == ["b", "b", "a"]
+
+
+def test_a_name_that_pandas_made_a_decimal():
+    assert "pandas adds .0" in refusal(read_battles, votes((101.0, 102, "a"), (102.0, 101, "a")))
+
+
+def test_times_that_cannot_be_meant():
+    assert "row 1" in refusal(times, "25/05/79", "24/12/80")
+    assert "ambiguous" in refusal(times, "45/02/2025", "01/02/2025", skip_bad_rows=True)
+    far = votes(("x", "y", "a")).with_columns(time=pl.lit(10**15).cast(pl.Datetime("ms")))
+    assert "Check its unit" in refusal(read_battles, far)

@@ -11,8 +11,18 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from autoeval.readers import expand_sources, iter_battles, read_battles
-from tests.table_files import FORMATS, as_csv, battle, read_with, refusal, vote, workbook, write
+from autoeval.readers import expand_sources, iter_battles, read_answers, read_battles, read_prompts
+from tests.table_files import (
+    FORMATS,
+    as_csv,
+    battle,
+    chats,
+    read_with,
+    refusal,
+    vote,
+    workbook,
+    write,
+)
 
 ROWS = [
     battle(
@@ -73,6 +83,12 @@ SAVED = {
     "json by columns": pd.DataFrame(ROWS).to_json().encode(),
     "json of lists": json.dumps(pl.DataFrame(ROWS).to_dict(as_series=False)).encode(),
     "json in a wrapper": json.dumps({"total": 5, "data": ROWS}, indent=1).encode(),
+    "json by index": pd.DataFrame(ROWS).to_json(orient="index").encode(),
+    "json beside a model": json.dumps({"model": "x", "votes": ROWS}).encode(),
+    "a row of groups over the header": ("Model A,Model B,,,,,,\n" + CSV).encode(),
+    "joined with marks": b"".join(
+        as_csv(part).encode("utf-8-sig") for part in (ROWS[:2], ROWS[2:])
+    ),
     "an Arrow stream": pl.DataFrame(ROWS).write_ipc_stream(None).getvalue(),
     "gzipped Arrow": gzip.compress(pl.DataFrame(ROWS).write_ipc(None).getvalue()),
     "gzipped Parquet": gzip.compress(pd.DataFrame(ROWS).to_parquet()),
@@ -133,6 +149,23 @@ def test_a_workbook_as_people_keep_one(tmp_path):
     path = workbook(tmp_path / "b.xlsx", may=grid, june=[*grid, grid[-1]])
     assert "'may', 'june'. Choose one with --sheet" in refusal(read_battles, path)
     assert read_with(path, sheet="june").height == 2
+    path = workbook(tmp_path / "c.xlsx", old=grid, new=[])
+    assert "empty in its sheet 'new'" in refusal(read_with, path, sheet="new")
+    assert "#N/A" in refusal(read_battles, write(tmp_path / "d.xlsx", [vote(model_a="#N/A")]))
+
+
+def test_quotes_between_tabs_are_text_where_every_line_is_a_row(tmp_path):
+    texts = ['"Great', '"Great" answer', 'is 12"']
+    rows = "".join(f"Hi\t{text}\n" for text in texts)
+    (tmp_path / "a.tsv").write_text("prompt\tresponse\n" + rows)
+    answers = chats(read_answers(tmp_path / "a.tsv")["conversation"])
+    assert [answer[1]["content"] for answer in answers] == texts
+
+
+def test_a_header_is_not_found_inside_a_cell(tmp_path):
+    prompts = ["Fix this:\nprompt,response\nhi,bye", "| model | score |"]
+    path = write(tmp_path / "a.csv", [{"id": 1, "prompt": prompt} for prompt in prompts])
+    assert len(read_prompts(path)) == 2
 
 
 def test_a_json_column_that_starts_late_is_not_missed(tmp_path):
@@ -155,6 +188,7 @@ BROKEN = [
     ("a.csv", CSV.encode().replace(b"le-3", b"l\xe9-3"), "Save it as UTF-8"),
     ("a.csv.gz", gzip.compress(CSV.encode())[:-12], "cannot be read"),
     ("a.jsonl", JSONL.encode()[:-9], "(line 5): it is not valid JSON"),
+    ("a.csv", f"{HEADER}x,y,a\nmodel_b,model_a,winner\nx,y,a".encode(), "in another order"),
     ("a.json", b"[1]", "must be a JSON object"),
     ("a.parquet", b"PAR1 and the rest was lost", "damaged Parquet"),
     ("a.parquet", b"version https://git-lfs", "not a Parquet file"),

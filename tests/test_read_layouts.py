@@ -208,3 +208,35 @@ def test_a_mapped_time_comes_before_other_spellings_and_answers_can_be_mapped():
     assert chats(read_answers(answers, Reading(ReadSettings(columns=columns)))["conversation"]) == [
         A
     ]
+
+
+def test_what_is_mapped_comes_before_what_is_found_by_name():
+    row = battle(winner="b", pick="a", conversation_a=LATER, conversation_b=LATER, own="Hello")
+    columns = {"winner": "pick", "response_a": "own"}
+    assert same_vote(read_with(pl.DataFrame([row]), columns=columns))
+    assert "pik" in refusal(read_with, pl.DataFrame([row]), columns=columns | {"winner": "pik"})
+
+
+def test_chosen_and_rejected_beside_other_columns():
+    row = NAMED | {"instruction": "Add", "input": "1 2", "chosen": "3", "rejected": "4"}
+    assert chats(read_battles(pl.DataFrame([row]))["conversation_a"]) == [chat("Add\n\n1 2", "3")]
+    tied = pl.DataFrame([row | {"winner": "tie"}])
+    assert "may disagree" in refusal(read_battles, tied)
+    assert read_with(tied, columns={"winner": ""}).height == 1
+
+
+@pytest.mark.parametrize("column", ["messages", "prompt"])
+def test_messages_beside_a_response(column):
+    def read(messages, response):
+        table = pl.DataFrame([{column: messages, "response": response}])
+        return chats(read_answers(table)["conversation"])
+
+    assert read(A[:1], "Hello") == read(A, "Hello") == [A]
+    assert "ends with another one" in refusal(read, A, "Mine")
+
+
+def test_lists_that_pandas_wrote_into_a_csv_file(tmp_path):
+    parsed = {"prompt": ["Hi"], "response_a": ["Hello"], "response_b": ["Yo"]}
+    for row in (battle(prompt=[{"tokens": 1} | A[0]]), LAYOUTS[0][1] | parsed):
+        pd.DataFrame([row]).to_csv(tmp_path / "a.csv")
+        assert same_vote(read_battles(tmp_path / "a.csv"))

@@ -55,13 +55,21 @@ def workbook_bomb():
     return content.getvalue()
 
 
+def _long_names():
+    texts = pl.lit("x" * MIB) + pl.int_range(300).cast(pl.String)
+    return pl.select(model_a=texts, model_b=pl.lit("y"), winner=pl.lit("a"))
+
+
 def parquet_bomb():
-    content, texts = io.BytesIO(), pl.lit("x" * MIB) + pl.int_range(300).cast(pl.String)
-    pl.select(model_a=texts, model_b=pl.lit("y"), winner=pl.lit("a")).write_parquet(content)
+    _long_names().write_parquet(content := io.BytesIO())
     return content.getvalue()
 
 
-@pytest.mark.parametrize("bomb", [gzip_bomb, workbook_bomb, parquet_bomb])
+def arrow_bomb():
+    return _long_names().write_ipc_stream(None, compression="zstd").getvalue()
+
+
+@pytest.mark.parametrize("bomb", [gzip_bomb, workbook_bomb, parquet_bomb, arrow_bomb])
 def test_decompressed_size(tmp_path, bomb):
     (tmp_path / "votes").write_bytes(bomb())
     tracemalloc.start()
@@ -70,6 +78,11 @@ def test_decompressed_size(tmp_path, bomb):
     tracemalloc.stop()
     assert "unpacks to more than 256 MiB" in said
     assert peak < 32 * MIB
+
+
+def test_json_that_is_loaded_whole_has_a_lower_limit(tmp_path):
+    (tmp_path / "a.json.gz").write_bytes(gzip.compress(b"[" + b"{}," * 6 * MIB + b"{}]"))
+    assert "more than 16 MiB" in refusal(read_battles, tmp_path / "a.json.gz")
 
 
 def test_one_long_text_used_in_every_row():

@@ -17,8 +17,8 @@ from autoeval.errors import InputError
 from autoeval.readers.arena_hard import QUESTIONS_FILE, with_questions
 from autoeval.readers.attachments import IMAGE_COLUMNS, ROWS_WITH_IMAGES, Attachments, unread_images
 from autoeval.readers.cells import read_labels, read_names
-from autoeval.readers.chunk import Chunk, as_text
-from autoeval.readers.messages import parse_conversation, parse_prompt
+from autoeval.readers.chunk import CellError, Chunk, as_text
+from autoeval.readers.messages import is_messages, parse_context, parse_conversation, parse_prompt
 from autoeval.readers.reading import Reading
 from autoeval.readers.sources import Sources
 from autoeval.readers.table import CHUNK_ROWS, Table
@@ -116,23 +116,39 @@ def _text_layout(table: Table) -> tuple[list[str], Callable[[Chunk], list[Conver
     """The columns, how to read them, and whether the answers are images."""
     response = table.find("response", "output")
     if conversation := table.find("conversation", "messages"):
-        columns = [conversation]
-    elif not response and (choices := table.find("choices")):
+        columns = [conversation, *filter(None, [response])]
+        return columns, partial(_chats, columns=columns), False
+    if not response and (choices := table.find("choices")):
         ids = table.require("question_id", "uid")
         return [ids, choices], with_questions(table, ids, choices), False
-    elif not response and (image := table.find(*IMAGE_COLUMNS, "file_name")):
+    if not response and (image := table.find(*IMAGE_COLUMNS, "file_name")):
         columns = [table.require("prompt", "caption", "text"), image]
         return columns, partial(_drawings, columns=columns), True
-    elif response or table.find("prompt"):
-        columns = [table.require("prompt", "instruction"), response or table.require("response")]
-    else:
+    if not (response or table.find("prompt")):
         raise table.lacks("answers", "It needs prompt and response, or conversation, or messages.")
+    columns = [table.require("prompt", "instruction"), response or table.require("response")]
     return columns, partial(_conversations, columns=columns), False
 
 
-def _conversations(chunk: Chunk, columns: list[str]) -> list[Conversation]:
+def _chats(chunk: Chunk, columns: list[str]) -> list[Conversation]:
+    """Messages, with the response as the last of them or in a column of its own."""
+
+    def answered(messages: object, cell: object) -> Conversation:
+        turns = parse_context(columns[0], messages)
+        response = message("assistant", as_text(columns[1], cell) or "")
+        if turns[-1].role == "assistant" and turns[-1] != response:
+            advice = f"{columns[0]} ends with another one. Keep only the one to be judged."
+            raise CellError(columns[1], cell, advice)
+        return turns if turns[-1] == response else (*turns, response)
+
     if len(columns) == 1:
-        return chunk.convert(lambda cell: parse_conversation(columns[0], cell), *columns)
+        return chunk.convert(partial(parse_conversation, columns[0]), *columns)
+    return chunk.convert(answered, *columns)
+
+
+def _conversations(chunk: Chunk, columns: list[str]) -> list[Conversation]:
+    if all(map(is_messages, chunk.values(columns[0]))):
+        return _chats(chunk, columns)
     return chunk.convert(
         lambda prompt, response: exchange(
             parse_prompt(columns[0], prompt), as_text(columns[1], response) or ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from autoeval.conversations import text_columns
-from autoeval.errors import InputError
+from autoeval.errors import InputError, NoRows
 from autoeval.readers.cells import read_labels, read_names, read_whole_numbers
 from autoeval.readers.chunk import Chunk
 from autoeval.readers.layouts import find_text
@@ -120,9 +120,9 @@ class BattleFile:
     def frames(self, reading: Reading, rows: int | None = None) -> Iterator[pl.DataFrame]:
         most, unvoted = self.text.chunk_rows if self.text else self.table.bulk_rows, 0
         for read, frame in self.table.read(self.columns, self._voted, min(rows or most, most)):
-            unvoted += read - frame.height
             if self.count and frame.height:
                 frame = frame.filter(pl.col("count") > 0)
+            unvoted += read - frame.height
             if frame.height:
                 yield reading.names.applied(frame, self.table.name)
         self.table.rows_without_vote = unvoted
@@ -184,5 +184,4 @@ def _read(
             yield frame.with_columns(**absent).select(*schema, *file.kept, *file.tags)
     if empty:
         names = ", ".join(file.table.name for file in files)
-        why = " ".join(reading.warnings) or "Every count is 0."
-        raise InputError(f"There are no votes in {names}. {why} Check the export.")
+        raise NoRows(f"There are no votes in {names}. {' '.join(reading.warnings)} Check it.")

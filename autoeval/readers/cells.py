@@ -3,6 +3,7 @@
 import polars as pl
 
 from autoeval.readers.chunk import Chunk
+from autoeval.readers.limits import MOST_COUNT
 
 
 def read_names(chunk: Chunk, column: str, *, categorical: bool = False) -> pl.Series:
@@ -27,6 +28,6 @@ def read_whole_numbers(chunk: Chunk, column: str, least: int) -> pl.Series:
         powers = cells.str.extract(r"^([\d.]+[eE]\+?\d+)$").cast(pl.Float64, strict=False)
         whole = powers.cast(pl.Int64, strict=False)
         numbers = numbers.fill_null(whole.set((whole != powers).fill_null(False), None))
-    advice = f"Expected a whole number, {least} or more, in plain digits."
-    chunk.refuse(numbers.is_null() | (numbers < least), column, advice)
+    advice = f"Expected a whole number, from {least} to a trillion, in plain digits."
+    chunk.refuse(~numbers.is_between(least, MOST_COUNT).fill_null(False), column, advice)
     return numbers

@@ -167,6 +167,9 @@ def as_text(column: str, cell: object) -> str | None:
         return without_lone_surrogates(cell)
     if isinstance(cell, int | float):
         return None if cell != cell else json.dumps(cell)  # NaN is how pandas writes a missing cell
+    if isinstance(cell, bytes):  # some writers of Parquet do not mark their text as text
+        with suppress(UnicodeDecodeError):
+            return as_text(column, cell.decode())
     if isinstance(cell, date | time):
         return cell.isoformat()
     raise CellError(column, cell, "Expected text or a number.")

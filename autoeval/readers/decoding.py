@@ -13,7 +13,7 @@ from typing import BinaryIO, cast
 from autoeval.errors import InputError
 from autoeval.progress import note
 from autoeval.readers.chunk import without_lone_surrogates
-from autoeval.readers.limits import MIB, MOST_LINE, check_unpacked
+from autoeval.readers.limits import FREELY_UNPACKED, MIB, MOST_LINE, check_unpacked
 
 _GZIP = b"\x1f\x8b"
 _MARKS = {  # UTF-32 comes first because its mark starts like that of UTF-16
@@ -24,6 +24,7 @@ _MARKS = {  # UTF-32 comes first because its mark starts like that of UTF-16
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _CODE_PAGES = [*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)), "gb18030", "big5"]
+_FIX = "Save it as UTF-8; for votes and answers, --encoding can also name the code page."
 _CONFIDENT = 0.1  # below this, as for a few accented names, chardet's choice is arbitrary
 
 
@@ -37,7 +38,7 @@ class File:
         with self.open() as file:
             self.start = file.read(8)
         if self.is_gzip:
-            self._check_size()
+            self.check_size()
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -50,16 +51,16 @@ class File:
                 f"{self.path} cannot be read ({reason}). Copy or export it again."
             ) from error
 
-    def _check_size(self) -> None:
+    def check_size(self, free: int = FREELY_UNPACKED) -> None:
         packed = self.path.stat().st_size
         with self.open() as file:
             while file.read(MIB):
-                check_unpacked(self.path, packed, file.tell())
+                check_unpacked(self.path, packed, file.tell(), free)
 
 
 class Text:
     def __init__(self, file: File, code_page: str | None = None) -> None:
-        self._file, self.path = file, file.path
+        self.file, self.path, self.guessed = file, file.path, False
         self.encoding = _marked(file.start) or self._unmarked(code_page)
 
     def lines(self) -> Iterator[str]:
@@ -80,18 +81,19 @@ class Text:
     @contextmanager
     def _open(self) -> Iterator[io.TextIOWrapper]:
         try:
-            with self._file.open() as file:
+            with self.file.open() as file:
                 yield io.TextIOWrapper(file, self.encoding, "surrogatepass", newline="")
         except UnicodeDecodeError as error:
             found = error.object[max(error.start - 20, 0) : error.end + 20]
             raise InputError(
-                f"{self.path} is not valid {self.encoding} text near {found!r}. Save it as UTF-8, "
-                "or name its code page with --encoding."
+                f"{self.path} is not valid {self.encoding} text near {found!r}. {_FIX}"
             ) from error
+        except UnicodeError as error:
+            raise InputError(f"{self.path} is not {self.encoding} text. {_FIX}") from error
 
     def _unmarked(self, code_page: str | None) -> str:
         decoder, accented = codecs.getincrementaldecoder("utf-8")("surrogatepass"), 0
-        with self._file.open() as file:
+        with self.file.open() as file:
             try:
                 while block := file.read(MIB):
                     accented += len(block) - len(decoder.decode(block))
@@ -104,12 +106,13 @@ class Text:
         text = block.decode("utf-8", "replace")
         if accented + sum(letter > "\x7f" for letter in text) > 2 * text.count("\ufffd"):
             return "utf-8"
-        return self._guessed()
+        self.guessed = True
+        return self._guess()
 
-    def _guessed(self) -> str:
+    def _guess(self) -> str:
         import chardet
 
-        with self._file.open() as file:
+        with self.file.open() as file:
             lines = iter(lambda: file.readline(MIB), b"")
             sample = b"".join(islice((line for line in lines if not line.isascii()), 200))
         guess = chardet.detect(sample, include_encodings=_CODE_PAGES)
@@ -118,7 +121,7 @@ class Text:
         words = [word for word in sample.decode(encoding, "replace").split() if not word.isascii()]
         note(
             f"{self.path} is not Unicode. It is read as {encoding}, which gives "
-            f"{' '.join(words)[:60]!r}. If that is garbled, name its code page with --encoding."
+            f"{' '.join(words)[:60]!r}. Is that garbled? {_FIX}"
         )
         return encoding
 

@@ -12,6 +12,7 @@ from autoeval.readers.attachments import ROWS_WITH_IMAGES, Attachments, Row, unr
 from autoeval.readers.cells import read_whole_numbers
 from autoeval.readers.chunk import CellError, Chunk, as_text
 from autoeval.readers.messages import (
+    is_messages,
     parse_content,
     parse_context,
     parse_conversation,
@@ -26,7 +27,7 @@ from data_schemas.messages import Conversation, Message
 
 Sides = tuple[Conversation, Conversation]
 
-_ARRAY_OF_TEXTS = re.compile(r'\[\s*("|null\b)')
+_ARRAY_OF_TEXTS = re.compile(r"""\[\s*(["']|null\b|None\b)""")
 _NAMES_AN_IMAGE = re.compile(
     r"(?i)data:image/\S+|[^\n]{1,300}\.(png|jpe?g|webp|gif|bmp|tiff?|avif)"
 )
@@ -131,14 +132,17 @@ def _prompt_and_responses(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]
             f"{chunk.origin}: {columns[1]} and {columns[2]} name images, and would be judged as "
             "text. Call those columns image_a and image_b."
         )
-    return chunk.convert(lambda *cells: _exchanges(columns, *cells), *columns)
+    prompts, *others = map(chunk.values, columns)
+    if all(map(is_messages, prompts)):  # not where one user has pasted some
+        prompts = chunk.each(partial(parse_list, columns[0]), prompts)
+    return chunk.each(partial(_exchanges, columns), prompts, *others)
 
 
 def _json_arrays(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
     """The 55k release. In other layouts, text that happens to be a JSON array stays text."""
 
     def read(*cells: object) -> Sides:
-        if isinstance(cells[0], str) and _ARRAY_OF_TEXTS.match(cells[0]):
+        if isinstance(cells[0], str) and _ARRAY_OF_TEXTS.match(cells[0]) and cells[0][-1] == "]":
             return _exchanges(columns, *map(parse_list, columns, cells))
         return _exchanges(columns, *cells)
 

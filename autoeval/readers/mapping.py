@@ -1,6 +1,6 @@
 """A table under the column names that the user's mapping gives it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,19 @@ from autoeval.readers.table import CHUNK_ROWS, Table, plain
 
 Field = tuple[str, list[str]]  # a column, and the path inside its cells
 
+# Ways of saying one thing. Where the mapping names one, the others are not looked for.
+_RIVALS = (
+    (
+        "response_a response_b",
+        "conversation_a conversation_b full_conversation",
+        "full_conversation_a",
+        "chosen rejected",
+        "image_a image_b",
+    ),
+    ("winner human_vote choice", "chosen rejected chosen_model rejected_model"),
+    ("response output", "conversation messages"),
+)
+
 
 class MappedTable(Table):
     def __init__(self, table: Table, columns: Mapping[str, str]) -> None:
@@ -19,16 +32,16 @@ class MappedTable(Table):
         for ours, theirs in columns.items():
             if field := find_field(table, theirs):
                 self._fields[ours] = field
-            elif theirs and table.find(ours):
-                continue  # one mapping serves files with our names as well
             elif theirs:
                 raise table.lacks(f"column {theirs}", f"Mend the mapping's entry for {ours}.")
             hidden.add(plain(ours))
-        kept = [name for name in table.columns if plain(name) not in hidden]
+        unused = hidden | _rivals_of(self._fields)
+        kept = [name for name in table.columns if plain(name) not in unused]
         self._hidden = hidden
         super().__init__(
             table.name, table.folder, table.kind, [*self._fields, *kept], table.settings
         )
+        self.warnings = table.warnings
         nested = [ours for ours, (_, path) in self._fields.items() if path]
         self.bulk_rows = CHUNK_ROWS if nested else table.bulk_rows
         for ours in nested:
@@ -57,6 +70,14 @@ class MappedTable(Table):
                 for column, (source, path) in fields.items()
             }
             yield replace(chunk, columns=cells, broken=dict(sorted(broken.items())))
+
+
+def _rivals_of(mapped: Collection[str]) -> set[str]:
+    rivals: set[str] = set()
+    for ways in ([set(way.split()) for way in ways] for ways in _RIVALS):
+        if any(way.intersection(mapped) for way in ways):
+            rivals.update(*(way for way in ways if way.isdisjoint(mapped)))
+    return set(map(plain, rivals))
 
 
 def find_field(table: Table, name: str) -> Field | None:

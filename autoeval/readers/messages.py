@@ -17,12 +17,18 @@ _ROLES: dict[str, Role] = {
     "assistant": "assistant",
     "gpt": "assistant",
 }
-_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content|from)["']\s*:.*\}\s*\]""", re.DOTALL)
+_MESSAGES = re.compile(r"""(?s)\[\s*\{(?=.*?["'](?:role|from)["']\s*:).*\}\s*\]""")
+
+
+def is_messages(cell: object) -> bool:
+    if isinstance(cell, list):
+        return bool(cell) and isinstance(cell[0], dict)
+    return isinstance(cell, str) and bool(_MESSAGES.fullmatch(cell))
 
 
 def unpacked(column: str, cell: object) -> object:
     """For columns of text or messages: a CSV cell holds messages as text, which is not the text."""
-    return parse_list(column, cell) if isinstance(cell, str) and _MESSAGES.fullmatch(cell) else cell
+    return parse_list(column, cell) if is_messages(cell) else cell
 
 
 def parse_list(column: str, cell: object) -> list[Any]:

@@ -1,5 +1,6 @@
 """Models' names: renamed by aliases, and never told apart by case alone without being asked."""
 
+import re
 import unicodedata
 
 import polars as pl
@@ -46,7 +47,12 @@ class Names:
         return name.lower() if self._case == "lower" else name
 
     def _admitted(self, name: str, origin: str) -> str:
-        known = self._seen.setdefault(name if self._case else name.lower(), name)
+        key = name if self._case else re.sub(r"^(\d+)\.0$", r"\1", name.lower())
+        if (known := self._seen.setdefault(key, name)).lower() != name.lower():
+            raise InputError(
+                f"{origin}: {known!r} and {name!r} may be one model, as pandas adds .0 where a "
+                "column has gaps. Write the names as text, or give --name-case keep."
+            )
         if known != name:
             raise InputError(
                 f"{origin}: the names {known!r} and {name!r} differ only in case, so they may be "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -49,6 +49,11 @@ def is_preferences(table: Table) -> bool:
 
 def find_outcomes(table: Table, seats: Sequence[str]) -> Outcomes:
     if is_preferences(table):
+        if other := table.find(*_WINNER_COLUMNS):
+            raise InputError(
+                f"{table.name} has {other} beside its chosen and rejected sides, and the two may "
+                'disagree. Remove it, or give a --mapping file with winner = "" under [columns].'
+            )
         return Outcomes([], lambda chunk: _hard(pl.repeat("a", len(chunk), eager=True)))
     if winner := table.find(*_WINNER_COLUMNS):
         return _winners(table, winner, seats)
@@ -59,7 +64,9 @@ def find_outcomes(table: Table, seats: Sequence[str]) -> Outcomes:
         return Outcomes([share], partial(_read_shares, column=share))
     if seats and (chosen := table.find("chosen_model_name")):
         columns = [chosen, table.require("both_equal"), *seats]
-        return Outcomes(columns, partial(_read_comparia, columns=columns))
+        return Outcomes(
+            columns, partial(_read_comparia, columns=columns, spellings=_spellings(table))
+        )
     return _winners(table, table.require("winner"), seats)
 
 
@@ -104,16 +111,19 @@ def read_flag(chunk: Chunk, column: str, empty: int | None = None) -> pl.Series:
     return flag
 
 
+def _spellings(table: Table) -> Spellings:
+    is_comparia = table.find("comparison_id", "chosen_model_name")  # which keeps unvoted rows
+    own = {"": _NO_VOTE, "idk": _NO_VOTE} if is_comparia else {}
+    return own | {_key(value): meaning for value, meaning in table.settings.outcomes.items()}
+
+
 def _winners(table: Table, column: str, seats: Sequence[str]) -> Outcomes:
     """What kind of value a winner is. That is a fact about the file, not about one chunk."""
-    spellings: dict[str, str] = {}
-    if table.find("comparison_id"):  # compar:IA has a row for each turn, voted on or not
-        spellings = {"": _NO_VOTE, "idk": _NO_VOTE}
-    spellings |= {_key(value): meaning for value, meaning in table.settings.outcomes.items()}
-    columns = [column, *seats]
+    spellings, columns, kind = _spellings(table), [column, *seats], table.settings.winner_is
     sample = next(table.scan(columns, lambda chunk: [chunk.text(one) for one in columns]), None)
     winners, *names = sample or [pl.Series(dtype=pl.String)]
-    kind = table.settings.winner_is or (_kind(table, winners, names, spellings) if names else None)
+    if kind is None and names and _may_be_names(winners, names):
+        kind = _seat_or_name(table, columns, spellings)
     if kind == "name":
         if not seats:
             raise table.lacks("column model_a", "A winner's name needs both models' names.")
@@ -122,31 +132,64 @@ def _winners(table: Table, column: str, seats: Sequence[str]) -> Outcomes:
     votes = winners.filter(_meanings(winners, spellings).ne_missing(_NO_VOTE))
     if coded or not _mostly_numbers(votes):
         return Outcomes([column], partial(read_words, column=column, spellings=spellings))
-    numbers = table.scan([column], lambda chunk: _numbers(chunk.text(column)), table.bulk_rows)
-    if not any(part.is_between(0, 1, closed="none").any() for part in numbers):
-        found = ", ".join(votes.drop_nulls().unique().sort().head(4))
-        raise InputError(
-            f"{table.name}: {column} holds numbers ({found}), and none strictly between 0 and 1. "
-            "That is ambiguous, as 1 may mean that A won or that B did. Say which, as in "
-            "--outcome 1=a --outcome 0=b."
-        )
+    if kind != "probability":
+        _check_soft(table, column, votes)
     return Outcomes([column], partial(_read_soft, column=column, spellings=spellings))
 
 
-def _kind(table: Table, winners: pl.Series, names: list[pl.Series], spellings: Spellings) -> str:
-    """Seats or names. Models called A and B can make it either."""
-    is_a, is_b = (_is(winners, name) for name in names)
-    meanings, named = _meanings(winners, spellings), is_a | is_b
-    if (named & meanings.is_null() & ~winners.is_in(["0", "1"])).any():
-        return "name"
-    says_a, says_b = meanings.eq_missing("a"), meanings.eq_missing("b")
-    clash = (is_a & ~is_b & says_b) | (is_b & ~is_a & says_a)
-    if clash.any() and not ((says_a | says_b) & ~named).any():
+def _check_soft(table: Table, column: str, sample: pl.Series) -> None:
+    has_halves = False
+    for numbers in table.scan(
+        [column], lambda chunk: _numbers(chunk.text(column)), table.bulk_rows
+    ):
+        between = numbers.filter(numbers.is_between(0, 1, closed="none"))
+        if (between != 0.5).any():
+            return
+        has_halves |= len(between) > 0
+    if not has_halves:
+        found = ", ".join(sample.drop_nulls().unique().sort().head(4))
         raise InputError(
-            f"{table.name}: the winner {winners.filter(clash)[0]!r} is ambiguous, as it is both a "
-            "seat and the name of the model in the other seat. Give --winner-is seat or name."
+            f"{table.name}: {column} holds numbers ({found}), and none strictly between 0 and 1. "
+            "That is ambiguous, as 1 may mean that A won or that B did. Say which, as in "
+            "--outcome 1=a --outcome 0=b, or with --winner-is probability."
         )
-    return "seat"
+    warning = (
+        f"{table.name}: {column} holds only 0, 0.5 and 1, and is read as P(A wins). If 1 means "
+        "that B won, give --outcome 0=a --outcome 1=b --outcome 0.5=tie."
+    )
+    table.warnings += [warning] * (warning not in table.warnings)
+
+
+def _may_be_names(winners: pl.Series, names: list[pl.Series]) -> bool:
+    """Whether the whole file is worth a look."""
+    models = pl.concat(names).unique()
+    return _meanings(models, {}).count() > 0 or any(_is(winners, name).any() for name in names)
+
+
+def _seat_or_name(
+    table: Table, columns: Sequence[str], spellings: Spellings
+) -> Literal["seat", "name"]:
+    """As most rows have it. Models called A and B can make it either."""
+
+    def evidence(chunk: Chunk) -> pl.DataFrame:
+        winners, *names = map(chunk.text, columns)
+        is_a, is_b = (_is(winners, name) for name in names)
+        meanings = _meanings(winners, spellings)
+        says_a, says_b = meanings.eq_missing("a"), meanings.eq_missing("b")
+        rows = {
+            "name": (is_a ^ is_b) & meanings.is_null() & ~winners.is_in(["0", "1", "2"]),
+            "seat": (says_a | says_b) & ~(is_a | is_b),
+            "either": (is_a & ~is_b & says_b) | (is_b & ~is_a & says_a),
+        }
+        return pl.DataFrame(rows).sum()
+
+    name, seat, either = pl.concat(table.scan(columns, evidence, table.bulk_rows)).sum().row(0)
+    if either and not (name or seat):
+        raise InputError(
+            f"{table.name}: {columns[0]} is ambiguous, as in {either:,} rows it is both a seat and "
+            "the name of the model in the other seat. Give --winner-is seat or name."
+        )
+    return "name" if name > seat else "seat"
 
 
 def _read_by_name(chunk: Chunk, columns: Sequence[str], spellings: Spellings) -> pl.DataFrame:
@@ -157,24 +200,25 @@ def _read_by_name(chunk: Chunk, columns: Sequence[str], spellings: Spellings) ->
         for name, own, other in zip(names, exact, exact[::-1], strict=True)
     )
     meanings = _meanings(winners, spellings)
-    meanings = meanings.set(meanings.is_in(["a", "b"]).fill_null(False), None)
+    told = winners.is_in([value for value in winners.unique() if _key(value) in spellings])
+    meanings = meanings.set((meanings.is_in(["a", "b"]) & ~told).fill_null(False), None)
     # Where a model met itself, its name does not say which answer won.
     meanings = meanings.set(is_a, "a").set(is_b, "b").set(is_a & is_b, _NO_VOTE)
     advice = (
         f"Expected the name in {columns[1]} or {columns[2]}, tie or both_bad. Correct it, or say "
-        "what it means with --outcome VALUE=MEANING."
+        "what it means with --outcome VALUE=MEANING. If winners are seats, give --winner-is seat."
     )
     chunk.refuse(meanings.is_null(), columns[0], advice)
     return _hard(meanings)
 
 
-def _read_comparia(chunk: Chunk, columns: Sequence[str]) -> pl.DataFrame:
+def _read_comparia(chunk: Chunk, columns: Sequence[str], spellings: Spellings) -> pl.DataFrame:
     """compar:IA's first release: the winner's name, or else whether both were equal."""
     chosen, both_equal, *seats = columns
     equal = read_flag(chunk, both_equal, empty=0) == 1
-    named = chunk.text(chosen).is_not_null()
-    chunk.refuse(equal & named, chosen, f"{both_equal} is true as well. Keep one of the two.")
-    outcomes = _read_by_name(chunk, [chosen, *seats], {"": _NO_VOTE})["outcome"]
+    outcomes = _read_by_name(chunk, [chosen, *seats], spellings)["outcome"]
+    advice = f"{both_equal} is true as well. Keep one of the two."
+    chunk.refuse(equal & outcomes.is_in(["a", "b"]), chosen, advice)
     return _hard(outcomes.cast(pl.String).set(equal, "tie"))
 
 

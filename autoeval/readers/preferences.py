@@ -22,7 +22,8 @@ _SPEAKER = re.compile(r"(?:^\s*|\n\n)(Human|Assistant): ?")
 def preference_columns(table: Table) -> tuple[str, ...]:
     """Without a column for the prompt, each side is a whole conversation."""
     prompt = table.find("prompt", "question", "instruction", "input")
-    return table.require("chosen"), table.require("rejected"), *filter(None, [prompt])
+    more = table.find("input") if prompt == table.find("instruction") else None  # as in Alpaca
+    return table.require("chosen"), table.require("rejected"), *filter(None, [prompt, more])
 
 
 def read_sides(
@@ -34,7 +35,8 @@ def read_sides(
     if prompt and isinstance(prompt[0], list):
         context = parse_context(columns[2], prompt[0])
     elif prompt:
-        context = (message("user", parse_prompt(columns[2], prompt[0])),)
+        texts = parse_prompt(columns[2], prompt[0]), *map(as_text, columns[3:], prompt[1:])
+        context = (message("user", "\n\n".join(filter(None, texts))),)
     return (
         _answers(columns[0], chosen, context, listed),
         _answers(columns[1], rejected, context, listed),

@@ -21,7 +21,6 @@ class Reading:
         self.names = Names(self.settings)
         self._files: dict[Path | InMemory, Table] = {}
         self._tables: dict[tuple[Path | InMemory, bool], Table] = {}
-        self.unmapped: list[str] = []
 
     def open(self, sources: Sources, *, answers: bool = False) -> list[Table]:
         """A table for each file. One that is opened again is the same table."""
@@ -41,7 +40,7 @@ class Reading:
     @property
     def warnings(self) -> list[str]:
         tables = dict.fromkeys(self._tables.values())
-        return self.unmapped + [text for table in tables for text in _left_out(table)]
+        return [text for table in tables for text in (*table.warnings, *_left_out(table))]
 
     def _opened(self, source: Path | InMemory) -> Table:
         if isinstance(source, Path):
@@ -57,10 +56,15 @@ class Reading:
             for ours, theirs in self.settings.columns.items()
             if ours in (*own, *get_args(SharedColumn))
         }
-        if answers and not columns.keys() & own:
-            return table
-        if any(columns.values()) and not any(find_field(table, one) for one in columns.values()):
-            self.unmapped.append(f"{table.name} has none of the mapping's columns.")
+        renamed = [theirs for ours, theirs in columns.items() if theirs and theirs != ours]
+        if answers and not columns.keys() & own:  # then the mapping was written for the votes
+            columns = {
+                ours: theirs
+                for ours, theirs in columns.items()
+                if find_field(table, theirs) and not table.find(ours)
+            }
+        elif renamed and not any(find_field(table, theirs) for theirs in renamed):
+            table.warnings.append(f"{table.name} has none of the mapping's columns.")
             columns = {ours: theirs for ours, theirs in columns.items() if not theirs}
         return MappedTable(table, columns) if columns else table
 

@@ -33,6 +33,7 @@ class Table(ABC):
         self.rows = self.rows_without_vote = 0
         self.bad_rows: set[int] = set()
         self.reasons: list[BadRow] = []
+        self.warnings: list[str] = []
 
     @abstractmethod
     def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]: ...
@@ -130,7 +131,8 @@ def chunks_of(
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\s_\-\ufeff\u200b]+", "", name).casefold()
+    """MongoDB's `_id` is not `id`."""
+    return re.sub(r"[\s\-\ufeff\u200b]+|(?<=.)_", "", name).casefold()
 
 
 def _converted(

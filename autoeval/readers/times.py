@@ -27,11 +27,15 @@ class TimeColumn:
         """Times in UTC, which is also assumed where no zone is given. An empty cell is null."""
         cells = chunk.series(self.column)
         if isinstance(cells.dtype, pl.Datetime | pl.Date):
-            return cells.cast(pl.Datetime("us", "UTC")).dt.replace_time_zone(None)
+            times = cells.cast(pl.Datetime("us", "UTC")).dt.replace_time_zone(None)
+            far = ~times.dt.epoch("s").is_between(0, _LATEST)
+            reason = f"{self.column} is before 1970 or after 2199. Check its unit."
+            chunk.refuse_rows(dict.fromkeys(far.arg_true(), reason))
+            return times
         if cells.dtype.is_numeric():
             cells = numbers = cells.cast(pl.Float64).fill_nan(None)
         else:
-            cells = chunk.text(self.column)
+            cells = chunk.text(self.column).replace(["NA", "NaT"], None)  # R's and pandas'
             numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         times = _from_epoch(numbers)
         if times.null_count() > cells.null_count():
@@ -48,6 +52,9 @@ class TimeColumn:
         if text.str.contains(_YEAR_LAST).any():
             order = "${2}${4}-${1}" if self._day_is_first else "${1}-${2}${4}"
             text = text.str.replace(_YEAR_LAST, "<${3}${5}-" + order + " ")
+            # A short year that has not come is more likely a day, as in 25/05/29.
+            short = text.str.extract(r"^<(\d\d)-").cast(pl.Int16, strict=False)
+            text = text.set((short > datetime.now(UTC).year % 100).fill_null(False), None)
             text = text.str.replace(r"^<(\d\d)-", "20$1-").str.strip_prefix("<")
         return text
 
@@ -58,7 +65,9 @@ class TimeColumn:
             return order == "day-first"
         scanned = self._table.scan([self.column], self._leading_numbers, self._table.bulk_rows)
         dates = pl.concat(scanned).filter(pl.col("first") != pl.col("second"))
-        day_first, month_first = ((dates[place] > 12).any() for place in ("first", "second"))
+        day_first, month_first = (
+            dates[place].is_between(13, 31).any() for place in ("first", "second")
+        )
         if dates.height and day_first == month_first:
             raise InputError(
                 f"{self._table.name}: the dates in {self.column} are ambiguous, as "

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from autoeval.errors import InputError
 from autoeval.readers.decoding import File, Text
-from autoeval.readers.formats.grids import CsvTable, SheetTable
+from autoeval.readers.formats.delimited import CsvTable
 from autoeval.readers.formats.records import JsonTable
+from autoeval.readers.formats.sheets import SheetTable
 from autoeval.readers.formats.typed import ArrowTable, ParquetTable
 from autoeval.readers.table import Table
 from data_schemas.reading import ReadSettings
@@ -46,6 +47,8 @@ def open_table(path: Path, settings: ReadSettings | None = None) -> Table:
     text = Text(file, settings.encoding)
     if not (start := text.read(100_000).lstrip()):
         raise InputError(f"{path} is empty. Export it again.")
-    if _JSON_START.match(start) or suffix in (".json", ".jsonl", ".ndjson"):
-        return JsonTable(text, start, settings)
-    return CsvTable(text, settings)
+    is_json = _JSON_START.match(start) or suffix in (".json", ".jsonl", ".ndjson")
+    opened = JsonTable(text, start, settings) if is_json else CsvTable(text, settings)
+    if text.guessed:
+        opened.warnings.append(f"{path} was read as {text.encoding}, which is a guess.")
+    return opened

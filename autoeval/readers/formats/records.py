@@ -8,6 +8,7 @@ from autoeval.errors import InputError
 from autoeval.readers.chunk import Chunk, shown
 from autoeval.readers.decoding import Text
 from autoeval.readers.formats.headings import count_headings
+from autoeval.readers.limits import FREELY_UNPACKED_JSON
 from autoeval.readers.notation import parse_json
 from autoeval.readers.table import Row, Table, chunks_of
 from data_schemas.reading import ReadSettings
@@ -23,6 +24,8 @@ class JsonTable(Table):
             first_line != start and first_line.rstrip().endswith(_GOES_ON)
         )
         self._is_lines = not one_value and _has_several_lines(text)
+        if text.file.is_gzip and not self._is_lines:
+            text.file.check_size(FREELY_UNPACKED_JSON)
         # Writers leave out the keys of missing values, so any row may bring a new column.
         names, fault = dict[str, None](), ""
         for number, row in enumerate(self._rows(), 1):
@@ -76,15 +79,23 @@ def _row(line: int | None, value: object) -> Row:
 
 
 def _rows_in(value: dict[str, Any], settings: ReadSettings) -> list[Any]:
-    """A lone object is one row, or pandas' table by columns, or a wrapping of the rows."""
+    """A lone object is one row, a wrapping of the rows, or a table as pandas writes it."""
+
+    def is_row(part: object) -> bool:
+        return isinstance(part, dict) and count_headings(part, settings) > 1
+
     parts = list(value.values())
-    if not count_headings(value, settings):
-        lists = [part for part in parts if isinstance(part, list) and part]
-        rows = [part for part in lists if isinstance(part[0], dict)]
-        return rows[0] if len(rows) == 1 else [value]
-    if all(isinstance(part, dict) and part and "".join(part).isdigit() for part in parts):
-        index = dict.fromkeys(key for part in parts for key in part)
-        return [{name: part.get(key) for name, part in value.items()} for key in index]
-    if len(parts) > 2 and all(isinstance(p, list) and len(p) == len(parts[0]) for p in parts):
+    lists = [part for part in parts if isinstance(part, list) and part]
+    wrapped = [part for part in lists if isinstance(part[0], dict)]
+    if not count_headings(value, settings) and len(wrapped) == 1:
+        return wrapped[0]
+    if not is_row(value):
+        if len(known := [part for part in wrapped if is_row(part[0])]) == 1:
+            return known[0]
+        return parts if parts and all(map(is_row, parts)) else [value]
+    by_index = all(isinstance(part, dict) and "role" not in part for part in parts)
+    if by_index and all(part.keys() == parts[0].keys() for part in parts):
+        return [{name: part[key] for name, part in value.items()} for key in parts[0]]
+    if not wrapped and len(lists) == len(parts) and len(set(map(len, lists))) == 1:
         return [dict(zip(value, cells, strict=True)) for cells in zip(*parts, strict=True)]
     return [value]

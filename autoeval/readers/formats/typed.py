@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from autoeval.errors import InputError
@@ -13,6 +14,8 @@ from autoeval.readers.decoding import File
 from autoeval.readers.limits import MIB, MOST_CHUNK, check_unpacked
 from autoeval.readers.table import CHUNK_ROWS, Table
 from data_schemas.reading import ReadSettings
+
+_FRAME_MARKS = (0xFD2FB528, 0x184D2204)  # of zstd and LZ4
 
 
 class PolarsTable(Table):
@@ -104,6 +107,8 @@ class ArrowTable(PolarsTable):
     """A file (Feather), or a stream, as the `datasets` library saves. A stream is loaded whole."""
 
     def __init__(self, file: File, settings: ReadSettings) -> None:
+        check_unpacked(file.path, file.path.stat().st_size, _declared_size(file))
+
         def scan() -> pl.LazyFrame:
             if file.start.startswith(b"ARROW1"):
                 return pl.scan_ipc(_source(file), glob=False, hive_partitioning=False)
@@ -139,6 +144,17 @@ def _without_numpy(cell: Any) -> Any:
         return {key: _without_numpy(value) for key, value in cell.items()}
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     return list(map(_without_numpy, cell)) if isinstance(cell, list | tuple) else cell
+
+
+def _declared_size(file: File) -> int:
+    """No library tells it. Each compressed buffer is aligned, and has its size before its frame."""
+    total, before = 0, b""
+    with file.open() as content:
+        while block := content.read(8 * MIB):
+            words = np.frombuffer(before + block[: len(block) // 8 * 8], "<u8")
+            sizes = words[:-1][np.isin(words[1:].astype(np.uint32), _FRAME_MARKS)]
+            total, before = total + int(sizes[sizes < 2**48].sum()), block[-8:]
+    return total
 
 
 def _source(file: File) -> Path | bytes:
