@@ -208,7 +208,7 @@ def _like(
 ) -> pl.Expr:
     """Where the first user message is close to that of one of the examples."""
     from autoeval.embeddings import embed  # late: the hub's client is slow to import
-    from autoeval.targets.weights import find_weights
+    from autoeval.weights import find_weights
 
     sides = pl.concat(
         table.select("prompt_key", "key_a", "conversation_a", "key_b", "conversation_b")

@@ -11,7 +11,7 @@ from autoeval.devices import best_device
 from autoeval.errors import InputError, brief
 from autoeval.hashing import digest
 from autoeval.store import Store, computed_once
-from autoeval.targets.weights import Weights
+from autoeval.weights import Weights
 
 _TOKENS = 128  # a prompt's start tells its topic, and sentence encoders are trained on no more
 _BATCH = 32

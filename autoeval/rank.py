@@ -43,6 +43,7 @@ class RankedTarget:
     answered: pl.DataFrame  # every sampled battle, with the target's response and its status
     judged: pl.DataFrame  # those that it answered; `vote` is null where the judge gave none
     human_votes: int
+    chose_its_prompts: bool  # it has recorded answers to few of those that were drawn
 
 
 def rank_target(
@@ -80,8 +81,10 @@ def rank_target(
         if placement.estimate.avoidable_share < _LITTLE_TO_GAIN:
             break
     human_votes = int(early_votes["count"].sum())
+    drawn = pack.battles["battle"].head(2 * battles.height).implode()
+    chose = target.covered is not None and 2 * battles["battle"].is_in(drawn).sum() < battles.height
     return RankedTarget(
-        target, pack.judge, placement, reference, board, answered, judged, human_votes
+        target, pack.judge, placement, reference, board, answered, judged, human_votes, chose
     )
 
 

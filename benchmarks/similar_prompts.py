@@ -11,7 +11,7 @@ import polars as pl
 
 from autoeval.embeddings import embed
 from autoeval.store import Store
-from autoeval.targets.weights import find_weights
+from autoeval.weights import find_weights
 from data_schemas.domains import Domain
 from pipelines.reports.tables import table
 

@@ -17,6 +17,7 @@ from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import TrainedJudge
 from autoeval.readers import Reading, Sources, read_battles, read_verdicts
+from autoeval.readers.names import Names
 from autoeval.readers.tags import Tagger
 from autoeval.spend import Meter
 from autoeval.spool import SLICE_ROWS, Spool
@@ -73,6 +74,9 @@ class Inputs:
                 "--judge, or give votes with prompt, response_a and response_b (or "
                 "conversation_a and conversation_b)."
             )
+        if judge:  # a model that was renamed since is no stranger to it
+            seen = frozenset(map(Names(settings.reading), judge.exposure.models))
+            judge.exposure = replace(judge.exposure, models=seen)
         arena = Arena.of(battles, settings.rating, answers)
         warnings = [] if answers is None else list(_unused_answers(answers, arena))
         if answers is not None and has_text(battles):

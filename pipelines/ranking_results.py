@@ -143,6 +143,11 @@ def target_warnings(
         counts = lost["status"].value_counts().sort("status").iter_rows()
         causes = ", ".join(f"{status}: {count}" for status, count in counts)
         yield f"{name} has no answer in {lost.height} of {answered.height} battles ({causes})."
+    if result.chose_its_prompts:
+        yield (
+            f"{name} answered only a small part of the prompts, and is calibrated on all of them. "
+            "Its score holds only if they are a random part; if not, name their --domain."
+        )
     yield from id_faults(result.target, set(answered["context_key"]))
     if truncated := answered.filter("truncated", status="ok").height:
         yield (

@@ -1,6 +1,6 @@
 """`score`: a reward for each row of a file of prompts and responses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,14 @@ import polars as pl
 
 from autoeval.arena_kinds import holds
 from autoeval.battles import exchange_texts
+from autoeval.conversations import exchange
 from autoeval.files import replacing_together, write_record, write_table
 from autoeval.judges.opening import open_judge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.trained import TrainedJudge
-from autoeval.readers import Reading, Sources
+from autoeval.readers import Reading, Sources, as_sources
+from autoeval.readers.answers import answers_table, open_answers
+from autoeval.readers.table import Table
 from data_schemas.judges import JudgeSettings
 from data_schemas.reading import ReadSettings
 from data_schemas.rewards import Reward, Rewards
@@ -35,7 +38,8 @@ def score(
     scorer.require("rewards")
     assert isinstance(scorer, RewardJudge)
     read = Reading(reading)
-    table = load_answers(answers, read).with_row_index("row")
+    answers = as_sources(answers)
+    table = _in_their_rows(load_answers(answers, read), open_answers(answers, read))
     with run_store(None if out is None else Path(out)) as store:
         scored = scorer.rewards(table.filter(~pl.col("failed")), store)
         scorer.close()
@@ -62,6 +66,15 @@ def score(
                 write_table(saved, draft / "rewards.parquet", provenance)
                 write_record(result, draft / "rewards.json")
     return result
+
+
+def _in_their_rows(answers: pl.DataFrame, files: Sequence[Table]) -> pl.DataFrame:
+    """A skipped row stays as a failed answer, so that rewards still line up with the file."""
+    good = pl.Series(
+        [row not in file.bad_rows for file in files for row in range(1, file.rows + 1)]
+    )
+    places = (good.cum_sum().cast(pl.Int64) - 1).set(~good, answers.height)
+    return pl.concat([answers, answers_table([exchange("", "")])])[places].with_row_index("row")
 
 
 def _of_another_kind(answers: pl.DataFrame, judge: RewardJudge) -> Iterator[tuple[str, int]]:

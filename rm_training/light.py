@@ -49,7 +49,7 @@ def fit_head(
             np.zeros(problem.size),
             jac=True,
             method="L-BFGS-B",
-            options={"maxiter": _MOST_STEPS, "maxcor": 5, "ftol": 1e-11, "gtol": 1e-4},
+            options={"maxiter": _MOST_STEPS, "maxcor": 20, "ftol": 1e-11, "gtol": 1e-4},
         )
     if not np.isfinite(result.fun) or np.abs(result.jac).max() > 0.1:
         raise RunError(

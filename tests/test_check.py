@@ -5,6 +5,8 @@ import pytest
 
 import pipelines
 from data_schemas.backtest import BacktestSettings
+from data_schemas.reading import ReadSettings
+from pipelines.inputs import Inputs
 from tests.command_line import command
 from tests.table_files import battle, vote, write
 from tests.text_arenas import battles, by_words
@@ -105,3 +107,30 @@ def test_a_table_in_python_gives_the_result_of_its_file(tmp_path):
     direct = pipelines.backtest(votes.to_pandas(), settings, tmp_path / "out")
     assert (direct.models, direct.votes) == (saved.models, ["<table 1>"])
     assert pipelines.leaderboard(votes) == pipelines.leaderboard([tmp_path / "a.parquet"])
+
+
+def by_length(chats):
+    return [len(chat[-1]["content"]) for chat in chats]
+
+
+def test_score_keeps_a_skipped_row_s_place():
+    rows = [{"prompt": prompt, "response": "x" * n} for n, prompt in enumerate(["", "a", "", "b"])]
+    scored = pipelines.score(
+        pl.DataFrame(rows), by_length, reading=ReadSettings(skip_bad_rows=True)
+    )
+    assert [row.reward for row in scored.rewards] == [None, 1, None, 3]
+
+
+def test_a_renamed_model_is_no_stranger_to_its_judge(tmp_path):
+    pipelines.train(votes := battles(200), tmp_path / "rm")
+    settings = BacktestSettings(judge=str(tmp_path / "rm"), reading={"aliases": {"m0": "zero"}})
+    seen = Inputs.read(votes, settings).named_judge.exposure.models
+    assert ("zero" in seen, "m0" in seen) == (True, False)
+
+
+def test_a_target_that_answers_few_of_the_prompts_is_warned_of(rank, recorded):
+    votes = battles(600)
+    for answered, warned in ((votes.head(60), True), (votes, False)):
+        target = recorded("new", 0.3, answered, by_words)
+        warnings = rank(*target, "--samples", 20, "--min-votes", 50, votes=votes).json["warnings"]
+        assert any("small part of the prompts" in text for text in warnings) == warned

@@ -6,7 +6,7 @@ import pytest
 
 import pipelines
 from autoeval.errors import InputError
-from autoeval.targets.weights import find_weights
+from autoeval.weights import find_weights
 from tests.command_line import command
 from tests.conftest import unavailable
 from tests.loopback_server import completion, serving

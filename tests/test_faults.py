@@ -22,7 +22,7 @@ from autoeval.judges.causal import CausalModel
 from autoeval.judges.generative import GenerativeJudge
 from autoeval.judges.opening import open_judge
 from autoeval.store import DAMAGED_FILE, cache_path, computed_once
-from autoeval.targets.weights import find_weights
+from autoeval.weights import find_weights
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.judges import JudgeSettings
 from pipelines import packing

@@ -14,7 +14,7 @@ from autoeval.spend import uncapped
 from autoeval.store import Store
 from autoeval.targets import collect_responses, open_target
 from autoeval.targets.chat_format import ChatFormat
-from autoeval.targets.weights import find_weights
+from autoeval.weights import find_weights
 from data_schemas.targets import TargetSettings
 from tests.tiny_chat_model import CONTEXT_LENGTH, TEMPLATE, ask, save_adapter, save_chat_model
 

@@ -7,9 +7,10 @@ import pytest
 import tomlkit
 from pydantic import ValidationError
 
+from autoeval import weights
 from autoeval.errors import InputError
 from autoeval.hashing import digest_files
-from autoeval.targets import open_target, settings_taken, weights
+from autoeval.targets import open_target, settings_taken
 from autoeval.targets.reasoning import strip_reasoning
 from data_schemas.targets import SETTINGS_TAKEN, Response, TargetSettings
 from tests.tiny_chat_model import ask, contexts_of

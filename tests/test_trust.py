@@ -4,6 +4,7 @@ import builtins
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,11 +13,13 @@ import pytest
 import torch
 from transformers import dynamic_module_utils
 
+import pipelines
 from autoeval.embeddings import embed
 from autoeval.errors import InputError
 from autoeval.hashing import digest_files
 from autoeval.judges.opening import open_judge
-from autoeval.targets.weights import find_weights
+from autoeval.judges.trained import TrainedJudge, exposure_of
+from autoeval.weights import Weights, find_weights
 from data_schemas.judges import JudgeSettings
 from tests.command_line import command
 from tests.text_arenas import answers, battles, saved, strengths
@@ -200,3 +203,14 @@ assert hub.HF_HUB_DISABLE_TELEMETRY and os.environ["DISABLE_SAFETENSORS_CONVERSI
 """
     plain = {name: value for name, value in os.environ.items() if "DISABLE_" not in name}
     subprocess.run([sys.executable, "-c", script], env=plain, check=True)
+
+
+def test_a_trained_model_on_the_hub_still_knows_what_it_saw(tmp_path, monkeypatch):
+    pipelines.train(battles(100), folder := tmp_path / "rm")
+    commit = "a" * 40
+    shutil.copytree(folder, tmp_path / "hub/models--lab--rm/snapshots" / commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert exposure_of(Weights("lab/rm", commit)).models == TrainedJudge(folder).exposure.models
+    assert "m0" in exposure_of(Weights("lab/rm", commit)).models
+    assert not exposure_of(Weights("lab/other", commit)).models

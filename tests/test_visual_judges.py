@@ -19,7 +19,7 @@ from autoeval.judges.features import Featurizer
 from autoeval.judges.text_features import MEASURES
 from autoeval.judges.trained import TrainedJudge
 from autoeval.judges.visual.encoders import Encoder
-from autoeval.targets.weights import pinned_weights
+from autoeval.weights import pinned_weights
 from benchmarks import folds, visual_arenas
 from data_schemas.messages import Message, Part
 from data_schemas.training import FeatureSettings, TrainSettings

@@ -12,7 +12,7 @@ from autoeval.images import encoded, image_part
 from autoeval.judges.blocks import Block
 from autoeval.judges.visual.encoders import Encoder
 from autoeval.judges.visual.features import ROLE
-from autoeval.targets.weights import pinned_weights
+from autoeval.weights import pinned_weights
 from data_schemas.messages import Conversation
 
 _SD = 0.5  # of the whole vector, so that a wider encoder is no freer

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 from autoeval.devices import best_device, free_memory
 from autoeval.errors import InputError
 from autoeval.judges.encoding import Encoder, reward_template
-from autoeval.targets.weights import Weights, find_weights
+from autoeval.weights import Weights, find_weights
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase

@@ -14,7 +14,7 @@ from autoeval.judges.causal import CausalModel
 from autoeval.judges.text_features import FEATURES_VERSION, LONGEST_TEXT
 from autoeval.judges.turns import exchanges_of
 from autoeval.store import computed_once
-from autoeval.targets.weights import pinned_weights
+from autoeval.weights import pinned_weights
 from data_schemas.messages import Conversation
 
 _ROLE = "language_model"

@@ -7,14 +7,14 @@ from typing import Any
 from pydantic import JsonValue
 
 from autoeval.errors import InputError
-from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.base import Judge
 from autoeval.judges.baselines import ColumnJudge, LengthJudge, RandomJudge
 from autoeval.judges.custom import custom_judge, import_classifier
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
-from autoeval.judges.trained import TrainedJudge, check_consent
+from autoeval.judges.trained import TrainedJudge, check_consent, exposure_of
 from autoeval.judges.transformer import TransformerScorer, precision_key
-from autoeval.targets.weights import find_weights
+from autoeval.weights import find_weights
 from data_schemas.judges import JUDGE_SETTINGS_TAKEN, JudgeSettings, judge_name
 
 _PREFIXES = ("rm", "dpo", "llm", "api", "python", "column")
@@ -131,5 +131,4 @@ def _reward_model(model: str, settings: JudgeSettings) -> Judge:
     identity |= precision_key(settings.precision)
     if settings.engine == "vllm":  # its rewards differ in the last digits, and in where it cuts
         identity["engine"] = "vllm"
-    exposure = TrainedJudge.exposure_in(Path(weights.location)) or Exposure()
-    return RewardJudge(f"rm:{model}", scorer, identity, exposure, costly=True, raw=True)
+    return RewardJudge(f"rm:{model}", scorer, identity, exposure_of(weights), costly=True, raw=True)

@@ -16,6 +16,7 @@ from autoeval.judges.light import WEIGHTS_FILE, LightHead, LightScorer
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
 from autoeval.judges.transformer import TransformerScorer, precision_key
+from autoeval.weights import Weights
 from data_schemas.judges import ScoringPrecision
 from data_schemas.training import LIGHT, ModelCard
 
@@ -68,10 +69,13 @@ class TrainedJudge(RewardJudge):
             costly=not isinstance(scorer, LightScorer) or scorer.featurizer.costly,
         )
 
-    @classmethod
-    def exposure_in(cls, folder: Path) -> Exposure | None:
-        """What a model trained here has seen, even when it is named as an outside one."""
-        return cls(folder).exposure if (folder / CARD_FILE).is_file() else None
+
+def exposure_of(weights: Weights) -> Exposure:
+    """What a model trained here has seen, even when it is named as an outside one."""
+    card, seen = weights.file(CARD_FILE), weights.file(SEEN_FILE)
+    if not (card and seen):
+        return Exposure()
+    return Exposure(frozenset(read_record(ModelCard, card).models), load_file(seen)["prompts"])
 
 
 def check_consent(judge: Judge, run_code: bool | None) -> None:

@@ -13,7 +13,7 @@ from autoeval.judges.encoding import Encoder, reward_template
 from autoeval.judges.scorer import Scores
 from autoeval.judges.token_ids import before_padding
 from autoeval.targets.vllm_engine import gpus_of, require_vllm, start_vllm, stop_vllm
-from autoeval.targets.weights import Weights
+from autoeval.weights import Weights
 from data_schemas.judges import JudgeSettings
 from data_schemas.messages import Conversation
 

@@ -31,11 +31,9 @@ FAILURE_MARKS = ("", "$ERROR$")
 Cells = pl.Series | Sequence[str] | None
 
 
-def read_answers(
-    sources: Sources, reading: Reading | None = None, tags: Mapping[str, Tagger] | None = None
-) -> pl.DataFrame:
+def read_answers(sources: Sources, reading: Reading | None = None) -> pl.DataFrame:
     """Reads recorded answers into an ANSWERS table, one row for each row of the sources."""
-    return pl.concat(iter_answers(sources, reading or Reading(), tags))
+    return pl.concat(iter_answers(sources, reading or Reading(), None))
 
 
 def iter_answers(

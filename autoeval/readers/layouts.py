@@ -196,15 +196,19 @@ def _chosen_and_rejected(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
 def _up_to_voted_turn(chunk: Chunk, columns: tuple[str, ...], first: int = 1) -> list[Sides]:
     """MT-Bench and compar:IA store all turns, also with a vote on an earlier one."""
     turns = read_whole_numbers(chunk, columns[2], least=first) + 1 - first
-    return [
-        (_first_turns(a, turn), _first_turns(b, turn))
-        for (a, b), turn in zip(_conversations(chunk, columns), turns, strict=True)
-    ]
+    return chunk.each(
+        lambda sides, turn: (_first_turns(sides[0], turn), _first_turns(sides[1], turn)),
+        _conversations(chunk, columns),
+        turns.to_list(),
+    )
 
 
 def _first_turns(conversation: Conversation, turns: int) -> Conversation:
     roles = [turn.role for turn in conversation]
     ends = [at + 2 for at, pair in enumerate(pairwise(roles)) if pair == ("user", "assistant")]
+    if turns > max(len(ends), 1):
+        advice = f"The conversation has only {len(ends)}. Mend `turn`, or remove the row."
+        raise CellError("the number of turns up to the vote", turns, advice)
     return conversation[: ends[turns - 1]] if turns < len(ends) else conversation
 
 

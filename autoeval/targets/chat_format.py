@@ -12,7 +12,7 @@ from autoeval.conversations import message
 from autoeval.errors import InputError, brief
 from autoeval.images import images_in
 from autoeval.targets.target import chat_messages
-from autoeval.targets.weights import Weights
+from autoeval.weights import Weights
 from data_schemas.messages import Conversation, Part
 from data_schemas.targets import TargetSettings
 

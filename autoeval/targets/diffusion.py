@@ -15,7 +15,7 @@ from autoeval.images import as_data_url, encoded
 from autoeval.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
 from autoeval.targets.loadable import Answer, LoadableTarget
 from autoeval.targets.target import Responses, image_prompt, sampling_seed
-from autoeval.targets.weights import PIPELINE_FILE, find_weights
+from autoeval.weights import PIPELINE_FILE, find_weights
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 

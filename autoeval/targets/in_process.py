@@ -14,7 +14,7 @@ from autoeval.targets.chat_format import Prompt
 from autoeval.targets.loadable import LoadableTarget
 from autoeval.targets.target import Responses, sampling_identity, sampling_seed
 from autoeval.targets.visual_format import open_format
-from autoeval.targets.weights import find_weights
+from autoeval.weights import find_weights
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 

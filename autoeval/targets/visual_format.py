@@ -10,7 +10,7 @@ from autoeval.errors import InputError, brief
 from autoeval.images import load_image
 from autoeval.targets.chat_format import ChatFormat, Prompt
 from autoeval.targets.target import instructed
-from autoeval.targets.weights import Weights
+from autoeval.weights import Weights
 from data_schemas.messages import Conversation
 from data_schemas.targets import TargetSettings
 

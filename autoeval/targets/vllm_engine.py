@@ -22,7 +22,7 @@ from autoeval.targets.chat_format import Prompt
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.loadable import Answer, Contexts
 from autoeval.targets.target import Responses
-from autoeval.targets.weights import Weights
+from autoeval.weights import Weights
 from autoeval.workers import in_portions
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings

@@ -16,7 +16,7 @@ import polars as pl
 from autoeval.conversations import conversation_key, message
 from autoeval.store import Store
 from autoeval.targets import collect_responses, open_target, vllm_engine
-from autoeval.targets.weights import find_weights
+from autoeval.weights import find_weights
 from benchmarks.speed import Row, require_agreement
 from data_schemas.targets import TargetSettings
 

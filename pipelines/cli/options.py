@@ -97,7 +97,7 @@ def reading(
         list[str] | None,
         option(_FILES, "VALUE=a, b, tie, both_bad or no_vote: what a winner means. Repeatable."),
     ] = None,
-    winner_is: Annotated[str | None, option(_FILES, "seat, or a model's name.")] = None,
+    winner_is: Annotated[str | None, option(_FILES, "seat, name or probability.")] = None,
     name_case: Annotated[
         str | None, option(_FILES, "keep or lower: for names that differ only in case.")
     ] = None,

@@ -58,7 +58,10 @@ def read_settings(options: Options) -> ReadSettings:
     values = given(options, ReadSettings)
     if pairs := options["outcome"]:
         values["outcomes"] = dict(_halves("outcome", pair, "=", "VALUE=MEANING") for pair in pairs)
-    return validated(ReadSettings, merged(read_config(options["mapping"]), values))
+    saved = read_config(options["mapping"])
+    if isinstance(saved.get("reading"), dict):  # a whole config
+        saved = saved["reading"]
+    return validated(ReadSettings, merged(saved, values))
 
 
 def placement_values(options: dict[str, Any], kind: type[BaseModel]) -> dict[str, Any]:

@@ -200,7 +200,15 @@ class _Night:
         return DryRun(usage=placing.usage(), warnings=warnings)
 
     def _intake(self) -> Intake:
-        return take_in(self._files, taggers(self.settings.domains), self._reading)
+        try:
+            return take_in(self._files, taggers(self.settings.domains), self._reading)
+        except InputError as error:
+            if " --" not in str(error):
+                raise
+            raise InputError(
+                f"{error} In the config, such options go under [reading], as in skip_bad_rows = "
+                "true, and `check` takes the config as its --mapping."
+            ) from error
 
     def _judge_is_due(self, intake: Intake) -> bool:
         votes = int(intake.battles["count"].sum())
@@ -219,9 +227,6 @@ class _Night:
     def _inputs_of(self, intake: Intake) -> Inputs:
         settings, answers = self.settings, None
         judge: Judge | None = self._named_judge or judge_in_use(self.state, settings)
-        if judge:
-            renamed = frozenset(map(self._aliases, judge.exposure.models))
-            judge.exposure = replace(judge.exposure, models=renamed)
         if settings.answers:
             tags = taggers(settings.domains)
             answers = load_answers(settings.answers, self._reading, tags, intake.spool)

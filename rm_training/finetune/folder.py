@@ -9,7 +9,7 @@ import polars as pl
 from autoeval.errors import InputError
 from autoeval.files import read_record, write_record
 from autoeval.judges.classifier import load_config
-from autoeval.targets.weights import find_weights
+from autoeval.weights import find_weights
 from data_schemas.finetune import FineTuneRun
 from rm_training.finetune.tokens import SPLITS
 

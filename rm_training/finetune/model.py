@@ -11,7 +11,7 @@ from autoeval.errors import InputError
 from autoeval.files import replacing_together
 from autoeval.judges.architectures import load_reward_model
 from autoeval.judges.classifier import quietly
-from autoeval.targets.weights import pinned_weights
+from autoeval.weights import pinned_weights
 from data_schemas.finetune import LONGEST_DEFAULT_LENGTH, FineTuneRun
 from rm_training.finetune.tokens import Battle, labels_of_battles
 from rm_training.loss import vote_losses

@@ -7,7 +7,7 @@ from autoeval.judges.blocks import Block
 from autoeval.judges.visual.encoders import DEFAULT_ENCODER, Encoder
 from autoeval.judges.visual.features import ROLE, Looks, Match
 from autoeval.progress import note
-from autoeval.targets.weights import pinned_weights
+from autoeval.weights import pinned_weights
 from data_schemas.training import FeatureSettings
 
 

@@ -19,7 +19,7 @@ from autoeval.errors import InputError, RunError, brief
 from autoeval.hashing import digest
 from autoeval.images import image_digest, load_image
 from autoeval.store import computed_once
-from autoeval.targets.weights import Weights
+from autoeval.weights import Weights
 from data_schemas.messages import Part
 
 if TYPE_CHECKING:

@@ -39,6 +39,15 @@ class Weights:
         files = folder.rglob("*") if (folder / PIPELINE_FILE).is_file() else folder.iterdir()
         return _remembered_digest(sorted(filter(_shapes_answers, files)))
 
+    def file(self, name: str) -> Path | None:
+        """One small file, if the model has it."""
+        if self.commit is None:
+            return path if (path := Path(self.location) / name).is_file() else None
+        try:
+            return Path(hf_hub_download(self.location, name, revision=self.commit))
+        except EntryNotFoundError:
+            return None
+
 
 def _shapes_answers(file: Path) -> bool:
     return file.suffix in _MODEL_FILES and not file.name.startswith(_TRAINER_STATE)
