@@ -30,11 +30,6 @@ def data():
     return Path(folder)
 
 
-def pytest_collection_modifyitems(items):
-    """The longest test starts first, so that no process is left to run it alone at the end."""
-    items.sort(key=lambda item: item.name != "test_thirty_nights")
-
-
 @pytest.fixture
 def small_memory(monkeypatch):
     """Makes a text reward model run out of memory on a batch of more than so many tokens."""

@@ -9,12 +9,13 @@ import polars as pl
 import pytest
 from PIL import Image
 
+import pipelines
 from autoeval.arena_kinds import arena_of, kinds_of
 from autoeval.conversations import context_key, from_series, message, text_of
 from autoeval.conversations import tests_of as source_of_tests
 from autoeval.errors import InputError
 from autoeval.images import data_url, image_bytes, image_part, images_in, load_image
-from autoeval.readers import read_answers, read_battles
+from autoeval.readers import Reading, read_answers, read_battles
 from autoeval.readers.benchmarks import read_benchmark
 from tests.command_line import command
 from tests.pictures import last_image, picture
@@ -130,7 +131,7 @@ def test_a_link_is_not_fetched(tmp_path):
         read(tmp_path, MODELS | row)
 
 
-def test_pick_a_pic(tmp_path, capsys):
+def test_pick_a_pic(tmp_path):
     row = {"caption": "A square", "jpg_0": RED, "jpg_1": BLUE, "model_0": "x", "model_1": "y"}
     labels = [(1.0, True), (0.5, False), (0.0, True), (0.5, True)]
     rows = [row | {"label_0": p, "label_1": 1 - p, "has_label": has} for p, has in labels]
@@ -138,7 +139,7 @@ def test_pick_a_pic(tmp_path, capsys):
     assert table.select("model_a", "outcome").rows() == [("x", "a"), ("x", "b"), ("x", "tie")]
     assert (text_of(a[0][0]), contents(a[0]), contents(b[0])) == ("A square", [RED], [BLUE])
     assert arena_of(kinds_of(table)) == "image"
-    assert "1 rows have no vote" in capsys.readouterr().err
+    assert pipelines.check(pl.DataFrame(rows)).files[0].rows_without_vote == 1
     with pytest.raises(InputError, match="row 5: label_0"):
         read(tmp_path, *rows, rows[0] | {"label_0": 0.7})
 
@@ -242,7 +243,7 @@ def test_bench_scores_mmrb2(tmp_path, capsys, indent):
         file = saved(pl.DataFrame(pairs), tmp_path / "t2i.parquet")
     else:
         (file := tmp_path / "t2i.json").write_text(json.dumps({"pairs": pairs}, indent=indent))
-    assert contents(from_series(read_benchmark([file])["conversation_a"])[1]) == [RED]
+    assert contents(from_series(read_benchmark(file, Reading())["conversation_a"])[1]) == [RED]
     judge = "--judge", "python:tests.test_images:redness"
     result = command(capsys, "bench", file, *judge, "--out", tmp_path / "out", "--json").json
     assert (result["benchmark"], result["accuracy"], result["warnings"]) == ("MMRB2", 0.5, [])
@@ -254,7 +255,7 @@ TEXTS = MODELS | {"winner": "a", "prompt": "Add", "response_a": "One", "response
 
 @pytest.mark.parametrize(
     ("cell", "source"),
-    [('["assert f()", "assert g()"]', "assert f()\nassert g()"), ("[]", None)]
+    [('["assert f()", "assert g()"]', "assert f()\nassert g()"), ("[]", None), ("['f()']", "f()")]
     + [(source, source) for source in ("[1, 2].forEach(check)", "[x] = f(); assert x")],
 )
 def test_a_list_of_tests_may_come_as_json(tmp_path, cell, source):
@@ -262,7 +263,7 @@ def test_a_list_of_tests_may_come_as_json(tmp_path, cell, source):
     assert source_of_tests(a) == source
 
 
-@pytest.mark.parametrize("cell", ["['assert f()']", '{"inputs": [1], "outputs": [2]}', 3, True])
+@pytest.mark.parametrize("cell", ["[1, 2]", '{"inputs": [1], "outputs": [2]}', 3, True])
 def test_data_that_every_answer_would_pass_is_not_taken_for_tests(tmp_path, cell):
     with pytest.raises(InputError, match=r"row 1: tests is .* every answer would pass"):
         read(tmp_path, TEXTS | {"tests": cell})

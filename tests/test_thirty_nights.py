@@ -53,6 +53,7 @@ def votes_of(night):
     )
 
 
+@pytest.mark.slow
 def test_thirty_nights(tmp_path, capsys):
     nights = [votes_of(night) for night in range(NIGHTS)]
     settings = {"samples": 100, "min_votes": 100, "enough_votes": ENOUGH, "targets": []}

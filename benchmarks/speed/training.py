@@ -24,7 +24,7 @@ from rm_training.finetune.folder import RunFolder
 from rm_training.index import index_battles
 
 STEPS, PAIRS_A_STEP, RATE, REACH = 4, 8, 1e-5, 2
-LONGEST = 2400  # characters a side; with longer ones, the peer's padded batches outgrow 24 GiB
+LONGEST = 3000  # characters a side; with all lengths, the peer outgrows 24 GiB
 # With no ties and no centring, our loss is TRL's.
 SETTINGS = FineTuneSettings(
     batch_size=PAIRS_A_STEP,
