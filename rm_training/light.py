@@ -4,7 +4,9 @@ The problem is convex, so it has one answer whatever the order of the votes. The
 it fades as votes accumulate, and no vote outside the training rows has any say.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -26,6 +28,9 @@ _BEND_SD = 0.03
 _OFFSET_SD = 10.0
 
 _VOTE_CURVATURE = 0.17  # of one vote's loss in the reward gap, typically
+# Features overlap, so each is held less firmly than its own votes suggest. These two set how many
+# steps a fit takes, and not its answer.
+_OWN_GRAM_EVIDENCE, _DENSE_STRIDE = 0.3, 2.5
 _MOST_STEPS = 2000
 
 
@@ -38,9 +43,9 @@ def fit_head(
         start: A head to update. The prior is centred on it, as firmly as its votes fixed it.
         memory: The share of that firmness to keep.
     """
-    learned = Shards(shards.only(index.select(LEARNED).to_series().to_numpy()))
-    labels = labels_of(index)
-    prior = _blank_head(learned, labels) if start is None else _faded(start, memory)
+    wanted, labels = index.select(LEARNED).to_series().to_numpy(), labels_of(index)
+    prior = _blank_head(shards.only(wanted), labels) if start is None else _faded(start, memory)
+    learned = Shards(_as_inputs(shard, prior) for shard in shards.only(wanted))
     problem = _Problem(learned, labels, prior, shards.prior_sd)
     # These products are too small to share: more threads only wait for each other.
     with threadpool_limits(1):
@@ -60,7 +65,12 @@ def fit_head(
     return LightHead.from_bytes(problem.head(result.x).to_bytes())
 
 
-def _blank_head(shards: Shards, labels: Labels) -> LightHead:
+def _as_inputs(shard: Shard, head: LightHead) -> Shard:
+    dense: Any = dense_inputs(shard.features.dense, head.centre, head.spread)
+    return shard._replace(features=shard.features._replace(dense=dense))
+
+
+def _blank_head(shards: Iterable[Shard], labels: Labels) -> LightHead:
     """Zero weights, on features standardised over these battles."""
     sums = np.zeros((3, 1))
     for shard in shards:
@@ -88,7 +98,7 @@ def _faded(head: LightHead, memory: float) -> LightHead:
 
 
 class _Problem:
-    """The loss in coordinates where its curvature is near 1, so that more votes take no more steps.
+    """The loss in coordinates where its curvature is near 1, so that few steps are needed.
 
     A point is the move away from the prior's centre: n-gram weights, then dense weights, then the
     two offsets.
@@ -103,12 +113,13 @@ class _Problem:
             levels += self._add_curvature(shard)
         self._used = np.flatnonzero(self._gram_evidence)
         self._gram_precision = _GRAM_SD**-2 + prior.gram_evidence[self._used]
-        self._gram_step = (self._gram_precision + self._gram_evidence[self._used]) ** -0.5
+        evidence = _OWN_GRAM_EVIDENCE * self._gram_evidence[self._used]
+        self._gram_step = (self._gram_precision + evidence) ** -0.5
         bend_sd = np.full(MEASURES * len(BENDS), _BEND_SD)
         self._precision = np.diag(np.r_[dense_sd, bend_sd, _OFFSET_SD, _OFFSET_SD] ** -2)
         self._precision[:width, :width] += prior.dense_evidence
         curvature = self._precision + levels + np.pad(self._dense_evidence, (0, 2))
-        self._dense_step = solve_triangular(cholesky(curvature), np.eye(width + 2))
+        self._dense_step = _DENSE_STRIDE * solve_triangular(cholesky(curvature), np.eye(width + 2))
         self.size = len(self._used) + width + 2
 
     def head(self, point: Floats) -> LightHead:
@@ -132,7 +143,7 @@ class _Problem:
         gram_gradient = np.zeros(BUCKETS)
         offsets_2 = torch.tensor(head.offsets, requires_grad=True)
         for shard in self._shards:
-            grams, dense = shard.features.grams, self._dense(shard)
+            grams, dense = shard.features.grams, shard.features.dense
             rewards = torch.tensor(grams @ head.gram_weights + dense @ head.dense_weights)
             reward_a_n, reward_b_n = rewards.requires_grad_().chunk(2)
             total = vote_losses(reward_a_n, reward_b_n, offsets_2, self._labels_of(shard)).sum()
@@ -147,9 +158,6 @@ class _Problem:
         grams = len(self._used)
         return point[:grams] * self._gram_step, self._dense_step @ point[grams:]
 
-    def _dense(self, shard: Shard) -> Floats:
-        return dense_inputs(shard.features.dense, self._prior.centre, self._prior.spread)
-
     def _labels_of(self, shard: Shard) -> Labels:
         return Labels(*(column[torch.tensor(shard.rows)] for column in self._labels))
 
@@ -158,7 +166,7 @@ class _Problem:
         labels, size = self._labels_of(shard), len(shard.rows)
         weight = _VOTE_CURVATURE * labels.weight_n.double().numpy()
         offers_tie, offers_both_bad = labels.offered_n4.numpy()[:, 2:].T
-        grams, dense = shard.features.grams, self._dense(shard)
+        grams, dense = shard.features.grams, shard.features.dense
         self._gram_evidence += weight @ (grams[:size] - grams[size:]).power(2)
         self._gram_evidence += (
             (weight * offers_both_bad) @ (grams[:size] + grams[size:]).power(2) / 8
