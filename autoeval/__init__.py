@@ -14,9 +14,9 @@ os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 
 if TYPE_CHECKING:
     from autoeval.errors import AutoEvalError, CapReached, InputError, RunError
-    from autoeval.files import read_record
-    from autoeval.judges.generative import GenerativeJudge
+    from autoeval.judges.generative.readout import GenerativeJudge
     from autoeval.lens import Lens
+    from autoeval.runtime.files import read_record
     from autoeval.version import VERSION
 
 __all__ = [

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from autoeval.arena import Arena
-from autoeval.battles import draw, facing, single_turn, without_text
-from autoeval.board import interval_of
+from autoeval.boards.board import interval_of
+from autoeval.boards.incumbents import Incumbents, rate_incumbents
+from autoeval.boards.judge_board import meeting
+from autoeval.data.battles import draw, facing, single_turn, without_text
 from autoeval.errors import InputError
-from autoeval.incumbents import Incumbents, rate_incumbents
-from autoeval.judge_board import meeting
 from autoeval.judges.base import Judge, Refit
-from autoeval.placement import place, usable_votes
+from autoeval.method.arena import Arena
+from autoeval.method.calibrate import build_reference
+from autoeval.method.score import place, usable_votes
+from autoeval.method.survey import incumbents_duels, on_human_scale, survey_incumbents
 from autoeval.rating.ratings import Ratings
-from autoeval.reference import build_reference
-from autoeval.spend import Meter
-from autoeval.store import Store
-from autoeval.survey import incumbents_duels, on_human_scale, survey_incumbents
+from autoeval.runtime.spend import Meter
+from autoeval.runtime.store import Store
 from data_schemas.backtest import BacktestSettings, HeldOutModel
 
 

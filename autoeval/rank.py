@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from autoeval.battles import involves
-from autoeval.duels import (
+from autoeval.boards.incumbents import rate_incumbents
+from autoeval.data.battles import involves
+from autoeval.judges.base import Judge
+from autoeval.method.calibrate import Reference, build_reference
+from autoeval.method.duels import (
     answer_battles,
     battles_for,
     check_returned,
@@ -16,15 +19,12 @@ from autoeval.duels import (
     plan_duels,
     refusal,
 )
-from autoeval.incumbents import rate_incumbents
-from autoeval.judges.base import Judge
-from autoeval.pack import Pack
-from autoeval.placement import Placement, place, usable_votes
+from autoeval.method.pack import Pack
+from autoeval.method.score import Placement, place, usable_votes
+from autoeval.method.survey import on_human_scale
 from autoeval.rating.ratings import Ratings
-from autoeval.reference import Reference, build_reference
-from autoeval.spend import Meter
-from autoeval.store import Store
-from autoeval.survey import on_human_scale
+from autoeval.runtime.spend import Meter
+from autoeval.runtime.store import Store
 from autoeval.targets import Target, collect_responses
 from data_schemas.nightly import Correction
 from data_schemas.placement import SamplingSettings

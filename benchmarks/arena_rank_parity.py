@@ -10,9 +10,9 @@ import sys
 import numpy as np
 import polars as pl
 
-from autoeval.board import leaderboard
-from autoeval.readers import read_battles
-from autoeval.style import FEATURES, style_gaps, with_style
+from autoeval.boards.board import leaderboard
+from autoeval.data.readers import read_battles
+from autoeval.data.style import FEATURES, style_gaps, with_style
 from benchmarks.speed.rating import TOLERANCE, ask_peer, side_by_side
 from data_schemas.board import RatingSettings
 

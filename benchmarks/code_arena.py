@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from autoeval.code.behaviour import Behaviour
-from autoeval.conversations import from_series
-from autoeval.judges.features import Featurizer
-from autoeval.judges.light import LightScorer
-from autoeval.readers import iter_battles
+from autoeval.data.conversations import from_series
+from autoeval.data.readers import iter_battles
+from autoeval.judges.light.code.behaviour import Behaviour
+from autoeval.judges.light.features import Featurizer
+from autoeval.judges.light.scorer import LightScorer
 from benchmarks.folds import cross_validate, pooled, read
 from data_schemas.training import TrainSettings
 from pipelines.reports.models import signals_text

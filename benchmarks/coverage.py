@@ -13,14 +13,14 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from autoeval.incumbents import rate_incumbents
+from autoeval.boards.incumbents import rate_incumbents
 from autoeval.judges.baselines import ColumnJudge
-from autoeval.placement import place
+from autoeval.method.calibrate import build_reference
+from autoeval.method.compare import shortlist
+from autoeval.method.score import place
+from autoeval.method.survey import survey_incumbents
 from autoeval.rating.bradley_terry import MEAN_SCORE, POINTS_PER_LOGIT
-from autoeval.reference import build_reference
-from autoeval.shortlist import shortlist
-from autoeval.store import Store
-from autoeval.survey import survey_incumbents
+from autoeval.runtime.store import Store
 from data_schemas.placement import PlacementSettings
 from data_schemas.tables import OUTCOME
 from pipelines.reports.tables import table

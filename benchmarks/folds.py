@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from autoeval.data.readers import iter_battles
 from autoeval.judges.base import Exposure
-from autoeval.judges.features import Featurizer
-from autoeval.judges.light import LightScorer
+from autoeval.judges.light.features import Featurizer
+from autoeval.judges.light.scorer import LightScorer
 from autoeval.judges.reward import RewardJudge
-from autoeval.readers import iter_battles
 from data_schemas.training import TrainSettings
 from pipelines.reports.tables import table
 from rm_training.dataset import SPLIT, TrainingSet

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 import pipelines
-from autoeval.hashing import digest
+from autoeval.runtime.hashing import digest
 from data_schemas.board import Anchor, RatingSettings
 
 ANCHOR = Anchor(model="mixtral-8x7b-instruct-v0.1", score=1114)  # that of Arena's own board

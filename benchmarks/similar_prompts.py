@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from autoeval.embeddings import embed
-from autoeval.store import Store
-from autoeval.weights import find_weights
+from autoeval.models.embeddings import embed
+from autoeval.models.weights import find_weights
+from autoeval.runtime.store import Store
 from data_schemas.domains import Domain
 from pipelines.reports.tables import table
 

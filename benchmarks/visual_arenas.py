@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from autoeval.conversations import from_series, text_columns
-from autoeval.images import image_digest, images_in, with_images
+from autoeval.data.conversations import from_series, text_columns
+from autoeval.data.images import image_digest, images_in, with_images
 from benchmarks import backtests
 from benchmarks.folds import Fold, cross_validate, pooled, read
 from data_schemas.training import TrainSettings

@@ -4,7 +4,7 @@ import polars as pl
 
 PART = pl.Struct({"kind": pl.String, "value": pl.String})
 CONVERSATION = pl.List(pl.Struct({"role": pl.String, "content": pl.List(PART)}))
-# In the place of a CONVERSATION that is kept on disk: see `autoeval.spool`.
+# In the place of a CONVERSATION that is kept on disk: see `autoeval.data.spool`.
 SPOOLED = pl.Struct(
     {"spool": pl.UInt32, "start": pl.UInt64, "size": pl.UInt32, "response_length": pl.UInt32}
 )

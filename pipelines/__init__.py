@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING
 from data_schemas.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from pipelines.backtesting import backtest
-    from pipelines.benchmarking import bench
-    from pipelines.checking import check
-    from pipelines.demonstration import demo
-    from pipelines.human_board import leaderboard
-    from pipelines.inspecting import inspect
-    from pipelines.nights import dry_run_nightly, nightly
-    from pipelines.packing import pack
-    from pipelines.planning import dry_run
-    from pipelines.ranking import export_prompts, rank
-    from pipelines.reporting import report
-    from pipelines.schemas import schema
-    from pipelines.scoring import score
-    from pipelines.training import train
+    from pipelines.commands.backtest import backtest
+    from pipelines.commands.bench import bench
+    from pipelines.commands.check import check
+    from pipelines.commands.demo import demo
+    from pipelines.commands.dry_run import dry_run
+    from pipelines.commands.inspect import inspect
+    from pipelines.commands.leaderboard import leaderboard
+    from pipelines.commands.nightly import dry_run_nightly, nightly
+    from pipelines.commands.pack import pack
+    from pipelines.commands.rank import export_prompts, rank
+    from pipelines.commands.report import report
+    from pipelines.commands.schema import schema
+    from pipelines.commands.score import score
+    from pipelines.commands.train import train
 
 __all__ = [
     "backtest",

@@ -6,7 +6,7 @@ from typing import Literal
 
 import polars as pl
 
-from autoeval.spool import with_text
+from autoeval.data.spool import with_text
 
 Split = Literal["train", "validation", "test"]
 SPLIT = pl.Enum(["train", "validation", "test"])

@@ -12,7 +12,7 @@ from scipy.stats import t as student
 from autoeval.judges.base import Judge
 from autoeval.judges.baselines import LengthJudge
 from autoeval.rating.reliability import reliability_bins
-from autoeval.store import Store
+from autoeval.runtime.store import Store
 from data_schemas.training import Figures, HeldOut, ReliabilityRow, Slice
 from rm_training.dataset import TrainingSet
 from rm_training.loss import labels_of, log_probabilities

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from autoeval.arena_kinds import arena_of, kinds_of
-from autoeval.battles import first_seen, involves, models_in, with_ids
+from autoeval.data.arena_kinds import arena_of, kinds_of
+from autoeval.data.battles import first_seen, involves, models_in, with_ids
+from autoeval.data.spool import with_text
 from autoeval.errors import InputError
-from autoeval.hashing import as_numbers, digest, lottery
-from autoeval.spool import with_text
+from autoeval.runtime.hashing import as_numbers, digest, lottery
 from data_schemas.tables import DETAILS
 from data_schemas.training import LIGHT, TrainSettings
 from rm_training.dataset import SPLIT, TrainingSet

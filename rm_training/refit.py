@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.battles import involves, models_in
-from autoeval.hashing import digest
+from autoeval.data.battles import involves, models_in
 from autoeval.judges.base import Exposure, Judge
-from autoeval.judges.features import Featurizer
-from autoeval.judges.light import LightHead, LightScorer
+from autoeval.judges.light.features import Featurizer
+from autoeval.judges.light.scorer import LightHead, LightScorer
 from autoeval.judges.reward import RewardJudge
-from autoeval.progress import note
-from autoeval.store import Store
+from autoeval.runtime.hashing import digest
+from autoeval.runtime.progress import note
+from autoeval.runtime.store import Store
 from autoeval.version import VERSION
 from data_schemas.training import LIGHT, TrainSettings
 from rm_training.dataset import LEARNED, TrainingSet

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 from scipy.sparse import csr_array
 
-from autoeval.conversations import from_series
+from autoeval.data.conversations import from_series
 from autoeval.errors import needing_room
-from autoeval.judges.features import Features, Featurizer
-from autoeval.judges.text_features import BUCKETS
-from autoeval.progress import track
+from autoeval.judges.light.features import Features, Featurizer
+from autoeval.judges.light.text_features import BUCKETS
+from autoeval.runtime.progress import track
 
 _SHARD_BATTLES = 1000
 

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from autoeval.battles import models_in
+from autoeval.data.battles import models_in
 from autoeval.errors import InputError
-from autoeval.files import holding, write_bytes, write_record
-from autoeval.hashing import digest_files
 from autoeval.judges.base import Exposure
-from autoeval.judges.features import Featurizer
-from autoeval.judges.light import WEIGHTS_FILE, LightScorer
+from autoeval.judges.light.features import Featurizer
+from autoeval.judges.light.scorer import WEIGHTS_FILE, LightScorer
+from autoeval.judges.neural.transformer import TransformerScorer
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
 from autoeval.judges.trained import CARD_FILE, SEEN_FILE, Seen, TrainedJudge, read_head
-from autoeval.judges.transformer import TransformerScorer
+from autoeval.runtime.files import holding, write_bytes, write_record
+from autoeval.runtime.hashing import digest_files
 from autoeval.version import VERSION
 from data_schemas.finetune import FineTuned
 from data_schemas.training import LIGHT, HeldOut, ModelCard, Signal, Source, TrainSettings

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from autoeval.errors import InputError
-from autoeval.hashing import lottery
 from autoeval.judges.trained import TrainedJudge
+from autoeval.runtime.hashing import lottery
 from data_schemas.training import TrainSettings
 from rm_training.dataset import LEARNED
 from rm_training.index import vote_ids

@@ -5,7 +5,7 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from autoeval.board import fit_board
+from autoeval.boards.board import fit_board
 from autoeval.errors import InputError
 from data_schemas.board import RatingSettings
 from data_schemas.tables import VOTES

@@ -1,6 +1,6 @@
 """Saves a small sample of every stored format in tests/released/VERSION, from simulated votes.
 
-tests/test_stored_formats.py uses every release's samples, so they are never made again.
+tests/project/test_stored_formats.py uses every release's samples, so they are never made again.
 """
 
 import gzip
@@ -19,9 +19,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from autoeval import VERSION
 from pipelines.cli import main as autoeval
 from rm_training.finetune.checkpoints import Checkpoints
-from tests.loopback_server import completion, serving
-from tests.text_arenas import answers, battles, strengths
-from tests.tiny_reward_models import SPECIAL, WORDS, tiny_tokenizer
+from tests.support.loopback_server import completion, serving
+from tests.support.text_arenas import answers, battles, strengths
+from tests.support.tiny_reward_models import SPECIAL, WORDS, tiny_tokenizer
 
 RELEASED = Path(__file__).parents[1] / "tests" / "released"
 _WORTH_PACKING = 8000  # bytes: the light model's weights are 2 MB, nearly all zeros

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 import data_schemas
 from pipelines.cli import app
-from pipelines.schemas import CONFIGS, RECORDS
+from pipelines.commands.schema import CONFIGS, RECORDS
 
 FROZEN = Path(__file__).parents[1] / "tests" / "released" / "surface.txt"
 PACKAGES = ("autoeval", "autoeval.lens", "data_schemas", "pipelines", "rm_training")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import polars as pl
 
-from autoeval.conversations import conversation_key, message
-from autoeval.files import replacing, write_table
-from autoeval.store import Store
+from autoeval.data.conversations import conversation_key, message
+from autoeval.runtime.files import replacing, write_table
+from autoeval.runtime.store import Store
 from autoeval.targets import collect_responses, open_target
 from data_schemas.targets import Response, TargetSettings
 from scripts.example_questions import Question, questions

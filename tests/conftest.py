@@ -3,7 +3,13 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.hub_stand_in", "tests.no_connections", "tests.ranking"]
+from tests.support import unavailable
+
+pytest_plugins = [
+    "tests.support.hub_stand_in",
+    "tests.support.no_connections",
+    "tests.support.ranking",
+]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,13 +18,6 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTOEVAL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
-
-
-def unavailable(reason):
-    """Skips a test that needs something from outside the repository; in CI, fails it."""
-    if os.environ.get("AUTOEVAL_REQUIRE_DATA"):
-        pytest.fail(reason)
-    pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +34,7 @@ def small_memory(monkeypatch):
     """Makes a text reward model run out of memory on a batch of more than so many tokens."""
     import torch
 
-    from autoeval.judges.classifier import Classifier
+    from autoeval.judges.neural.classifier import Classifier
 
     rewards = Classifier.rewards
 

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from autoeval.battles import has_text
 from autoeval.bench.credits import preference
 from autoeval.bench.rewardbench import SHOULD_ANSWER, SHOULD_REFUSE
-from autoeval.style import with_style
+from autoeval.data.battles import has_text
+from autoeval.data.style import with_style
 from data_schemas.bench import Audit
 
 

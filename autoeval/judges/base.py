@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from autoeval.errors import InputError
-from autoeval.hashing import as_numbers
-from autoeval.spend import Account
-from autoeval.store import Store
+from autoeval.runtime.hashing import as_numbers
+from autoeval.runtime.spend import Account
+from autoeval.runtime.store import Store
 from data_schemas.judges import Ability, JudgmentCheck
 from data_schemas.messages import Conversation, Part
 

@@ -3,12 +3,12 @@
 import polars as pl
 from scipy.special import expit, logit
 
-from autoeval.battles import has_text, tickets
-from autoeval.hashing import as_numbers, lottery
+from autoeval.data.battles import has_text, tickets
+from autoeval.data.spool import response_lengths
 from autoeval.judges.base import Judge
-from autoeval.spend import Account
-from autoeval.spool import response_lengths
-from autoeval.store import Store
+from autoeval.runtime.hashing import as_numbers, lottery
+from autoeval.runtime.spend import Account
+from autoeval.runtime.store import Store
 
 
 class LengthJudge(Judge):

@@ -10,11 +10,11 @@ from autoeval.errors import InputError
 from autoeval.judges.base import Judge
 from autoeval.judges.baselines import ColumnJudge, LengthJudge, RandomJudge
 from autoeval.judges.custom import custom_judge, import_classifier
+from autoeval.judges.neural.transformer import TransformerScorer, precision_key
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
 from autoeval.judges.trained import TrainedJudge, check_consent, exposure_of
-from autoeval.judges.transformer import TransformerScorer, precision_key
-from autoeval.weights import find_weights
+from autoeval.models.weights import find_weights
 from data_schemas.judges import JUDGE_SETTINGS_TAKEN, JudgeSettings, judge_name
 
 _PREFIXES = ("rm", "dpo", "llm", "api", "python", "column")
@@ -77,19 +77,19 @@ def _open(kind: str, source: Any, seed: int, settings: JudgeSettings) -> Judge:
         case "rm":
             return _reward_model(source, settings)
         case "dpo":
-            from autoeval.judges.dpo import dpo_judge
+            from autoeval.judges.neural.dpo import dpo_judge
 
             return dpo_judge(source, settings)
         case "llm":
-            from autoeval.judges.causal import CausalModel
-            from autoeval.judges.generative import GenerativeJudge
+            from autoeval.judges.generative.readout import GenerativeJudge
+            from autoeval.models.causal import CausalModel
 
             causal = CausalModel(
                 source, settings.revision, trust_remote_code=bool(settings.trust_remote_code)
             )
             return _from_object(source, GenerativeJudge(causal, settings))
         case "api":
-            from autoeval.judges.server import ServerJudge
+            from autoeval.judges.generative.server import ServerJudge
 
             return ServerJudge(source, settings)
         case "python":
@@ -99,8 +99,8 @@ def _open(kind: str, source: Any, seed: int, settings: JudgeSettings) -> Judge:
 
 def _from_object(name: str, given: Any) -> Judge:
     if not callable(given):
-        from autoeval.judges.generative import GenerativeJudge
-        from autoeval.judges.generative_votes import as_judge
+        from autoeval.judges.generative.readout import GenerativeJudge
+        from autoeval.judges.generative.votes import as_judge
 
         if isinstance(given, GenerativeJudge):
             return as_judge(given)
@@ -111,7 +111,7 @@ def _reward_model(model: str, settings: JudgeSettings) -> Judge:
     weights = find_weights(model, "config.json", settings.revision)
     scorer: Scorer
     if settings.engine == "vllm":
-        from autoeval.judges.vllm_scorer import VllmScorer
+        from autoeval.judges.neural.vllm_scorer import VllmScorer
 
         if settings.precision:
             raise InputError("vLLM takes its precision as dtype, in --judge-engine-args. Use that.")

@@ -9,17 +9,17 @@ import polars as pl
 from pydantic import JsonValue
 from scipy.special import expit
 
-from autoeval.conversations import from_series, text_of
+from autoeval.data.conversations import from_series, text_of
+from autoeval.data.spool import measured
 from autoeval.errors import RunError
 from autoeval.judges.base import Exposure, Judge
-from autoeval.judges.light import LightScorer
+from autoeval.judges.light.scorer import LightScorer
+from autoeval.judges.neural.transformer import TransformerScorer
 from autoeval.judges.scorer import Portable, Scorer, Scores
-from autoeval.judges.transformer import TransformerScorer
-from autoeval.progress import track
-from autoeval.spend import Account, Tokens, estimated_tokens, uncapped
-from autoeval.spool import measured
-from autoeval.store import Store
-from autoeval.workers import in_portions, release, spread, worker_count
+from autoeval.runtime.progress import track
+from autoeval.runtime.spend import Account, Tokens, estimated_tokens, uncapped
+from autoeval.runtime.store import Store
+from autoeval.runtime.workers import in_portions, release, spread, worker_count
 from data_schemas.messages import Conversation, Part
 
 # Conversations scored between two writes to the store: the most that a kill can lose.

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from autoeval.errors import InputError
-from autoeval.files import read_record, write_bytes
-from autoeval.hashing import digest_files
 from autoeval.judges.base import Exposure, Judge
-from autoeval.judges.features import Featurizer
-from autoeval.judges.light import WEIGHTS_FILE, LightHead, LightScorer
+from autoeval.judges.light.features import Featurizer
+from autoeval.judges.light.scorer import WEIGHTS_FILE, LightHead, LightScorer
+from autoeval.judges.neural.transformer import TransformerScorer, precision_key
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
-from autoeval.judges.transformer import TransformerScorer, precision_key
-from autoeval.weights import Weights
+from autoeval.models.weights import Weights
+from autoeval.runtime.files import read_record, write_bytes
+from autoeval.runtime.hashing import digest_files
 from data_schemas.judges import ScoringPrecision
 from data_schemas.training import LIGHT, ModelCard
 

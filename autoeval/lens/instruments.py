@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from autoeval.judges.token_ids import shared_start
 from autoeval.lens.probe import Probe
+from autoeval.models.token_ids import shared_start
 
 _NO_GAP = 1e-8
 

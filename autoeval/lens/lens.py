@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from autoeval.conversations import exchange
+from autoeval.data.conversations import exchange
 from autoeval.errors import InputError
-from autoeval.judges.classifier import head_modules
-from autoeval.judges.encoding import Encoded
-from autoeval.judges.generative import GenerativeJudge
-from autoeval.judges.generative_votes import VerdictRewards
+from autoeval.judges.generative.readout import GenerativeJudge
+from autoeval.judges.generative.votes import VerdictRewards
+from autoeval.judges.neural.classifier import head_modules
+from autoeval.judges.neural.transformer import TransformerScorer
 from autoeval.judges.opening import open_judge
 from autoeval.judges.reward import RewardJudge
-from autoeval.judges.token_ids import before_padding, shared_start
-from autoeval.judges.transformer import TransformerScorer
 from autoeval.lens import instruments
 from autoeval.lens.planted import check_instruments
 from autoeval.lens.probe import Probe, unsupported
+from autoeval.models.encoding import Encoded
+from autoeval.models.token_ids import before_padding, shared_start
 from data_schemas.judges import JudgeSettings
 from data_schemas.lens import Gauge, Instrument, PlantedCheck, Reading
 

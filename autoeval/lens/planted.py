@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from transformers import LlamaForSequenceClassification
 
-from autoeval.judges.tiny import tiny_config
 from autoeval.lens import instruments
 from autoeval.lens.probe import Probe
+from autoeval.models.tiny import tiny_config
 from data_schemas.lens import Instrument, PlantedCheck
 
 _PAD, _KEYWORD, _FIRST_WORD = 2, 3, 4

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
-from autoeval.conversations import message
+from autoeval.data.conversations import message
+from autoeval.data.images import images_in
 from autoeval.errors import InputError, brief
-from autoeval.images import images_in
+from autoeval.models.weights import Weights
 from autoeval.targets.target import chat_messages
-from autoeval.weights import Weights
 from data_schemas.messages import Conversation, Part
 from data_schemas.targets import TargetSettings
 

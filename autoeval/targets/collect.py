@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 
-from autoeval.conversations import text_of
+from autoeval.data.conversations import text_of
+from autoeval.data.images import as_data_url, encoded, images_in
 from autoeval.errors import RunError
-from autoeval.hashing import digest
-from autoeval.images import as_data_url, encoded, images_in
-from autoeval.progress import track
-from autoeval.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens, uncapped
-from autoeval.store import Shelf, Store
+from autoeval.runtime.hashing import digest
+from autoeval.runtime.progress import track
+from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens, uncapped
+from autoeval.runtime.store import Shelf, Store
 from autoeval.targets.reasoning import strip_reasoning
 from autoeval.targets.target import Target, instructed
 from data_schemas.messages import Conversation

@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from autoeval.devices import free_memory
+from autoeval.data.images import as_data_url, encoded
 from autoeval.errors import InputError, RunError, brief
-from autoeval.extras import require_extra
-from autoeval.images import as_data_url, encoded
-from autoeval.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
+from autoeval.models.devices import free_memory
+from autoeval.models.weights import PIPELINE_FILE, find_weights
+from autoeval.runtime.extras import require_extra
+from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
 from autoeval.targets.loadable import Answer, LoadableTarget
 from autoeval.targets.target import Responses, image_prompt, sampling_seed
-from autoeval.weights import PIPELINE_FILE, find_weights
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 

@@ -10,12 +10,12 @@ from typing import Self
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.conversations import context_key, from_series, text_of
+from autoeval.data.conversations import context_key, from_series, text_of
+from autoeval.data.images import BadImage, data_url, image_part
+from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.errors import InputError
-from autoeval.hashing import digest_files
-from autoeval.images import BadImage, data_url, image_part
-from autoeval.readers.returned import ID_PREFIX
-from autoeval.spend import Account
+from autoeval.runtime.hashing import digest_files
+from autoeval.runtime.spend import Account
 from autoeval.targets.target import Responses, Target
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings

@@ -4,10 +4,10 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 
-from autoeval.conversations import text_of
-from autoeval.spend import Account, Tokens, uncapped
+from autoeval.data.conversations import text_of
+from autoeval.runtime.spend import Account, Tokens, uncapped
+from autoeval.runtime.workers import in_portions, release, spread, worker_count
 from autoeval.targets.target import Responses, Target
-from autoeval.workers import in_portions, release, spread, worker_count
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response
 

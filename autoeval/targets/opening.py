@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from autoeval.data.readers.names import Names
 from autoeval.errors import InputError
-from autoeval.readers.names import Names
 from autoeval.targets.target import Target
 from data_schemas.reading import ReadSettings
 from data_schemas.targets import SETTINGS_TAKEN, TargetKind, TargetSettings

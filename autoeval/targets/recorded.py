@@ -6,14 +6,14 @@ from pathlib import Path
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.conversations import from_series, message, text_of
+from autoeval.data.conversations import from_series, message, text_of
+from autoeval.data.images import data_url, images_in
+from autoeval.data.readers import Reading, read_answers
+from autoeval.data.readers.returned import read_returned
 from autoeval.errors import InputError
-from autoeval.hashing import digest
-from autoeval.images import data_url, images_in
-from autoeval.progress import note
-from autoeval.readers import Reading, read_answers
-from autoeval.readers.returned import read_returned
-from autoeval.spend import Account
+from autoeval.runtime.hashing import digest
+from autoeval.runtime.progress import note
+from autoeval.runtime.spend import Account
 from autoeval.targets.target import Responses, Target, wants_images
 from data_schemas.messages import Conversation, Message
 from data_schemas.reading import ReadSettings

@@ -11,9 +11,9 @@ import polars as pl
 from pydantic import JsonValue
 
 from autoeval.errors import InputError
-from autoeval.spend import Account
-from autoeval.targets.chat_client import ChatClient, find_base_url, find_key, refuse_clashes
-from autoeval.targets.image_client import ImageClient
+from autoeval.models.chat_client import ChatClient, find_base_url, find_key, refuse_clashes
+from autoeval.models.image_client import ImageClient
+from autoeval.runtime.spend import Account
 from autoeval.targets.target import (
     Responses,
     Target,

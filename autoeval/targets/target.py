@@ -7,11 +7,11 @@ from typing import Any, Self
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.conversations import from_series, message, text_of
+from autoeval.data.conversations import from_series, message, text_of
+from autoeval.data.images import data_url, image_part, images_in
 from autoeval.errors import InputError
-from autoeval.hashing import digest
-from autoeval.images import data_url, image_part, images_in
-from autoeval.spend import Account
+from autoeval.runtime.hashing import digest
+from autoeval.runtime.spend import Account
 from data_schemas.messages import Conversation, Message
 from data_schemas.targets import Response, TargetSettings
 

@@ -20,8 +20,8 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from autoeval.devices import free_memory
 from autoeval.errors import InputError, RunError, brief
+from autoeval.models.devices import free_memory
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.loadable import Answer
 from autoeval.targets.target import Responses

@@ -15,15 +15,15 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from pydantic import JsonValue
 
+from autoeval.data.images import load_image
 from autoeval.errors import InputError, RunError, brief
-from autoeval.extras import require_extra
-from autoeval.images import load_image
+from autoeval.models.weights import Weights
+from autoeval.runtime.extras import require_extra
+from autoeval.runtime.workers import in_portions
 from autoeval.targets.chat_format import Prompt
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.loadable import Answer, Contexts
 from autoeval.targets.target import Responses
-from autoeval.weights import Weights
-from autoeval.workers import in_portions
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 

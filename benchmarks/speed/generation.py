@@ -13,10 +13,10 @@ from unittest.mock import patch
 
 import polars as pl
 
-from autoeval.conversations import conversation_key, message
-from autoeval.store import Store
+from autoeval.data.conversations import conversation_key, message
+from autoeval.models.weights import find_weights
+from autoeval.runtime.store import Store
 from autoeval.targets import collect_responses, open_target, vllm_engine
-from autoeval.weights import find_weights
 from benchmarks.speed import Row, require_agreement
 from data_schemas.targets import TargetSettings
 

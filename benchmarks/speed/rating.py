@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from autoeval.board import as_arrays, leaderboard
-from autoeval.readers.chunk import Chunk
-from autoeval.readers.outcomes import read_words
-from autoeval.style import FEATURES, style_gaps
+from autoeval.boards.board import as_arrays, leaderboard
+from autoeval.data.readers.chunk import Chunk
+from autoeval.data.readers.outcomes import read_words
+from autoeval.data.style import FEATURES, style_gaps
 from benchmarks.speed import Row, require_agreement, run_peer
 from data_schemas.board import Leaderboard, RatingSettings
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 import torch
 
-from autoeval.judges.classifier import load_classifier
-from autoeval.readers import read_battles
+from autoeval.data.readers import read_battles
+from autoeval.judges.neural.classifier import load_classifier
 
 BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from autoeval.conversations import as_chat, exchange, from_series
+from autoeval.data.conversations import as_chat, exchange, from_series
 from autoeval.judges.opening import open_judge
-from autoeval.store import Store
+from autoeval.runtime.store import Store
 from benchmarks.speed import Row, require_agreement, run_peer
 from benchmarks.speed.reward_model import (
     decisive_battles,

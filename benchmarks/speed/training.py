@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from autoeval.conversations import as_chat, from_series
-from autoeval.hashing import lottery
+from autoeval.data.conversations import as_chat, from_series
+from autoeval.runtime.hashing import lottery
 from benchmarks.speed import Row, require_agreement, run_peer
 from benchmarks.speed.reward_model import (
     decisive_battles,

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from autoeval.errors import AutoEvalError, CapReached, needing_room
-from autoeval.progress import note
+from autoeval.runtime.progress import note
 from pipelines.cli.board_commands import backtest, demo, leaderboard, pack, rank
 from pipelines.cli.check_command import check
 from pipelines.cli.help_page import SectionedCommand

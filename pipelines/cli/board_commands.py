@@ -22,8 +22,8 @@ from pipelines.cli.values import (
     read_settings,
     target_values,
 )
-from pipelines.config import validated
-from pipelines.run_folder import DEFAULT_FOLDER
+from pipelines.run.config import validated
+from pipelines.run.run_folder import DEFAULT_FOLDER
 
 MultiTurn = Annotated[
     bool, flag(PLACING, "--multi-turn", "Also sample conversations; generate their last turn.")

@@ -11,8 +11,8 @@ from pipelines.cli import options as groups
 from pipelines.cli.options import GENERAL, JUDGES, Kept, Work, flag, option, taking
 from pipelines.cli.printing import show
 from pipelines.cli.values import configured, given, judge_values, read_settings, spend_values
-from pipelines.config import validated
-from pipelines.run_folder import DEFAULT_FOLDER
+from pipelines.run.config import validated
+from pipelines.run.run_folder import DEFAULT_FOLDER
 
 
 @taking(groups.run, groups.reading, groups.judging, groups.serving, groups.spending)

@@ -15,7 +15,7 @@ from data_schemas.board import RatingSettings
 from data_schemas.domains import Domain
 from data_schemas.placement import PlacementSettings
 from data_schemas.targets import TargetSettings
-from pipelines.run_folder import DEFAULT_FOLDER
+from pipelines.run.run_folder import DEFAULT_FOLDER
 
 Command = Callable[..., None]
 

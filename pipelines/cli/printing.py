@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from autoeval.errors import needing_room
-from autoeval.progress import note
+from autoeval.runtime.progress import note
 
 if TYPE_CHECKING:
     from pipelines.reports import Result

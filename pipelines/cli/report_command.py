@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import pipelines
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from pipelines.cli.options import GENERAL, flag, option
 
 

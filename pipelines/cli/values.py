@@ -15,7 +15,7 @@ from data_schemas.placement import RankSettings
 from data_schemas.reading import ReadSettings
 from data_schemas.spend import SpendSettings
 from data_schemas.targets import TargetSettings
-from pipelines.config import SettingsT, merged, read_config, validated
+from pipelines.run.config import SettingsT, merged, read_config, validated
 
 Options = Mapping[str, Any]
 

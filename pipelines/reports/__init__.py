@@ -1,6 +1,6 @@
 """Results as plain text for a terminal."""
 
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from data_schemas.backtest import Backtest
 from data_schemas.bench import Bench
 from data_schemas.board import Leaderboard

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from data_schemas.board import BoardRow, Leaderboard, LinkReport
 from data_schemas.pack import PackManifest
 from data_schemas.placement import CalibrationReport, Ranking, Shortlist, TargetReport, TargetRow

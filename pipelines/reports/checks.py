@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from data_schemas.check import Check, CheckedFile
 
 _SHOWN = 10

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from data_schemas.board import BoardRow
 from pipelines.reports.boards import SOURCES
 from pipelines.reports.tables import bounds_text, ranks_text

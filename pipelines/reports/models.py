@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from data_schemas.rewards import Rewards
 from data_schemas.training import ModelCard, Signal
 from pipelines.reports.tables import table

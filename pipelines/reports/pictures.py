@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from data_schemas.lens import Inspection, Reading
 
 _COLOURS = {"chosen": "#1b6ca8", "rejected": "#d1495b", "attn": "#00798c", "mlp": "#edae49"}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from autoeval.files import write_bytes
+from autoeval.runtime.files import write_bytes
 from data_schemas.backtest import Backtest
 from data_schemas.nightly import DomainBoard, Nightly
 from data_schemas.placement import Ranking, TargetReport

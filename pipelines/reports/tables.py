@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rich.cells import cell_len
 
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from data_schemas.board import BoardRow, Interval
 from data_schemas.spend import Purpose, Usage
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from statistics import fmean
 
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from data_schemas.backtest import Backtest
 from data_schemas.board import BoardRow
 from data_schemas.domains import OVERALL

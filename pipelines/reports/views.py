@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from autoeval.board import ranked
+from autoeval.boards.board import ranked
 from data_schemas.backtest import Backtest
 from data_schemas.board import BoardRow, Interval, LinkReport
 from data_schemas.domains import OVERALL

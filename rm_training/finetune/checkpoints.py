@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from autoeval.errors import InputError, refuse_newer
-from autoeval.files import replacing
+from autoeval.runtime.files import replacing
 from data_schemas.finetune import Progress
 from rm_training.finetune.processes import placed_like, whole
 from rm_training.launcher import is_main_process

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from autoeval.errors import InputError
-from autoeval.files import read_record, write_record
-from autoeval.judges.classifier import load_config
-from autoeval.weights import find_weights
+from autoeval.judges.neural.classifier import load_config
+from autoeval.models.weights import find_weights
+from autoeval.runtime.files import read_record, write_record
 from data_schemas.finetune import FineTuneRun
 from rm_training.finetune.tokens import SPLITS
 

@@ -8,10 +8,10 @@ from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
 
 from autoeval.errors import InputError
-from autoeval.files import replacing_together
-from autoeval.judges.architectures import load_reward_model
-from autoeval.judges.classifier import quietly
-from autoeval.weights import pinned_weights
+from autoeval.judges.neural.architectures import load_reward_model
+from autoeval.judges.neural.classifier import quietly
+from autoeval.models.weights import pinned_weights
+from autoeval.runtime.files import replacing_together
 from data_schemas.finetune import LONGEST_DEFAULT_LENGTH, FineTuneRun
 from rm_training.finetune.tokens import Battle, labels_of_battles
 from rm_training.loss import vote_losses

@@ -7,10 +7,10 @@ from pathlib import Path
 import polars as pl
 import torch
 
-from autoeval.devices import free_memory
 from autoeval.errors import InputError, RunError, needing_room
-from autoeval.judges.classifier import compute_dtype
-from autoeval.progress import note
+from autoeval.judges.neural.classifier import compute_dtype
+from autoeval.models.devices import free_memory
+from autoeval.runtime.progress import note
 from data_schemas.finetune import FineTuned, FineTuneRun, FineTuneSettings, Progress
 from rm_training.dataset import TrainingSet
 from rm_training.finetune.checkpoints import Checkpoints

@@ -6,7 +6,7 @@ from itertools import count, islice
 
 from transformers import PreTrainedConfig
 
-from autoeval.judges.dual_encoder import DUAL_ENCODERS
+from autoeval.judges.neural.dual_encoder import DUAL_ENCODERS
 from data_schemas.finetune import (
     CLIP_RATE_SHARE,
     LEARNING_RATES,

@@ -11,11 +11,11 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from autoeval.conversations import conversation_key, from_series
-from autoeval.hashing import lottery
-from autoeval.images import image_digest
-from autoeval.judges.encoding import InputEncoder, Inputs
-from autoeval.progress import track
+from autoeval.data.conversations import conversation_key, from_series
+from autoeval.data.images import image_digest
+from autoeval.models.encoding import InputEncoder, Inputs
+from autoeval.runtime.hashing import lottery
+from autoeval.runtime.progress import track
 from data_schemas.finetune import TokenCounts
 from data_schemas.messages import Conversation, Part
 from rm_training.dataset import Split, TrainingSet

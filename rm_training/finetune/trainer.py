@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from autoeval.errors import RunError
-from autoeval.hashing import digest
-from autoeval.judges.dual_encoder import DualEncoder
-from autoeval.progress import note, track
+from autoeval.judges.neural.dual_encoder import DualEncoder
+from autoeval.runtime.hashing import digest
+from autoeval.runtime.progress import note, track
 from data_schemas.finetune import FineTuneRun, Progress
 from rm_training.finetune.checkpoints import Checkpoints
 from rm_training.finetune.folder import RunFolder

@@ -10,7 +10,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import JsonValue
 
-from autoeval.progress import printable
+from autoeval.runtime.progress import printable
 from data_schemas.backtest import Backtest
 from data_schemas.nightly import Nightly
 from pipelines.reports import backtests, boards

@@ -1,0 +1,1 @@
+"""Boards as tables: the human one, the judge's, and a published one."""

@@ -1,0 +1,224 @@
+"""The board of a battle table: from polars to the rating's arrays and back."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import polars as pl
+
+from autoeval.data.battles import models_in
+from autoeval.data.style import style_gaps
+from autoeval.errors import InputError
+from autoeval.rating.bradley_terry import NO_CLUSTER, Floats, Integers, Mask, Votes, sum_by
+from autoeval.rating.ratings import Ratings, rate
+from data_schemas.board import BoardRow, Interval, Leaderboard, RatingSettings
+from data_schemas.tables import OUTCOME
+
+_SEATS = ("model_a", "model_b")
+_SELF_BATTLE = pl.col("model_a") == pl.col("model_b")
+_TIE = pl.col("outcome").is_in(["tie", "both_bad"])
+_THIN = 20  # effective votes; below this the interval is over a tenth wider than the sandwich
+_NAMES_SHOWN = 10
+
+
+def needs_text(settings: RatingSettings) -> bool:
+    return settings.style_control or (settings.cluster == "prompt" and not settings.arena_exact)
+
+
+def to_votes(battles: pl.DataFrame, settings: RatingSettings) -> Votes:
+    """The rows that count, in their order. Models are sorted by name."""
+    # Each name is looked up once, here. All later work is on small numbers.
+    battles = _counted(battles.with_columns(pl.col(*_SEATS).cast(pl.Categorical)), settings)
+    return Votes(
+        *_numbered(battles),
+        battles["p_a"].to_numpy(),
+        battles["count"].to_numpy(),
+        _clusters(battles, settings),
+        style_gaps(battles, settings.style_features) if settings.style_control else None,
+    )
+
+
+def fit_board(battles: pl.DataFrame, settings: RatingSettings) -> Ratings:
+    return rate(to_votes(battles, settings), settings)
+
+
+def rank_spread(scores: Floats, low: Floats, high: Floats) -> tuple[Integers, Integers, Integers]:
+    """Each model's rank by score, and the best and worst that the intervals allow.
+
+    Equal scores share a rank. An open bound is infinite.
+    """
+    others = ~np.eye(len(scores), dtype=bool)
+    rank = 1 + (scores > scores[:, None] + 1e-6).sum(axis=1)  # rounding must not break a tie
+    best = 1 + (low > high[:, None]).sum(axis=1)
+    worst = 1 + ((high > low[:, None]) & others).sum(axis=1)
+    return rank, best, worst
+
+
+def ranked(rows: list[BoardRow]) -> list[BoardRow]:
+    """The rows with their ranks among each other, best first."""
+    places = np.transpose(rank_spread(*as_arrays(rows))).tolist()
+    rows = [
+        row.model_copy(update={"rank": rank, "best_rank": best, "worst_rank": worst})
+        for row, (rank, best, worst) in zip(rows, places, strict=True)
+    ]
+    return sorted(rows, key=lambda row: (row.rank, row.model))
+
+
+def interval_of(ratings: Ratings, model: str) -> Interval:
+    row = ratings.models.index(model)
+    low, high = (_finite(bounds[row]) for bounds in (ratings.low, ratings.high))
+    return Interval(score=ratings.scores[row], low=low, high=high)
+
+
+def shifted(interval: Interval, points: float) -> Interval:
+    low, high = (
+        None if bound is None else bound + points for bound in (interval.low, interval.high)
+    )
+    return Interval(score=interval.score + points, low=low, high=high)
+
+
+def as_arrays(intervals: Iterable[Interval]) -> tuple[Floats, Floats, Floats]:
+    """Scores and bounds, with open bounds infinite."""
+    scores, low, high = np.array([(i.score, i.low, i.high) for i in intervals], np.float64).T
+    return scores, np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+
+
+def leaderboard(battles: pl.DataFrame, settings: RatingSettings) -> Leaderboard:
+    votes = to_votes(battles, settings)
+    ratings = rate(votes, settings)
+    rows = [
+        BoardRow(
+            model=model,
+            **interval_of(ratings, model).model_dump(),
+            votes=round(ratings.votes[index]),
+            note=ratings.notes[index],
+        )
+        for index, model in enumerate(ratings.models)
+    ]
+    coefficients: dict[str, float] = {}
+    if ratings.style is not None:
+        for index in np.flatnonzero(ratings.style.fitted):
+            coefficients[settings.style_features[index]] = ratings.style.coefficients[index]
+    kinds = battles["outcome"].cast(OUTCOME).to_physical().to_numpy()
+    totals = sum_by(kinds, battles["count"].to_numpy(), len(OUTCOME.categories))
+    return Leaderboard(
+        models=ranked(rows),
+        outcomes={kind: round(n) for kind, n in zip(OUTCOME.categories, totals, strict=True) if n},
+        style_coefficients=coefficients,
+        settings=settings,
+        warnings=[
+            *_left_out(battles, votes, settings),
+            *_doubts(ratings, votes, settings),
+            *_unused_settings(coefficients, settings),
+        ],
+    )
+
+
+def _counted(battles: pl.DataFrame, settings: RatingSettings) -> pl.DataFrame:
+    for column in _SEATS:
+        if missing := battles[column].null_count():
+            raise InputError(
+                f"A board needs both models' names, but {column} is empty in {missing:,} of "
+                f"{battles.height:,} rows. Fill it in or remove those rows."
+            )
+    dropped = _SELF_BATTLE | _TIE if settings.ties == "drop" else _SELF_BATTLE
+    kept = battles.select(~dropped).to_series()
+    if not kept.any():
+        raise InputError(
+            f"None of the {battles.height:,} rows is a vote that counts. A board needs votes "
+            "between two different models, and with ties dropped, some that one of them won."
+        )
+    return battles if kept.all() else battles.filter(kept)
+
+
+def _numbered(battles: pl.DataFrame) -> tuple[tuple[str, ...], Integers, Integers]:
+    """The models by name, and the number among them of each row's A and B."""
+    a, b = (battles[seat].to_physical().to_numpy() for seat in _SEATS)
+    codes = np.union1d(*(np.flatnonzero(np.bincount(seat)) for seat in (a, b)))
+    names = pl.Series(codes, dtype=pl.UInt32).cat.to(pl.Categorical()).sort()
+    numbers = np.zeros(codes[-1] + 1, dtype=np.int32)
+    numbers[names.to_physical()] = np.arange(len(names))
+    return tuple(names), numbers.take(a), numbers.take(b)
+
+
+def _clusters(battles: pl.DataFrame, settings: RatingSettings) -> Integers | None:
+    if settings.arena_exact or settings.cluster == "none":
+        return None
+    keys = ["prompt_key", "prompt_id"] if settings.cluster == "prompt" else ["prompt_id"]
+    present = [key for key in keys if key in battles.columns]
+    prompts = battles.select(pl.coalesce(present)).to_series() if present else None
+    if prompts is not None and prompts.null_count() < len(prompts):
+        # Numbered in sorted order, so that nothing follows the row order. Hashes sort ten times
+        # faster than text, but may change with polars, and a seed's draws must not.
+        if settings.ci != "bootstrap":
+            prompts = pl.select(pl.when(prompts.is_not_null()).then(prompts.hash())).to_series()
+        return (prompts.rank("dense").cast(pl.Int32) - 1).fill_null(NO_CLUSTER).to_numpy()
+    if settings.cluster == "prompt":
+        raise InputError(
+            "Clustering by prompt needs the prompts' text or a prompt_id column, and the votes "
+            "have neither. Add one, or leave the cluster setting at auto."
+        )
+    return None
+
+
+def _left_out(battles: pl.DataFrame, votes: Votes, settings: RatingSettings) -> Iterator[str]:
+    if len(votes.a) == battles.height:
+        return
+    if count := battles.filter(_SELF_BATTLE)["count"].sum():
+        yield f"Votes of a model against itself were left out: {count:,}."
+    if settings.ties == "drop" and (count := battles.filter(_TIE & ~_SELF_BATTLE)["count"].sum()):
+        yield f"Ties and both-bad votes were left out, as asked: {count:,}."
+    if gone := models_in(battles) - set(votes.models):
+        yield f"Not on the board, because none of their votes is left: {_listed(gone)}."
+
+
+def _doubts(ratings: Ratings, votes: Votes, settings: RatingSettings) -> Iterator[str]:
+    def names(chosen: Mask) -> str:
+        return _listed(ratings.models[index] for index in np.flatnonzero(chosen))
+
+    no_low, no_high = np.isinf(ratings.low), np.isinf(ratings.high)
+    if not ratings.rated.any():
+        yield "No two models have both won and lost against each other, so no score is an estimate."
+    if (top := no_high & ~no_low).any():
+        yield f"Undefeated against the rest, so there is no upper limit: {names(top)}."
+    if (bottom := no_low & ~no_high).any():
+        yield f"Winless against the rest, so there is no lower limit: {names(bottom)}."
+    if (apart := no_low & no_high).any():
+        yield (
+            f"Not connected to the main board by a chain of wins or of losses: {names(apart)}. "
+            "These scores cannot be compared with the others."
+        )
+    if ratings.too_narrow.any():
+        yield (
+            f"Arena's exact formula gives a falsely tight interval for: {names(ratings.too_narrow)}"
+            ". The default formula gives an honest one."
+        )
+    if (thin := ratings.rated & ~ratings.too_narrow & (ratings.effective_votes < _THIN)).any():
+        unit = "votes" if votes.cluster is None else "prompts"
+        effect = "may be too narrow" if settings.arena_exact else "allow for that"
+        yield (
+            f"In effect, fewer than {_THIN} independent {unit} stand behind: {names(thin)}. "
+            f"Their intervals {effect}."
+        )
+
+
+def _unused_settings(coefficients: dict[str, float], settings: RatingSettings) -> Iterator[str]:
+    unfitted = set(settings.style_features) - set(coefficients)
+    if settings.style_control and unfitted:
+        yield (
+            f"The scores are not controlled for: {_listed(unfitted)}. The votes cannot measure a "
+            "feature that never differs, that follows from the models or the other features, or "
+            "that decides every vote in which it differs."
+        )
+    if settings.arena_exact and settings.cluster == "prompt":
+        yield "Arena's exact formulas have no clusters, so votes were not clustered by prompt."
+
+
+def _listed(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    rest = len(ordered) - _NAMES_SHOWN
+    return ", ".join(ordered[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _finite(bound: float) -> float | None:
+    return bound if math.isfinite(bound) else None

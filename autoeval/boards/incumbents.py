@@ -1,0 +1,69 @@
+"""The human board as it stood before the target's release."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from autoeval.boards.board import to_votes
+from autoeval.boards.judge_board import opponents_of
+from autoeval.errors import InputError
+from autoeval.rating.bradley_terry import Floats
+from autoeval.rating.calibration import MIN_INCUMBENTS, Calibration, no_judge
+from autoeval.rating.ratings import Ratings, rate
+from data_schemas.board import RatingSettings
+from data_schemas.pack import Opponents
+from data_schemas.placement import PlacementSettings
+
+_STEADY_VOTES = 50
+
+
+@dataclass(frozen=True)
+class Incumbents:
+    """Their scores are centred on 1000."""
+
+    votes: pl.DataFrame
+    ratings: Ratings
+    board: Opponents  # the models with a finite score
+    votes_of: dict[str, float]
+    established: list[str]  # those with enough votes to calibrate on
+
+    def human_scores(self, models: list[str]) -> tuple[Floats, Floats]:
+        """Their scores and variances."""
+        rows = [self.ratings.models.index(model) for model in models]
+        return self.ratings.scores[rows], self.ratings.variances[rows]
+
+    def steady(self) -> list[str]:
+        """Those that boards are aligned on. One with a handful of votes would shift them all."""
+        models = list(self.board.scores)
+        return [model for model in models if self.votes_of[model] >= _STEADY_VOTES] or models
+
+    def guess(self) -> Calibration:
+        """What can be said of a new model with no judge at all."""
+        enough = len(self.established) >= MIN_INCUMBENTS
+        return no_judge(*self.human_scores(self.established if enough else list(self.board.scores)))
+
+
+def rate_incumbents(votes: pl.DataFrame, settings: PlacementSettings) -> Incumbents:
+    rating = inner_settings(settings.rating)
+    counted = to_votes(votes, rating)
+    ratings = rate(counted, rating)
+    if not ratings.rated.any():
+        raise InputError(
+            "No two incumbents have both won and lost against each other, so there is no board to "
+            "place a model on. Give more votes."
+        )
+    names, enough = np.array(ratings.models, object), counted.per_model() >= settings.min_votes
+    board = opponents_of(ratings, names[ratings.rated], rating)
+    return Incumbents(
+        votes,
+        ratings,
+        board,
+        dict(zip(ratings.models, counted.per_model(), strict=True)),
+        names[ratings.rated & enough].tolist(),
+    )
+
+
+def inner_settings(settings: RatingSettings) -> RatingSettings:
+    """For boards that are never shown: they need no anchor, and no bootstrap's time."""
+    return settings.model_copy(update={"anchor": None, "ci": "sandwich"})

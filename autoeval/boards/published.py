@@ -1,0 +1,121 @@
+"""Showing a board on the scale of a published one."""
+
+import re
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import numpy as np
+from scipy.special import ndtri
+
+from autoeval.boards.board import as_arrays
+from autoeval.data.readers import read_board
+from autoeval.errors import InputError
+from autoeval.rating.bradley_terry import TAIL
+from autoeval.rating.calibration import Calibration
+from autoeval.rating.linking import MIN_SHARED, fit_link, linked
+from data_schemas.board import BoardRow, Leaderboard, LinkReport, PublishedBoard
+from data_schemas.placement import Neighbour
+
+RowT = TypeVar("RowT", bound=BoardRow)
+
+_ENOUGH_VOTES = 300  # to link through, unless most models have fewer
+_NEIGHBOURS = 2  # on each side
+
+
+@dataclass(frozen=True)
+class Link:
+    line: Calibration
+    board: dict[str, float]
+    names: dict[str, str]  # from the votes' to the board's
+    report: LinkReport
+
+    @classmethod
+    def between(cls, human: Leaderboard, published: PublishedBoard) -> Self:
+        if human.settings.anchor:
+            raise InputError("--anchor and --board each set the scale. Leave one of them out.")
+        board = read_board(published.file, published.category)
+        names = _matched([row.model for row in human.models], board, published)
+        matched = [row for row in human.models if row.model in names]
+        enough = min(_ENOUGH_VOTES, float(np.median([row.votes for row in human.models])) / 2)
+        shared = [row for row in matched if row.votes >= enough and None not in (row.low, row.high)]
+        unmatched = [row.model for row in human.models if row.model not in names]
+        if len(shared) < MIN_SHARED:
+            raise InputError(
+                f"Linking to {published.file} takes {MIN_SHARED} well-voted models that it shares "
+                f"with the votes, and there are {len(shared)}. Match names with --alias "
+                f"OURS=THEIRS; these have no match: {', '.join(unmatched[:10]) or 'none'}."
+            )
+        own, low, high = as_arrays(shared)
+        points = (
+            own,
+            ((high - low) / 2 / ndtri(1 - TAIL)) ** 2,
+            np.array([board[names[row.model]] for row in shared]),
+        )
+        line, errors, held = fit_link(*points), [], []
+        for at, row in enumerate(shared if len(shared) > MIN_SHARED else []):
+            found = linked(fit_link(*(np.delete(values, at) for values in points)), row)
+            errors.append(abs(found.score - points[2][at]))
+            _, (low,), (high,) = as_arrays([found])
+            held.append(low <= points[2][at] <= high)
+        report = LinkReport(
+            board=published.file,
+            category=published.category,
+            shared=[row.model for row in shared],
+            unmatched=unmatched,
+            too_uncertain=[row.model for row in matched if row not in shared],
+            slope=line.slope,
+            half_width=line.predict(line.judge_mean).half_width,
+            held_out_error=float(np.mean(errors)) if errors else None,
+            held_out_coverage=float(np.mean(held)) if held else None,
+        )
+        return cls(line, board, names, report)
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.line.fitted_slope:
+            return [
+                "The shared models are too few, too alike or too differently ordered to give a "
+                f"slope, so {self.report.board} is assumed to differ by a shift. Check that it "
+                "is in Arena points."
+            ]
+        if not 0.5 < self.line.slope < 2:
+            return [
+                f"A point here is {self.line.slope:.2g} on {self.report.board}. Check its scores."
+            ]
+        return []
+
+    def row(self, row: RowT) -> RowT:
+        published = self.board.get(self.names.get(row.model, row.model))
+        moved = linked(self.line, row)
+        return row.model_copy(update={**moved.model_dump(), "published": published})
+
+    def neighbours(self, score: float) -> list[Neighbour]:
+        """The published models just above and below a score."""
+        order = sorted(self.board, key=lambda model: (-self.board[model], model))
+        above = sum(self.board[model] > score for model in order)
+        return [
+            Neighbour(model=order[at], rank=at + 1, score=self.board[order[at]])
+            for at in range(max(0, above - _NEIGHBOURS), min(len(order), above + _NEIGHBOURS))
+        ]
+
+
+def _matched(
+    models: list[str], board: dict[str, float], published: PublishedBoard
+) -> dict[str, str]:
+    """By alias, by name, or else by a name that differs only in case and separators."""
+    for ours, theirs in published.aliases.items():
+        if ours not in models or theirs not in board:
+            absent, where = (ours, "the votes") if ours not in models else (theirs, published.file)
+            raise InputError(
+                f"The alias {ours}={theirs} names {absent!r}, which is not in {where}."
+            )
+    names = {model: model for model in models if model in board} | published.aliases
+    for model in models:
+        alike = [name for name in board if _plain(name) == _plain(model)]
+        if model not in names and len(alike) == 1 and alike[0] not in names.values():
+            names[model] = alike[0]
+    return names
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_]", "-", name.casefold())

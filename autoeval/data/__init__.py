@@ -1,0 +1,1 @@
+"""Battles and conversations, and reading them from users' files."""

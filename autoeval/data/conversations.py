@@ -1,0 +1,129 @@
+"""Building conversations, naming them by content, and moving them in and out of tables."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from autoeval.data.images import image_digest
+from autoeval.data.spool import loaded
+from autoeval.runtime.hashing import digest
+from data_schemas.messages import Conversation, Message, Part, Role
+from data_schemas.tables import PART, TEXT
+
+
+def message(role: Role, text: str) -> Message:
+    return Message(role, (Part("text", text),))
+
+
+def exchange(prompt: str, response: str) -> Conversation:
+    """A conversation of one turn."""
+    return (message("user", prompt), message("assistant", response))
+
+
+def text_of(turn: Message) -> str:
+    return "\n".join(part.value for part in turn.content if part.kind == "text")
+
+
+def as_chat(conversation: Conversation) -> list[dict[str, str]]:
+    """The layout that chat templates and OpenAI-compatible servers take."""
+    return [{"role": turn.role, "content": text_of(turn)} for turn in conversation]
+
+
+def conversation_key(conversation: Conversation) -> str:
+    return digest([(role, list(map(_named, content))) for role, content in conversation])
+
+
+def context_key(context: Conversation) -> str:
+    """Names what a target is given, which leaves out any tests."""
+    return conversation_key(tuple(Message(role, _asked(content)) for role, content in context))
+
+
+def tests_of(conversation: Conversation) -> str | None:
+    """Those that came with the last of the user's messages."""
+    asked = next(turn for turn in reversed(conversation) if turn.role == "user")
+    return "\n".join(part.value for part in asked.content if part.kind == "tests") or None
+
+
+def _asked(content: tuple[Part, ...]) -> tuple[Part, ...]:
+    return tuple(part for part in content if part.kind != "tests")
+
+
+def _named(part: Part) -> Part:
+    return Part("image", image_digest(part)) if part.kind == "image" else part
+
+
+def prompt_key(conversation: Conversation) -> str:
+    """Names the first user message. Case and spacing do not make a prompt a different one."""
+    first = next(turn for turn in conversation if turn.role == "user")
+    return digest(
+        [
+            " ".join(value.casefold().split()) if kind == "text" else value
+            for kind, value in map(_named, _asked(first.content))
+        ]
+    )
+
+
+def to_series(conversations: Sequence[Conversation]) -> pl.Series:
+    """Built from flat columns, which polars takes many times faster than nested dictionaries."""
+    turns = [turn for conversation in conversations for turn in conversation]
+    parts = [part for turn in turns for part in turn.content]
+    flat_parts = pl.DataFrame(
+        {"kind": [part.kind for part in parts], "value": [part.value for part in parts]},
+        schema=PART.to_schema(),
+    )
+    flat_turns = pl.DataFrame(
+        {
+            "role": pl.Series([turn.role for turn in turns], dtype=pl.String),
+            "content": _nest(flat_parts, [len(turn.content) for turn in turns]),
+        }
+    )
+    return _nest(flat_turns, [len(conversation) for conversation in conversations]).alias("")
+
+
+def from_series(series: pl.Series) -> list[Conversation]:
+    flat_turns, turn_counts = _flatten(loaded(series))
+    flat_parts, part_counts = _flatten(flat_turns["content"])
+    parts = map(Part, flat_parts["kind"].to_list(), flat_parts["value"].to_list())
+    contents = (tuple(islice(parts, count)) for count in part_counts)
+    turns = map(Message, flat_turns["role"].to_list(), contents)
+    return [tuple(islice(turns, count)) for count in turn_counts]
+
+
+def _nest(items: pl.DataFrame, lengths: list[int]) -> pl.Series:
+    """Consecutive rows as lists of structs, of those lengths."""
+    counts = np.array(lengths, dtype=np.int64)
+    owners = pl.Series("owner", np.repeat(np.arange(len(counts)), counts)).set_sorted()
+    filled = items.to_struct("item").to_frame().group_by(owners, maintain_order=True).all()["item"]
+    # No group is made for an empty list, so each of those points at one that is added last.
+    places = np.where(counts > 0, np.cumsum(counts > 0) - 1, len(filled))
+    return filled.append(pl.Series([[]], dtype=filled.dtype)).gather(places)
+
+
+def _flatten(lists: pl.Series) -> tuple[pl.DataFrame, list[int]]:
+    """The inverse of `_nest`."""
+    if lists.has_nulls():
+        raise ValueError("A row has no conversation: leave out rows without text first.")
+    return lists.explode(empty_as_null=False).struct.unnest(), lists.list.len().to_list()
+
+
+def text_columns(side_a: Sequence[Conversation], side_b: Sequence[Conversation]) -> pl.DataFrame:
+    """The text columns of a battle table."""
+    pairs = list(zip(side_a, side_b, strict=True))
+    return pl.DataFrame(
+        {
+            "conversation_a": to_series(side_a),
+            "conversation_b": to_series(side_b),
+            "key_a": [conversation_key(side) for side in side_a],
+            "key_b": [conversation_key(side) for side in side_b],
+            # The lower key, so that the seats do not matter when the two sides' prompts differ.
+            "prompt_key": [min(map(prompt_key, pair)) for pair in pairs],
+            "turns": [max(map(count_turns, pair)) for pair in pairs],
+        },
+        schema=TEXT,
+    )
+
+
+def count_turns(conversation: Conversation) -> int:
+    return sum(turn.role == "user" for turn in conversation)

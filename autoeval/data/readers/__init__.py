@@ -1,0 +1,25 @@
+"""Users' files, as the tables of `data_schemas.tables`."""
+
+from autoeval.data.readers.answers import read_answers
+from autoeval.data.readers.battles import iter_battles, read_battles
+from autoeval.data.readers.boards import read_board
+from autoeval.data.readers.outcomes import read_verdicts
+from autoeval.data.readers.prompts import read_prompts
+from autoeval.data.readers.reading import Reading
+from autoeval.data.readers.releases import read_release_dates
+from autoeval.data.readers.sources import Sources, as_sources, expand_sources, source_names
+
+__all__ = [
+    "Reading",
+    "Sources",
+    "as_sources",
+    "expand_sources",
+    "iter_battles",
+    "read_answers",
+    "read_battles",
+    "read_board",
+    "read_prompts",
+    "read_release_dates",
+    "read_verdicts",
+    "source_names",
+]

@@ -1,0 +1,116 @@
+"""CSV and TSV files: a header, perhaps under a title, and rows of cells."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from autoeval.data.readers.chunk import Chunk
+from autoeval.data.readers.decoding import Text
+from autoeval.data.readers.formats.headings import (
+    MOST_TITLE_ROWS,
+    count_headings,
+    find_header,
+    without_headers,
+)
+from autoeval.data.readers.limits import CELL_TOO_LARGE, MOST_CELL
+from autoeval.data.readers.table import Row, Table, chunks_of
+from autoeval.errors import InputError
+from data_schemas.reading import ReadSettings
+
+_DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
+_LONGEST_HEADER = 100_000
+
+
+class CsvTable(Table):
+    """Every cell is text. Python's parser is used because polars pads a short row in silence."""
+
+    def __init__(self, text: Text, settings: ReadSettings) -> None:
+        csv.field_size_limit(MOST_CELL)
+        self._text = text
+        self._first_line, self._delimiter, header = _find_header(text, settings)
+        # A cell's leading spaces are its text, unless even the header has one after each comma.
+        after = header.split(self._delimiter)[1:]
+        self._spaced = bool(after) and all(name.startswith(" ") for name in after)
+        # Many programs quote nothing between tabs. If so, every line is a whole row.
+        self._by_line = self._delimiter == "\t" and all(
+            line.count("\t") == len(after) for line in self._lines() if not line.isspace()
+        )
+        _, names = next(self._records(), (0, []))
+        if not names:
+            raise InputError(f"{text.path} is empty. Export it again.")
+        kind = f"CSV in {text.encoding} with {_DELIMITERS[self._delimiter]}"
+        kind += f", header on line {self._first_line}"
+        super().__init__(str(text.path), text.path.parent, kind, names, settings)
+
+    def _lines(self) -> Iterator[str]:
+        return islice(self._text.lines(), self._first_line - 1, None)
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(
+            map(_quoted, self._lines()) if self._by_line else self._lines(),
+            delimiter=self._delimiter,
+            skipinitialspace=self._spaced,
+            strict=True,
+        )
+        line = self._first_line
+        try:
+            for cells in reader:
+                if cells and (cells[0].strip() or any(map(str.strip, cells))):
+                    yield line, cells
+                line = self._first_line + reader.line_num
+        except csv.Error as error:  # no row after it can be trusted, so it cannot be skipped
+            fault = (
+                f"a cell is over the limit, or a quote is never closed. {CELL_TOO_LARGE}"
+                if "field limit" in str(error)
+                else f"a quoted cell is not closed properly ({error}). Put such a cell in double "
+                "quotes, and double each quote inside it."
+            )
+            raise InputError(f"{self._text.path}, line {line}: {fault}") from error
+
+    def _rows(self) -> Iterator[Row]:
+        width = len(self.columns)
+        for line, cells in without_headers(self.name, self.columns, self._records()):
+            if len(cells) == width or (len(cells) > width and not any(cells[width:])):
+                yield Row(line, dict(zip(self.columns, cells, strict=False)))
+            else:
+                fault = (
+                    f"the row has {len(cells)} cells and the header has {width}. Complete the row, "
+                    f"and put any cell that holds {self._delimiter!r} or a line break in quotes."
+                )
+                yield Row(line, {}, fault)
+
+    def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
+        return chunks_of(self.name, self._rows(), columns, rows, all_text=True)
+
+
+def _find_header(text: Text, settings: ReadSettings) -> tuple[int, str, str]:
+    """Its line's number, the delimiter and the line. Without known names, it is the first."""
+    found, rows, in_quotes = [], [], False
+    for number, whole in enumerate(text.lines(), 1):
+        line, continued = whole[:_LONGEST_HEADER], in_quotes
+        in_quotes ^= whole.count('"') % 2 == 1
+        is_blank = not line.strip("".join(_DELIMITERS) + ' "\r\n')
+        if continued or is_blank or line.startswith("sep="):  # Excel's hint
+            continue
+        split = {
+            one: next(csv.reader([line], delimiter=one, skipinitialspace=True))
+            for one in _DELIMITERS
+        }
+        delimiter = max(
+            split, key=lambda one: (count_headings(split[one], settings), len(split[one]))
+        )
+        found.append((number, delimiter, line))
+        rows.append(split[delimiter])
+        if len(rows) > MOST_TITLE_ROWS:
+            break
+    return found[find_header(rows, settings) or 0] if found else (1, ",", "")
+
+
+def _quoted(line: str) -> str:
+    """A line of tabs whose quotes are only text, as a line in which they are escaped."""
+    try:
+        next(csv.reader([line], delimiter="\t", strict=True), None)
+    except csv.Error:
+        cells = line.rstrip("\r\n").replace('"', '""').split("\t")
+        return "\t".join(f'"{cell}"' for cell in cells)
+    return line

@@ -1,0 +1,57 @@
+"""Telling a row of column names from a title, and a row of JSON from what wraps the rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from autoeval.data.readers.table import plain
+from autoeval.errors import InputError
+from data_schemas.reading import ReadSettings
+
+MOST_TITLE_ROWS = 30
+
+Line = tuple[int, Sequence[object]]  # its number, and its cells
+
+_KNOWN = (
+    "model_a model_b model_0 model_1 model_a_name model_b_name winner choice chosen rejected "
+    "chosen_model rejected_model prompt caption response response_a response_b conversation "
+    "conversation_a conversation_b messages instruction output generator model model_id "
+    "prompt_id question_id uid choices score rating arena_score elo released"
+)
+
+
+def count_headings(names: Iterable[object], settings: ReadSettings) -> int:
+    """How many of them are columns that a reader looks for."""
+    fields = [field for field in settings.columns.values() if field]
+    known = map(plain, [*_KNOWN.split(), *fields, *(field.split(".")[0] for field in fields)])
+    return len({plain(name) for name in names if isinstance(name, str)}.intersection(known))
+
+
+def find_header(rows: Sequence[Sequence[object]], settings: ReadSettings) -> int | None:
+    """The place of the row with most known names. None is looked at after a sure header."""
+    best, most = None, 1
+    for place, cells in enumerate(rows):
+        is_sure = any(plain(str(cell)) in ("prompt", "winner") for cell in cells)
+        if (known := count_headings(cells, settings)) > most or (is_sure and best is None):
+            best, most = place, known
+        if is_sure:
+            break
+    return best
+
+
+def without_headers(name: str, columns: Sequence[str], lines: Iterable[Line]) -> Iterator[Line]:
+    """Files that were joined repeat their header."""
+
+    def bare(cell: object) -> str:
+        return str(cell or "")[:200].strip('\ufeff" ').lower()
+
+    header = [name for name in map(bare, columns) if name]
+    for number, cells in lines:
+        if bare(cells[-1]) in header or not cells[-1]:
+            names = [name for name in map(bare, cells) if name]
+            if names == header:
+                continue
+            if sorted(names) == sorted(header):
+                raise InputError(
+                    f"{name}, line {number} is the header in another order, so the rows after it "
+                    "would be misread. Keep the two parts in separate files."
+                )
+        yield number, cells

@@ -1,0 +1,80 @@
+"""One run's reading of its files: the user's settings, and what was left out."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
+
+import polars as pl
+
+from autoeval.data.readers.formats import open_table
+from autoeval.data.readers.formats.typed import PandasTable, PolarsTable
+from autoeval.data.readers.mapping import MappedTable, find_field
+from autoeval.data.readers.names import Names
+from autoeval.data.readers.sources import InMemory, Sources, as_sources, expand_sources
+from autoeval.data.readers.table import Table
+from data_schemas.reading import AnswerColumn, ReadSettings, SharedColumn, VoteColumn
+
+
+class Reading:
+    def __init__(self, settings: ReadSettings | None = None) -> None:
+        self.settings = settings or ReadSettings()
+        self.names = Names(self.settings)
+        self._files: dict[Path | InMemory, Table] = {}
+        self._tables: dict[tuple[Path | InMemory, bool], Table] = {}
+
+    def open(self, sources: Sources, *, answers: bool = False) -> list[Table]:
+        """A table for each file. One that is opened again is the same table."""
+        named = as_sources(sources)
+        in_memory = [source for source in named if isinstance(source, InMemory)]
+        others = [source for source in named if not isinstance(source, InMemory)]
+        paths: list[Path | InMemory] = [*expand_sources(others)] if others or not named else []
+        tables = []
+        for source in (*paths, *in_memory):
+            if source not in self._files:
+                self._files[source] = self._opened(source)
+            if (source, answers) not in self._tables:
+                self._tables[source, answers] = self._mapped(self._files[source], answers)
+            tables.append(self._tables[source, answers])
+        return tables
+
+    @property
+    def warnings(self) -> list[str]:
+        tables = dict.fromkeys(self._tables.values())
+        return [text for table in tables for text in (*table.warnings, *_left_out(table))]
+
+    def _opened(self, source: Path | InMemory) -> Table:
+        if isinstance(source, Path):
+            return open_table(source, self.settings)
+        if isinstance(source.table, pl.DataFrame | pl.LazyFrame):
+            return PolarsTable(str(source), Path(), "polars", source.table.lazy, self.settings)
+        return PandasTable(str(source), source.table, self.settings)
+
+    def _mapped(self, table: Table, answers: bool) -> Table:
+        own = get_args(AnswerColumn if answers else VoteColumn)
+        columns: dict[str, str] = {
+            ours: theirs
+            for ours, theirs in self.settings.columns.items()
+            if ours in (*own, *get_args(SharedColumn))
+        }
+        renamed = [theirs for ours, theirs in columns.items() if theirs and theirs != ours]
+        if answers and not columns.keys() & own:  # then the mapping was written for the votes
+            columns = {
+                ours: theirs
+                for ours, theirs in columns.items()
+                if find_field(table, theirs) and not table.find(ours)
+            }
+        elif renamed and not any(find_field(table, theirs) for theirs in renamed):
+            table.warnings.append(f"{table.name} has none of the mapping's columns.")
+            columns = {ours: theirs for ours, theirs in columns.items() if not theirs}
+        return MappedTable(table, columns) if columns else table
+
+
+def _left_out(table: Table) -> Iterator[str]:
+    if table.bad_rows:
+        first = table.reasons[0]
+        yield (
+            f"{table.name}: skipped {len(table.bad_rows):,} bad rows of {table.rows:,}. The first "
+            f"is row {first.row}: {first.reason}"
+        )
+    if table.rows_without_vote:
+        yield f"{table.name}: {table.rows_without_vote:,} of {table.rows:,} rows have no vote."

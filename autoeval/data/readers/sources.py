@@ -1,0 +1,137 @@
+"""Turning what the user named into a list of files."""
+
+import glob
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import polars as pl
+
+from autoeval.data.readers.hub import download, is_hub_address
+from autoeval.errors import InputError
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+_BINARY_SUFFIXES = (".parquet", ".arrow", ".feather", ".xlsx")
+_SUFFIXES = (*_BINARY_SUFFIXES, *_TEXT_SUFFIXES, *(suffix + ".gz" for suffix in _TEXT_SUFFIXES))
+_HUB_METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_SHARD = re.compile(r"([^/]+)-\d{5}-of-\d{5}[^/]*$")
+
+
+@runtime_checkable
+class PandasFrame(Protocol):
+    def itertuples(self) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A table given in Python, with the name that messages and results show for it."""
+
+    table: pl.DataFrame | pl.LazyFrame | PandasFrame
+    number: int
+
+    def __str__(self) -> str:
+        return f"<table {self.number}>"
+
+
+Source = str | Path | InMemory | pl.DataFrame | pl.LazyFrame | PandasFrame
+Sources = Source | Sequence[Source]
+
+
+def as_sources(sources: Sources) -> list[str | Path | InMemory]:
+    listed = (
+        sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
+    )
+    named: list[str | Path | InMemory] = []
+    for number, source in enumerate(listed, 1):
+        if isinstance(source, str | Path | InMemory):
+            named.append(source)
+        elif isinstance(source, pl.DataFrame | pl.LazyFrame | PandasFrame):
+            named.append(InMemory(source, number))
+        else:
+            raise InputError(
+                f"A {type(source).__name__} cannot be read. Give a path, or a polars or pandas "
+                "DataFrame."
+            )
+    return named
+
+
+def source_names(sources: Sources) -> list[str]:
+    return list(map(str, as_sources(sources)))
+
+
+def expand_sources(sources: Sequence[str | Path]) -> list[Path]:
+    """The files behind paths, folders, globs and `hf://datasets/...` addresses.
+
+    They come in the order named, and sorted within a folder or glob. Each comes once.
+    """
+    if isinstance(sources, str | Path):
+        sources = [sources]
+    if not sources:
+        raise InputError("No file was named. Give a file, a folder, a glob or hf://datasets/...")
+    files: dict[Path, Path] = {}
+    for source in map(str, sources):
+        found = _hub_files(source) if is_hub_address(source) else _local_files(source)
+        for path in found:
+            files.setdefault(path.resolve(), path)
+    return list(files.values())
+
+
+def _hub_files(source: str) -> list[Path]:
+    folder, names, whole_folder = download(source, _SUFFIXES)
+    return [folder / name for name in (_data_files(source, names) if whole_folder else names)]
+
+
+def _local_files(source: str) -> list[Path]:
+    if not source.strip():
+        raise InputError("A file's name is empty. Give a file, a folder or a glob.")
+    if "://" in source:
+        raise InputError(f"{source} is not read: only hf://datasets/... is. Download it first.")
+    path = Path(source).expanduser()
+    if path.is_file():
+        return [path]
+    if (path / "pack.json").is_file() and (path / "checksums.json").is_file():
+        raise InputError(f"{source} is a reference pack, which only `rank` takes. Name the votes.")
+    if path.is_dir():
+        names = [file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir()]
+        return [path / name for name in _data_files(source, names)]
+    if path.exists():
+        raise InputError(f"{source} is a pipe or a device. Save its contents to a file first.")
+    if not any(character in source for character in "*?["):
+        raise InputError(f"{source} does not exist. Check the path.")
+    matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 (may be absolute)
+    if not matches:
+        raise InputError(f"No file matches {source}. Check the pattern.")
+    return [file for match in matches for file in _local_files(match)]
+
+
+def _data_files(folder: str, names: Iterable[str]) -> list[str]:
+    """Of the relative paths in a folder, those of tables."""
+    by_stem: dict[str, str] = {}
+    names = sorted(names)
+    if any(name.endswith(".arrow") for name in names):  # as the `datasets` library saves a folder
+        names = [name for name in names if Path(name).name != "state.json"]
+    for name in names:
+        suffix = next((suffix for suffix in _SUFFIXES if name.lower().endswith(suffix)), None)
+        hidden = any(part.startswith((".", "_", "~$")) for part in name.split("/"))
+        if suffix is None or hidden or name.endswith(_HUB_METADATA):
+            continue
+        twin = by_stem.setdefault(name[: -len(suffix)], name)
+        if twin != name:
+            raise InputError(
+                f"{folder} holds both {twin} and {name}, which may be the same rows twice. "
+                "Name the files to read, or use a glob."
+            )
+    if not by_stem:
+        raise InputError(
+            f"{folder} holds no Parquet, Arrow, CSV, TSV, JSON or xlsx file. Check it."
+        )
+    # MT-Bench's splits are human votes and a model's votes, which nobody means to pool.
+    splits = sorted({shard[1] for shard in map(_SHARD.search, by_stem.values()) if shard})
+    if len(splits) > 1:
+        raise InputError(
+            f"{folder} holds the splits {', '.join(splits)}. Choose with a glob, such as "
+            f"'{folder.rstrip('/')}/**/{splits[0]}-*'."
+        )
+    return list(by_stem.values())

@@ -1,0 +1,151 @@
+"""What every file format offers: named columns, and their cells a chunk at a time."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import polars as pl
+
+from autoeval.data.readers.chunk import BadRows, Chunk, shown
+from autoeval.errors import InputError, NoRows
+from data_schemas.check import BadRow
+from data_schemas.reading import ReadSettings
+
+T = TypeVar("T")
+
+CHUNK_ROWS = 5000  # for rows that hold text
+_SHOWN_COLUMNS = 40
+_MOST_REASONS = 100
+
+
+class Table(ABC):
+    bulk_rows = CHUNK_ROWS  # a chunk's size when no text is taken from it
+
+    def __init__(
+        self, name: str, folder: Path, kind: str, columns: Iterable[str], settings: ReadSettings
+    ) -> None:
+        self.name, self.folder, self.kind, self.settings = name, folder, kind, settings
+        self.columns = list(columns)
+        # What the reading found. A file may be read several times, and a row counts once.
+        self.rows = self.rows_without_vote = 0
+        self.bad_rows: set[int] = set()
+        self.reasons: list[BadRow] = []
+        self.warnings: list[str] = []
+
+    @abstractmethod
+    def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]: ...
+
+    def chunks(self, columns: Sequence[str], rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
+        """Those columns in file order, at most `rows` rows at a time."""
+        for chunk in self._counted(columns, rows):
+            chunk.refuse_rows(chunk.broken)
+            yield chunk
+
+    def read(
+        self, columns: Sequence[str], convert: Callable[[Chunk], T], rows: int = CHUNK_ROWS
+    ) -> Iterator[T]:
+        """Each chunk, converted. A bad row is an error, or is left out and counted if so set."""
+        return _converted(self._counted(columns, rows), convert, self._reject)
+
+    def scan(
+        self, columns: Sequence[str], convert: Callable[[Chunk], T], rows: int = CHUNK_ROWS
+    ) -> Iterator[T]:
+        """A look ahead at the whole file, which passes over the bad rows that `read` will name."""
+        return _converted(self._counted(columns, rows), convert, lambda _: None)
+
+    def _counted(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
+        for chunk in self.unchecked_chunks(list(dict.fromkeys(columns)), rows):
+            self.rows = max(self.rows, chunk.number(len(chunk) - 1))
+            yield chunk
+        if not self.rows:
+            raise NoRows(f"{self.name} has column names but no rows. Export it again.")
+
+    def _reject(self, bad: BadRows) -> None:
+        if not self.settings.skip_bad_rows:
+            raise InputError(
+                f"{bad} `autoeval check` lists all bad rows, and --skip-bad-rows leaves them out."
+            ) from None
+        new = [row for row in bad.described(_MOST_REASONS) if row.row not in self.bad_rows]
+        self.reasons = sorted(self.reasons + new, key=lambda row: row.row)[:_MOST_REASONS]
+        self.bad_rows.update(bad.numbers())
+
+    def is_flat(self, column: str) -> bool:
+        """Whether the file's types show, without reading it, that each cell is a single value."""
+        return False
+
+    def find(self, *names: str) -> str | None:
+        """The file's spelling of the first of these that it has. Case and spaces do not matter."""
+        for name in names:
+            found = [column for column in self.columns if plain(column) == plain(name)]
+            if len(found) > 1:
+                raise InputError(
+                    f"{self.name} has {len(found)} columns named {name}: "
+                    f"{', '.join(map(repr, found))}. Rename or remove all but one."
+                )
+            if found:
+                return found[0]
+        return None
+
+    def require(self, *names: str) -> str:
+        found = self.find(*names)
+        if found is None:
+            advice = "Add it, rename the one meant, or name that one in a --mapping file."
+            raise self.lacks(f"column {names[0]}", advice)
+        return found
+
+    def lacks(self, what: str, advice: str) -> InputError:
+        listed = ", ".join(map(shown, self.columns[:_SHOWN_COLUMNS]))
+        more = ", ..." if len(self.columns) > _SHOWN_COLUMNS else ""
+        return InputError(f"{self.name} has no {what}. Its columns are {listed}{more}. {advice}")
+
+
+class Row(NamedTuple):
+    line: int | None
+    cells: Mapping[str, Any]
+    fault: str = ""  # why it could not be split into cells
+
+
+def chunks_of(
+    name: str, rows: Iterator[Row], columns: Sequence[str], size: int, *, all_text: bool = False
+) -> Iterator[Chunk]:
+    """For the formats that are read a row at a time."""
+    first_row = 1
+    while batch := list(islice(rows, size)):
+        cells = {column: [row.cells.get(column) for row in batch] for column in columns}
+        yield Chunk(
+            name,
+            {
+                key: pl.Series(key, values, pl.String).replace("", None)
+                for key, values in cells.items()
+            }
+            if all_text
+            else cells,
+            first_row,
+            [row.line for row in batch if row.line],
+            broken={at: row.fault for at, row in enumerate(batch) if row.fault},
+        )
+        first_row += len(batch)
+
+
+def plain(name: str) -> str:
+    """MongoDB's `_id` is not `id`."""
+    return re.sub(r"[\s\-\ufeff\u200b]+|(?<=.)_", "", name).casefold()
+
+
+def _converted(
+    chunks: Iterator[Chunk], convert: Callable[[Chunk], T], reject: Callable[[BadRows], None]
+) -> Iterator[T]:
+    for chunk in chunks:
+        while len(chunk):  # once for each kind of fault
+            try:
+                chunk.refuse_rows(chunk.broken)
+                converted = convert(chunk)
+            except BadRows as bad:
+                reject(bad)
+                chunk = chunk.without(bad.numbers())
+            else:
+                yield converted
+                break

@@ -1,0 +1,89 @@
+"""What style control measures in a response: its length and its markdown."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from autoeval.data.spool import measured
+from autoeval.errors import InputError
+from data_schemas.board import StyleFeature
+
+FEATURES: tuple[StyleFeature, ...] = get_args(StyleFeature)
+
+# Scripts that put no spaces between words. Each of their characters is about a token.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_TOKEN = rf"[\w--[{_UNSPACED}]]+|\S"
+_CODE_BLOCK = r"(?s)```.*?(?:```|\z)"
+_MARKDOWN = {
+    "headers": r"(?m)^ {0,3}#{1,6}[ \t]+\S",
+    "bold": r"\*\*[^*\s](?:[^*\n]*[^*\s])?\*\*|__[^_\s](?:[^_\n]*[^_\s])?__",
+    "lists": r"(?m)^[ \t]*(?:[-*+]|[0-9]+[.)])[ \t]+\S",
+}
+
+
+def style_counts(texts: pl.Series) -> pl.DataFrame:
+    """A column for each feature. Code blocks count toward length, but hold no markdown.
+
+    Length counts words, punctuation marks, and single characters of scripts without spaces.
+    """
+    text = pl.col("text")
+    return (
+        texts.cast(pl.String)
+        .fill_null("")
+        .to_frame("text")
+        .with_columns(prose=text.str.replace_all(_CODE_BLOCK, ""))
+        .select(
+            length=text.str.count_matches(_TOKEN),
+            **{name: pl.col("prose").str.count_matches(mark) for name, mark in _MARKDOWN.items()},
+        )
+        .cast(pl.Int64)
+    )
+
+
+def with_style(battles: pl.DataFrame) -> pl.DataFrame:
+    """Adds `style_a` and `style_b`: each side's counts, summed over the assistant's messages."""
+    for side in "ab":
+        style, conversation = f"style_{side}", f"conversation_{side}"
+        source = style if style in battles.columns else conversation
+        missing = battles[source].null_count() if source in battles.columns else battles.height
+        if missing or source not in battles.columns:
+            raise InputError(
+                f"Style control needs the responses' text, but {missing:,} of {battles.height:,} "
+                "rows have none. Use votes with text, or turn style control off."
+            )
+        if source == conversation:
+            battles = battles.with_columns(
+                measured(battles[source], _assistant_counts).to_struct(style)
+            )
+    return battles
+
+
+def style_gaps(battles: pl.DataFrame, features: Sequence[StyleFeature]) -> NDArray[np.float64]:
+    """Rows x features: (A - B) / (A + B) of each count, and 0 where neither side has any."""
+    battles = with_style(battles)
+    gaps = np.empty((len(features), battles.height))
+    for gap, feature in zip(gaps, features, strict=True):
+        a, b = (battles[f"style_{side}"].struct.field(feature).to_numpy() for side in "ab")
+        np.subtract(a, b, out=gap, dtype=np.float64)
+        gap /= np.maximum(a + b, 1)
+    return gaps.T
+
+
+def _assistant_counts(conversations: pl.Series) -> pl.DataFrame:
+    parts = (
+        conversations.to_frame("turn")
+        .with_row_index()
+        .explode("turn")
+        .unnest("turn")
+        .filter(pl.col("role") == "assistant")
+        .explode("content")
+        .unnest("content")
+        .filter(pl.col("kind") == "text")
+    )
+    rows, counts = parts["index"].to_numpy(), style_counts(parts["value"])
+    return pl.DataFrame(
+        {name: np.bincount(rows, counts[name], len(conversations)) for name in FEATURES}
+    ).cast(pl.Int64)

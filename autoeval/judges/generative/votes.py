@@ -1,0 +1,159 @@
+"""A generative judge as a `Judge`: its readouts kept in the store, and turned into votes."""
+
+import json
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from uuid import uuid4
+
+import numpy as np
+import polars as pl
+from pydantic import JsonValue
+from scipy.special import expit
+
+from autoeval.data.conversations import from_series, text_of
+from autoeval.judges.base import Exposure, Judge, in_both_orders
+from autoeval.judges.generative.readout import GenerativeJudge
+from autoeval.judges.reward import RewardJudge
+from autoeval.judges.scorer import Scores
+from autoeval.runtime.hashing import digest
+from autoeval.runtime.progress import note, track
+from autoeval.runtime.spend import Account, Tokens, estimated_tokens, uncapped
+from autoeval.runtime.store import Store
+from autoeval.runtime.workers import in_portions, release, spread
+from data_schemas.judges import JudgmentCheck
+from data_schemas.messages import Conversation
+
+_TRIALS = 4
+_PAIRS_A_PORTION = 32
+
+Shown = tuple[Conversation, ...]
+
+
+def as_judge(generative: GenerativeJudge) -> Judge:
+    readout, name = generative.readout, f"llm:{generative.causal.name}"
+    identity: dict[str, JsonValue] = {
+        "judge": "llm",
+        "model": generative.causal.version or uuid4().hex,
+        "readout": readout,
+        "labels": list(generative.label_ids(readout)),
+        "prompt": digest(generative.prompt(readout)),
+        "max_length": generative.encoder.max_length,
+    }
+    kind = _PairVerdicts if readout == "verdict_ab" else VerdictRewards
+    return kind(generative, name, identity)
+
+
+class VerdictRewards(RewardJudge):
+    def __init__(
+        self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
+    ) -> None:
+        self._reader = _Reader(generative)
+        super().__init__(name, self._reader, identity, Exposure(), costly=True, raw=True)
+        self.generative = generative
+        if generative.readout == "verdict":
+            self.abilities |= {"inspection"}
+
+    def rewards(
+        self, table: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
+        trials = table.unique("key").sort("key").head(_TRIALS)["conversation"]
+        _show_confidence(self, self._reader, [(one,) for one in from_series(trials)], store)
+        return super().rewards(table, store, account)
+
+
+class _Reader:
+    """All that takes the model's weights."""
+
+    def __init__(self, generative: GenerativeJudge) -> None:
+        self._generative = generative
+        self.gpus = 1 if generative.causal.weights else None
+
+    def score(self, conversations: Sequence[Conversation]) -> Scores:
+        rewards, cut = zip(*(_read(self._generative, (one,)) for one in conversations), strict=True)
+        return Scores(np.array(rewards), np.array(cut))
+
+    def read_pairs(self, pairs: Mapping[str, Shown]) -> Iterator[dict[str, str]]:
+        for key, shown in pairs.items():
+            yield {key: json.dumps(_read(self._generative, shown))}
+
+    def check(self, trials: Mapping[str, list[Shown]]) -> Iterator[dict[str, JudgmentCheck]]:
+        for key, shown in trials.items():
+            yield {key: self._generative.validate_judgment_position(shown, _TRIALS)}
+
+    def close(self) -> None:
+        self._generative.causal.close()
+
+
+class _PairVerdicts(Judge):
+    costly = True
+
+    def __init__(
+        self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
+    ) -> None:
+        super().__init__(name, identity)
+        self._reader = _Reader(generative)
+
+    def vote(
+        self, battles: pl.DataFrame, store: Store, account: Account | None = None
+    ) -> pl.DataFrame:
+        keys, pairs = _ordered_pairs(battles)
+        _show_confidence(self, self._reader, [pairs[key] for key in sorted(pairs)[:_TRIALS]], store)
+        shelf, account = store.shelf(self.identity, str), account or uncapped()
+        known = shelf.get(pairs)
+        if missing := [(key, shown) for key, shown in pairs.items() if key not in known]:
+            with closing(self._verdicts(missing, account)) as arriving:
+                for key, verdict in track(arriving, "Judging", len(missing)):
+                    known[key] = verdict
+                    shelf.put({key: verdict})
+                    account.charge(_tokens(pairs[key]))
+        logits, cut = np.array([json.loads(known[key]) for key in keys]).reshape(-1, 2).T
+        voted = in_both_orders(battles, np.asarray(expit(logits)).tolist())
+        return voted.with_columns(cut_a=cut[: battles.height] > 0, cut_b=cut[battles.height :] > 0)
+
+    def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:
+        pairs = _ordered_pairs(battles)[1]
+        missing = pairs.keys() - store.shelf(self.identity, str).get(pairs).keys()
+        account.foresee(self.identity, {key: _tokens(pairs[key]) for key in missing})
+
+    def close(self) -> None:
+        release(self._reader)
+
+    def _verdicts(
+        self, pairs: list[tuple[str, Shown]], account: Account
+    ) -> Generator[tuple[str, str], None, None]:
+        for wave in account.waves(pairs, lambda pair: _tokens(pair[1])):
+            portions = in_portions(wave, _PAIRS_A_PORTION)
+            for verdicts in spread(_Reader.read_pairs, self._reader, portions, self._reader.gpus):
+                yield from verdicts.items()
+
+
+def _ordered_pairs(battles: pl.DataFrame) -> tuple[list[str], dict[str, Shown]]:
+    """A key for each battle as seated, then for each swapped; and the distinct pairs."""
+    keys = [*(battles["key_a"] + battles["key_b"]), *(battles["key_b"] + battles["key_a"])]
+    a, b = (from_series(battles[f"conversation_{seat}"]) for seat in "ab")
+    return keys, dict(zip(keys, zip(a + b, b + a, strict=True), strict=True))
+
+
+def _read(generative: GenerativeJudge, shown: Shown) -> tuple[float, bool]:
+    question = generative.question(shown, generative.readout)
+    return generative.read_shown(question.ids, generative.readout, 1).item(), question.cut
+
+
+def _tokens(shown: Shown) -> Tokens:
+    return Tokens(sum(estimated_tokens(text_of(turn)) for turn in (*shown[0], shown[1][-1])))
+
+
+def _show_confidence(judge: Judge, reader: _Reader, trials: list[Shown], store: Store) -> None:
+    """Once, before the first verdict is used."""
+    if judge.check or not trials:
+        return
+    shelf, key = store.shelf({"check_of": judge.identity}, str), digest(trials)
+    if stored := shelf.get([key]):
+        judge.check = JudgmentCheck.model_validate_json(stored[key])
+    else:
+        (checked,) = spread(_Reader.check, reader, [{key: trials}], reader.gpus)
+        judge.check = checked[key]
+        shelf.put({key: judge.check.model_dump_json()})
+    note(judge.check.note)
+    if not judge.check.validated:
+        judge.cautions.append(judge.check.note)

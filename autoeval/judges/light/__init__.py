@@ -1,0 +1,1 @@
+"""The light reward model: a linear head on fixed features."""

@@ -1,0 +1,156 @@
+"""Finding the program in a response, and telling its language. Nothing here parses or runs it."""
+
+from collections import Counter
+from textwrap import dedent
+from typing import Literal, NamedTuple
+
+import regex
+
+from autoeval.judges.light.turns import exchanges_of
+from data_schemas.messages import Conversation
+
+# "braces" and "other" cannot be run: the first are those whose syntax can at least be checked.
+Language = Literal["python", "javascript", "html", "braces", "other"]
+
+LONGEST_PROGRAM = 500_000  # characters read of a response
+_LONGEST_LINE = 300  # characters of a line that the patterns look at, which keeps them linear
+
+_NAMES: dict[Language, str] = {
+    "python": "python python3 py",
+    "javascript": "javascript js mjs cjs node nodejs",
+    "html": "html htm svg",
+    "braces": "tsx jsx ts typescript react vue svelte c cpp c++ cs csharp java kotlin swift go "
+    "golang rust rs php scala dart css",
+}
+_LANGUAGES = {name: language for language, names in _NAMES.items() for name in names.split()}
+# Blocks that usually come with a program: how to start it, and what it prints.
+_ASIDES = {"bash", "sh", "shell", "console", "text", "txt", "plaintext", "output", "json", "pycon"}
+
+_FENCE = regex.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([\w+#-]*+)[^`]*+")
+_SIGNS: dict[Language, str] = {
+    "html": r"(?i)\A\s*+<(?:!doctype|html|head|body|div|svg|style|script|canvas|main|h1|p)\b",
+    "python": r"^ *+(?:def \w++\(|from [\w.]++ import |import [\w.]++(?: as \w++)?$)",
+    "braces": r"^ *+(?:#include|<\?php|public |package \w|using System|(?:pub )?fn |func "
+    r"|(?:export )?interface \w|import .*['\"]react['\"])|\bclassName=|return \(?\s*+<\w"
+    r"|\w: (?:string|number|boolean)\b",
+    "javascript": r"\bfunction\b[ *\w]*+\(|\b(?:const|let|var) [\w{\[].*=|\) *=>|console\.log\(",
+    "other": r"\A\s*+(?:#!/\S*+ ?(?:ba)?sh|#!/bin/(?:ba)?sh|(?:SELECT|INSERT|UPDATE|CREATE|WITH) )",
+}
+# The function that a prompt leaves for the response to finish.
+_HEADS: dict[Language, str] = {
+    "python": r"(?:async )?def (\w++)\(",
+    "javascript": r"(?:export )?(?:async )?(?:function|const|let|var) (\w++)",
+}
+_UNFINISHED: dict[Language, str] = {
+    "python": r"""(?s)[^\n]*+(?:\n++[ \t)][^\n]*+)*?"""
+    r"""(?:(?<=:[ \t]*)|\s*+r?("{3}|'{3}).*\1)\s*+""",
+    "javascript": r"[^\n]*+(?<=\{[ \t]*)\s*+",
+}
+
+
+class Program(NamedTuple):
+    language: Language
+    code: str  # the response's own
+    readings: tuple[str, ...]  # whole programs that it may stand for, the likeliest first
+    entry: str | None = None  # the function that the prompt left unfinished
+
+
+class _Block(NamedTuple):
+    tag: str
+    language: Language
+    code: str
+
+
+def last_exchange(conversation: Conversation) -> tuple[str, str]:
+    """The last prompt and response: a later program replaces an earlier one."""
+    return exchanges_of([conversation])[0][-1]
+
+
+def find_program(prompt: str, response: str) -> Program:
+    """From fenced blocks or bare code, joined to the prompt's code where it continues that."""
+    start = _blocks(prompt[-LONGEST_PROGRAM:], "python")[-1].code
+    expected: Language = "javascript" if _unfinished(start, "javascript") else "python"
+    blocks = _blocks(response[:LONGEST_PROGRAM], expected)
+    blocks = [block for block in blocks if block.tag not in _ASIDES] or blocks
+    sizes: Counter[Language] = Counter()
+    for block in blocks:
+        sizes["html" if block.tag == "css" else block.language] += len(block.code)
+    language = sizes.most_common(1)[0][0]
+    if language in ("html", "javascript") and any(block.language == "html" for block in blocks):
+        page = _page(blocks)
+        return Program("html", page, (page,))
+    own = [block.code for block in blocks if block.language == language]
+    if not own:  # a style sheet without a page
+        return Program("braces", blocks[0].code, (blocks[0].code,))
+    # Later blocks that define nothing are examples of use, or of output.
+    defining = [code for code in own if _has(r"^(?:def|class|import|from) ", code)]
+    code = "\n".join(defining) if language == "python" and defining else max(own, key=len)
+    if head := _unfinished(start, language):
+        return Program(language, code, _continuations(head, code, language), head[1])
+    return Program(language, code, (dedent(code),))
+
+
+def _blocks(text: str, expected: Language) -> list[_Block]:
+    """The fenced blocks, of which the last may be unclosed; without any, the whole text."""
+    found: list[tuple[str, list[str]]] = []
+    fence, margin = "", 0
+    for line in text.replace("\r\n", "\n").split("\n"):
+        mark = _FENCE.fullmatch(line)
+        if mark and not fence:
+            fence, margin = mark[1], mark.start(1)
+            found.append((mark[2].lower(), []))
+        elif mark and not mark[2] and mark[1].startswith(fence):
+            fence = ""
+        elif fence:
+            found[-1][1].append(line.removeprefix(" " * margin))
+    tagged = [(tag, "\n".join(lines)) for tag, lines in found if any(map(str.strip, lines))]
+    bare = [("", text.partition("\n```")[0].replace("\r\n", "\n"))]
+    return [_Block(tag, _language(tag, code, expected), code) for tag, code in tagged or bare]
+
+
+def _language(tag: str, code: str, expected: Language) -> Language:
+    named = _LANGUAGES.get(tag, "other")
+    if named == "javascript" and _has(r"['\"]react['\"]|return \(?\s*+<\w", code):
+        return "braces"  # JSX
+    if tag:
+        return named
+    return next((language for language, sign in _SIGNS.items() if _has(sign, code)), expected)
+
+
+def _has(pattern: str, code: str) -> bool:
+    starts = "\n".join(line[:_LONGEST_LINE] for line in code.split("\n"))
+    return regex.search(pattern, starts, regex.MULTILINE) is not None
+
+
+def _page(blocks: list[_Block]) -> str:
+    """The longest HTML block, with the style sheets and scripts that come beside it."""
+    page = max((block.code for block in blocks if block.language == "html"), key=len)
+    styles = [f"<style>{block.code}</style>" for block in blocks if block.tag == "css"]
+    scripts = [
+        f"<script>{block.code}</script>"
+        for block in blocks
+        if block.language == "javascript" and block.code.strip() not in page
+    ]
+    # Only a page that links to a file of its own expects them: otherwise they are excerpts.
+    linked = regex.search(r"""(?:src|href)=["']?+[\w./-]{1,200}\.(?:css|js)\b""", page)
+    return "\n".join([page, *styles, *scripts]) if linked or "<script" not in page else page
+
+
+def _unfinished(code: str, language: Language) -> regex.Match[str] | None:
+    """The head of the last function, if the code ends where a body should start."""
+    if language not in _HEADS:
+        return None
+    heads = list(regex.finditer(f"(?m)^{_HEADS[language]}", code))
+    if heads and regex.fullmatch(_UNFINISHED[language], code[heads[-1].start() :][:20_000]):
+        return heads[-1]
+    return None
+
+
+def _continuations(head: regex.Match[str], code: str, language: Language) -> tuple[str, ...]:
+    start, alone = head.string, dedent(code)
+    if head[1] in regex.findall(f"(?m)^{_HEADS[language]}", alone):
+        return f"{start[: head.start()]}\n{alone}", alone  # with the prompt's imports and helpers
+    # A body whose first line has lost its indent, as when a reply was trimmed.
+    indent = "    " if code[:1].strip() else ""
+    start = start.rstrip()
+    return f"{start}\n{indent}{code}", f"{start}\n{code}", alone

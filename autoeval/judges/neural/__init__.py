@@ -1,0 +1,1 @@
+"""Reward models that are neural networks from end to end."""

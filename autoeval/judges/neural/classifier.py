@@ -1,0 +1,226 @@
+"""A transformers sequence classifier as a reward model: loading it, and running it on token ids."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import cast
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import (
+    AutoConfig,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+from transformers.utils import logging
+
+from autoeval.data.conversations import exchange
+from autoeval.errors import InputError
+from autoeval.judges.neural.packing import (
+    enable_packing,
+    is_packing,
+    packed_batches,
+    packed_rewards,
+)
+from autoeval.judges.neural.reward_model import (
+    RewardModel,
+    attention_for,
+    require_whole,
+    set_dropout,
+)
+from autoeval.models.encoding import Encoder, Inputs, reward_template
+from autoeval.models.token_ids import before_padding
+from data_schemas.judges import ScoringPrecision
+
+
+@dataclass(frozen=True)
+class Classifier(RewardModel):
+    """A model with one output and a float32 head, and a tokenizer with a template and a pad."""
+
+    saved_labels: int | None  # outputs of the checkpoint's head; None if it had no head
+    had_template: bool
+
+    def rewards(self, batch: Sequence[Inputs], on: torch.device) -> Tensor:
+        pad = self.model.config.get_text_config().pad_token_id
+        if is_packing(self.model):
+            return packed_rewards(self.model, [before_padding(one.ids, pad) for one in batch], on)
+        # Padding goes on the right, where it moves no token's position.
+        lengths = [len(one.ids) for one in batch]
+        width = max(lengths)
+        ids_nt = torch.tensor(
+            [one.ids + [pad] * (width - len(one.ids)) for one in batch], device=on
+        )
+        mask_nt = torch.arange(width, device=on) < torch.tensor(lengths, device=on)[:, None]
+        return cast(
+            Tensor, self.model(input_ids=ids_nt, attention_mask=mask_nt.long()).logits[:, 0]
+        )
+
+    def batches(
+        self, items: Sequence[Sequence[Inputs]], token_budget: int, most: int
+    ) -> list[list[int]]:
+        if is_packing(self.model):
+            return packed_batches([[one.ids for one in item] for item in items], token_budget, most)
+        return super().batches(items, token_budget, most)
+
+    def head(self) -> list[nn.Parameter]:
+        return [weight for module in head_modules(self.model) for weight in module.parameters()]
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    def _encoder(self, max_length: int) -> Encoder:
+        return Encoder(self.tokenizer, max_length)
+
+    def _positions(self) -> int | None:
+        for name, module in self.model.named_modules():
+            if name.endswith("position_embeddings") and isinstance(module, nn.Embedding):
+                # RoBERTa and its kin count positions from just after the pad id.
+                skipped = 0 if module.padding_idx is None else module.padding_idx + 1
+                return module.num_embeddings - skipped
+        return super()._positions()
+
+
+def load_classifier(
+    name: str,
+    *,
+    dtype: torch.dtype = torch.float32,
+    attention: str | None = None,
+    dropout: float | None = None,
+    trust_remote_code: bool = False,
+    revision: str | None = None,
+) -> Classifier:
+    """Loads a text backbone on the CPU. Whether a new head is acceptable is the caller's to say."""
+    config = load_config(name, trust_remote_code, revision)
+    labels, config.num_labels = config.num_labels, 1
+    set_dropout(dropout, config.get_text_config())
+    with loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(
+            name, revision=revision, trust_remote_code=trust_remote_code
+        )
+        had_template = bool(tokenizer.chat_template)
+        tokenizer.chat_template = reward_template(tokenizer)
+        model, report = AutoModelForSequenceClassification.from_pretrained(
+            name,
+            revision=revision,
+            config=config,
+            dtype=dtype,
+            attn_implementation=attention_for(config, attention),
+            trust_remote_code=trust_remote_code,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    require_vocabulary(name, tokenizer)
+    missing = set(report["missing_keys"])
+    new_weights = frozenset(missing | {key for key, *_ in report["mismatched_keys"]})
+    in_backbone = {key for key in new_weights if key.startswith(f"{model.base_model_prefix}.")}
+    # A masked language model is saved without the pooler, which only a classifier uses.
+    require_whole(name, [key for key in in_backbone if ".pooler." not in key])
+    _settle_padding(model, tokenizer, new_head=bool(new_weights))
+    for module in head_modules(model):
+        module.float().register_forward_pre_hook(_in_float32)
+    model.config.get_text_config().use_cache = False
+    if attention is None:
+        enable_packing(model)
+    saved_labels = None if missing else labels if new_weights else 1
+    return Classifier(model, tokenizer, new_weights, saved_labels, had_template)
+
+
+def load_config(
+    name: str, trust_remote_code: bool, revision: str | None = None
+) -> PreTrainedConfig:
+    with loading(name):
+        config = AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=trust_remote_code
+        )
+    if config.is_encoder_decoder:
+        raise InputError(
+            f"{name} is an encoder-decoder ({config.model_type}). Use an encoder or a decoder."
+        )
+    return cast(PreTrainedConfig, config)
+
+
+def require_vocabulary(name: str, tokenizer: PreTrainedTokenizerBase, offsets: bool = True) -> None:
+    """Without its files a tokenizer still loads, empty. Only a fast one gives offsets to cut at."""
+    if (offsets and not tokenizer.is_fast) or len(tokenizer) <= len(set(tokenizer.all_special_ids)):
+        raise InputError(f"{name} has no usable tokenizer. Save a tokenizer.json beside the model.")
+
+
+def head_modules(model: PreTrainedModel) -> list[nn.Module]:
+    return [module for module in model.children() if module is not model.base_model]
+
+
+def compute_dtype(precision: ScoringPrecision, device: torch.device) -> torch.dtype:
+    if precision == "auto" and device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hides the bars and load reports of transformers. What they would say is checked here."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(name: str, kind: str = "a sequence classifier") -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except UnpicklingError as error:
+        raise InputError(
+            f"The weights of {name} are a pickle that is damaged or holds more than tensors, which "
+            "is never loaded. Use a copy with safetensors weights."
+        ) from error
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"{name} cannot be loaded as {kind}: {reason}. Give the folder or hub "
+            "name of a transformers model. One that brings its own code needs trust_remote_code."
+        ) from error
+
+
+def _settle_padding(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_head: bool
+) -> None:
+    """A decoder's head reads the last token that is not the config's pad.
+
+    A trained head keeps its pad, and so the place that it learnt to read. Otherwise the pad is a
+    special token other than the template's closing one, so that the head reads the very end.
+    """
+    config = model.config.get_text_config()
+    saved = getattr(config, "pad_token_id", None)
+    size = cast(nn.Embedding, model.get_input_embeddings()).num_embeddings
+    special = [at for at, token in tokenizer.added_tokens_decoder.items() if token.special]
+    pads = [at for at in (saved, tokenizer.pad_token_id, *special) if at in range(size)]
+    if not pads:
+        raise InputError(
+            f"{model.name_or_path} has no special token to pad with. Set pad_token_id in its "
+            "config.json."
+        )
+    if new_head or saved != pads[0]:
+        closing = Encoder(tokenizer, 1 << 20).encode(exchange("Hello", "Hello")).ids[-1]
+        pads.sort(key=lambda pad: pad == closing)
+    config.pad_token_id = pads[0]
+    if pads[0] in special:
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(pads[0])
+    tokenizer.padding_side = "right"
+
+
+def _in_float32(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(tensor.float() if tensor.is_floating_point() else tensor for tensor in inputs)

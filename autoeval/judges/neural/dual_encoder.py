@@ -1,0 +1,99 @@
+"""CLIP and its kin as reward models: the learned scale times the cosine of text and image.
+
+That is PickScore's design (Kirstain et al., 2023), which adds no head.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from transformers import AutoModel, AutoProcessor, PreTrainedConfig
+
+from autoeval.data.images import load_image
+from autoeval.judges.neural.classifier import loading, require_vocabulary
+from autoeval.judges.neural.image_encoding import PairEncoder
+from autoeval.judges.neural.reward_model import RewardModel, require_whole, set_dropout
+from autoeval.models.encoding import Inputs
+
+DUAL_ENCODERS = ("clip", "siglip", "siglip2")
+
+_HEAD = (
+    "logit_",
+    "text_projection.",
+    "visual_projection.",
+    "text_model.head.",
+    "vision_model.head.",
+)
+
+
+@dataclass(frozen=True)
+class DualEncoder(RewardModel):
+    """Its weights are always float32: a scale near 100 would magnify their rounding."""
+
+    processor: Any
+
+    sees_images = True
+
+    def rewards(self, batch: Sequence[Inputs], on: torch.device) -> Tensor:
+        """`logits_per_image`; with several images, their mean."""
+        model: Any = self.model
+        # Both sides of a vision battle show the same image, which is read once.
+        parts = list(dict.fromkeys(part for one in batch for part in one.images))
+        pixels = self.processor(images=list(map(load_image, parts)), return_tensors="pt")
+        image_id = normalize(model.get_image_features(**pixels.to(on)).pooler_output.float())
+        image_nd = torch.stack(
+            [image_id[list(map(parts.index, one.images))].mean(dim=0) for one in batch]
+        )
+        # SigLIP reads its very last position, and learnt with every text padded to there.
+        length = None if model.config.model_type == "clip" else self._positions()
+        texts: Any = self.tokenizer.pad(
+            {"input_ids": [one.ids for one in batch]},
+            padding="max_length" if length else "longest",
+            max_length=length,
+            return_tensors="pt",
+            verbose=False,
+        )
+        text_nd = normalize(model.get_text_features(**texts.to(on)).pooler_output.float())
+        reward_n: Tensor = model.logit_scale.exp() * (text_nd * image_nd).sum(dim=1)
+        return reward_n + getattr(model, "logit_bias", 0.0)
+
+    def head(self) -> list[nn.Parameter]:
+        return [weight for name, weight in self.model.named_parameters() if name.startswith(_HEAD)]
+
+    def backbones(self) -> list[nn.Module]:
+        return [self.model.get_submodule(f"{kind}_model.encoder") for kind in ("text", "vision")]
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.processor.save_pretrained(folder)
+
+    def _encoder(self, max_length: int) -> PairEncoder:
+        vision = self.model.config.vision_config
+        patches = getattr(vision, "num_patches", 0) or (vision.image_size // vision.patch_size) ** 2
+        return PairEncoder(self.processor, max_length, patches)
+
+
+def load_dual_encoder(
+    name: str, config: PreTrainedConfig, attention: str | None, dropout: float | None, **source: Any
+) -> DualEncoder:
+    """`source` holds the revision, and whether remote code is trusted."""
+    set_dropout(dropout, config.text_config, config.vision_config)
+    with loading(name, "a CLIP-like model with its processor"):
+        processor = AutoProcessor.from_pretrained(name, **source)
+        model, report = AutoModel.from_pretrained(
+            name,
+            config=config,
+            dtype=torch.float32,
+            attn_implementation=attention,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            **source,
+        )
+    require_whole(name, [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
+    require_vocabulary(name, processor.tokenizer, offsets=False)
+    processor.tokenizer.padding_side = processor.tokenizer.truncation_side = "right"
+    return DualEncoder(model, processor.tokenizer, frozenset(), processor)

@@ -1,0 +1,98 @@
+"""What the trainer and the scorer need of a reward model, whatever its architecture."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+from autoeval.errors import InputError
+from autoeval.models.encoding import InputEncoder, Inputs
+
+
+@dataclass(frozen=True)
+class RewardModel(ABC):
+    """`model` holds every weight. Its head, and so its rewards, are float32."""
+
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+    new_weights: frozenset[str]  # not in the checkpoint, so drawn at random
+
+    sees_images: ClassVar[bool] = False
+
+    def encoder(self, max_length: int | None, default_cap: int | None = None) -> InputEncoder:
+        """Without `max_length`, reads as much as the checkpoint says it can, up to the cap."""
+        positions = self._positions()
+        if max_length is None:
+            limits = (positions, self.tokenizer.model_max_length, default_cap)
+            max_length = min(limit for limit in limits if limit)
+        elif positions and max_length > positions:
+            raise InputError(
+                f"max_length is {max_length}, and {self.model.name_or_path} has positions for "
+                f"{positions} tokens. Lower it, or leave it unset."
+            )
+        return self._encoder(max_length)
+
+    @abstractmethod
+    def rewards(self, batch: Sequence[Inputs], on: torch.device) -> Tensor:
+        """One for each, whatever else is in the batch."""
+
+    @abstractmethod
+    def head(self) -> list[nn.Parameter]:
+        """The weights that every kind of tuning trains."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+    def batches(
+        self, items: Sequence[Sequence[Inputs]], token_budget: int, most: int
+    ) -> list[list[int]]:
+        """Groups the items' positions for `rewards`: `most` at once, within the budget or alone."""
+        widths = [len(item) * max(one.length for one in item) for item in items]
+        batches: list[list[int]] = []
+        for at in sorted(range(len(items)), key=lambda at: -widths[at]):
+            if batches and len(batches[-1]) < min(most, token_budget // widths[batches[-1][0]]):
+                batches[-1].append(at)
+            else:
+                batches.append([at])
+        return batches
+
+    def backbones(self) -> list[nn.Module]:
+        """The modules that LoRA adapts and that may compute in bf16."""
+        return [self.model.base_model]
+
+    def compute_in_bf16(self, device: torch.device) -> None:
+        """Only the backbone: between 16 and 32, bf16 rewards would come in steps of 0.125."""
+        for backbone in self.backbones():
+            autocast = torch.autocast(device.type, torch.bfloat16)
+            backbone.forward = autocast(backbone.forward)
+
+    def _positions(self) -> int | None:
+        return getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
+
+    @abstractmethod
+    def _encoder(self, max_length: int) -> InputEncoder: ...
+
+
+def attention_for(config: PreTrainedConfig, chosen: str | None) -> str | None:
+    capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+    return chosen or ("eager" if capped else None)  # SDPA leaves the soft cap out
+
+
+def set_dropout(dropout: float | None, *configs: PreTrainedConfig) -> None:
+    for config in configs if dropout is not None else ():
+        for key, value in config.to_dict().items():
+            if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
+                setattr(config, key, dropout)
+
+
+def require_whole(name: str, lost: Sequence[str]) -> None:
+    if lost:
+        raise InputError(
+            f"{name} lacks {len(lost)} weights that its config.json calls for, such as "
+            f"{min(lost)}. Download or save it again."
+        )

@@ -1,0 +1,178 @@
+"""Rewards from a transformers checkpoint: a one-label classifier, or a model that sees images."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+
+from autoeval.errors import InputError, RunError
+from autoeval.judges.scorer import Scores
+from autoeval.models.devices import best_device, free_memory
+from autoeval.models.encoding import Encoder, InputEncoder, Inputs
+from autoeval.runtime.progress import note
+from data_schemas.judges import ScoringPrecision
+from data_schemas.messages import Conversation
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+    from autoeval.judges.neural.reward_model import RewardModel
+
+_CPU_BATCH_TOKENS = 2048  # a CPU gains nothing from more
+_GPU_BATCH_TOKENS = 16384
+
+
+def precision_key(precision: ScoringPrecision | None) -> dict[str, JsonValue]:
+    """For a judge's identity. The default is left out, so that a pack from a GPU serves a CPU."""
+    return {} if precision in (None, "auto") else {"precision": precision}
+
+
+class TransformerScorer:
+    """A reward model that is loaded when it first scores.
+
+    Args:
+        model: A folder or a hub name.
+        max_length: Tokens read of a conversation; by default the checkpoint's own limit.
+        batch_tokens: The most tokens in one forward pass, padding included.
+        precision: Of the backbone. The head is always float32.
+        attention: The `attn_implementation` of transformers. Naming one turns packing off.
+        trust_remote_code: Whether the checkpoint's own Python code may run.
+    """
+
+    def __init__(
+        self,
+        model: str | Path,
+        *,
+        revision: str | None = None,
+        max_length: int | None = None,
+        batch_tokens: int | None = None,
+        precision: ScoringPrecision = "auto",
+        attention: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        self._name = str(model)
+        self._revision = revision
+        self._max_length = max_length
+        self._batch_tokens = batch_tokens
+        self._precision = precision
+        self._attention = attention
+        self._trust_remote_code = trust_remote_code
+        self._loaded: tuple[RewardModel, InputEncoder] | None = None
+
+    def score(self, conversations: Sequence[Conversation]) -> Scores:
+        rewards = np.zeros(len(conversations))
+        if not conversations:
+            return Scores(rewards, np.zeros(0, dtype=bool))
+
+        network, encoder = self._ready()
+        inputs = [encoder.inputs(conversation) for conversation in conversations]
+        waiting = list(range(len(inputs)))
+        while waiting:
+            waiting = self._fill(rewards, network, inputs, waiting)
+        if (broken := ~np.isfinite(rewards)).any():
+            raise RunError(
+                f"{self._name} gave a reward of {rewards[broken][0]} to {broken.sum()} of "
+                f"{len(rewards)} conversations. Try precision float32; if that fails too, its "
+                "weights are damaged."
+            )
+        return Scores(rewards, np.array([one.cut for one in inputs]))
+
+    def loaded(self) -> tuple["PreTrainedModel", Encoder]:
+        """The classifier and its encoder, to look inside."""
+        network, encoder = self._ready()
+        if network.sees_images:
+            raise InputError(
+                f"{self._name} sees images, and only a text model can be inspected. Name a decoder "
+                "reward model, or llm: with the readout verdict."
+            )
+        if self._precision == "int8":
+            raise InputError(
+                "A model in int8 has no gradients to inspect. Leave its precision unset."
+            )
+        assert isinstance(encoder, Encoder)
+        return network.model, encoder
+
+    def close(self) -> None:
+        if self._loaded is not None:
+            self._loaded = None
+            free_memory()
+
+    def _fill(
+        self,
+        rewards: NDArray[np.float64],
+        network: "RewardModel",
+        inputs: list[Inputs],
+        waiting: list[int],
+    ) -> list[int]:
+        """Scores the waiting inputs. If memory runs out, halves the batch and gives those left."""
+        import torch
+
+        device = network.model.device
+        default = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
+        items = [[inputs[at]] for at in waiting]
+        groups = network.batches(items, self._batch_tokens or default, len(items))
+        batches = [[waiting[at] for at in group] for group in groups]
+        for done, batch in enumerate(batches):
+            try:
+                with torch.inference_mode():
+                    rewards[batch] = network.rewards([inputs[at] for at in batch], device).tolist()
+            except torch.OutOfMemoryError as error:
+                tokens = sum(inputs[at].length for at in batch)
+                if len(batch) == 1:
+                    raise RunError(
+                        f"{self._name} ran out of memory on one conversation of {tokens:,} tokens. "
+                        "Lower its max_length, or free the device. Finished rewards are kept."
+                    ) from error
+                self._batch_tokens = tokens // 2
+                note(f"Out of memory: going on with {self._batch_tokens:,} tokens a batch.")
+                return [at for left in batches[done:] for at in left]
+        return []
+
+    def _ready(self) -> tuple["RewardModel", InputEncoder]:
+        self._loaded = self._loaded or self._load()
+        return self._loaded
+
+    def _load(self) -> tuple["RewardModel", InputEncoder]:
+        import torch
+
+        from autoeval.judges.neural.architectures import load_reward_model
+        from autoeval.judges.neural.classifier import Classifier, compute_dtype
+        from autoeval.judges.neural.dual_encoder import DualEncoder
+        from autoeval.judges.neural.int8 import to_int8
+
+        device = best_device()
+        dtype = compute_dtype(self._precision, device)
+        network = load_reward_model(
+            self._name,
+            dtype=dtype,
+            attention=self._attention,
+            trust_remote_code=self._trust_remote_code,
+            revision=self._revision,
+        )
+        if network.new_weights:
+            labels = network.saved_labels if isinstance(network, Classifier) else None
+            fault = (
+                f"has {labels} labels, and a reward model has one"
+                if labels
+                else f"has no reward head ({min(network.new_weights)} is not in its weights)"
+            )
+            raise InputError(
+                f"{self._name} {fault}. Choose a reward model, or train one from it: "
+                f"autoeval train VOTES --backbone {self._name} --out DIR"
+            )
+        if isinstance(network, Classifier) and not network.had_template:
+            note(
+                f"Warning: {self._name} has no chat template, so a plain one is used. If it was "
+                "trained on another layout, save that in its folder as chat_template.jinja."
+            )
+        if isinstance(network, DualEncoder) and dtype == torch.bfloat16:
+            network.compute_in_bf16(device)
+        if self._precision == "int8":
+            if not isinstance(network, Classifier):
+                raise InputError(f"int8 is for text models, not {self._name}. Leave it out.")
+            to_int8(network.model.base_model, device)
+        torch.nn.Module.to(network.model, device)
+        return network, network.encoder(self._max_length)

@@ -1,0 +1,73 @@
+"""A sequence-classification reward model on vLLM, fed the token ids that transformers would get."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from transformers import AutoTokenizer
+
+from autoeval.errors import InputError
+from autoeval.judges.neural.architectures import kind_of
+from autoeval.judges.neural.classifier import load_config, loading
+from autoeval.judges.scorer import Scores
+from autoeval.models.encoding import Encoder, reward_template
+from autoeval.models.token_ids import before_padding
+from autoeval.models.weights import Weights
+from autoeval.targets.vllm_engine import gpus_of, require_vllm, start_vllm, stop_vllm
+from data_schemas.judges import JudgeSettings
+from data_schemas.messages import Conversation
+
+
+class VllmScorer:
+    def __init__(self, weights: Weights, settings: JudgeSettings) -> None:
+        name, trusted = weights.location, bool(settings.trust_remote_code)
+        config = load_config(name, trusted, weights.commit)
+        if kind_of(name, config, weights.commit) != "classifier":
+            raise InputError(
+                f"{name} sees images, and only text reward models run on vLLM. Leave "
+                "--judge-engine out."
+            )
+        require_vllm(f"The judge rm:{name}", "leave --judge-engine out")
+        # vLLM would turn any other model into a classifier, with a random head.
+        if config.num_labels != 1 or not any(
+            "ForSequenceClassification" in kind for kind in config.architectures or []
+        ):
+            raise InputError(
+                f"{name} has no reward head: it is not a sequence classifier with one label. "
+                "Choose a reward model."
+            )
+        with loading(name):
+            self._tokenizer = AutoTokenizer.from_pretrained(
+                name, revision=weights.commit, trust_remote_code=trusted
+            )
+        self._tokenizer.chat_template = reward_template(self._tokenizer)
+        self._weights, self._settings = weights, settings
+        self._pad = getattr(config.get_text_config(), "pad_token_id", None)
+        self._engine: Any = None
+        self.gpus = gpus_of(settings.engine_args or {})
+
+    def score(self, conversations: Sequence[Conversation]) -> Scores:
+        from vllm import PoolingParams
+
+        settings = self._settings
+        if self._engine is None:
+            options = {"runner": "pooling", **(settings.engine_args or {})}
+            self._engine = start_vllm(self._weights, bool(settings.trust_remote_code), options)
+        longest = self._engine.llm_engine.model_config.max_model_len
+        encoder = Encoder(
+            self._tokenizer, min(longest, settings.max_length or self._tokenizer.model_max_length)
+        )
+        encoded = [encoder.encode(conversation) for conversation in conversations]
+        outputs = self._engine.encode(
+            [{"prompt_token_ids": before_padding(one.ids, self._pad)} for one in encoded],
+            PoolingParams(use_activation=False),  # or the reward comes back squashed
+            pooling_task="classify",
+            use_tqdm=False,
+        )
+        rewards = np.array([output.outputs.data.item() for output in outputs])
+        return Scores(rewards, np.array([cut for _, cut in encoded]))
+
+    def close(self) -> None:
+        if self._engine is not None:
+            stop_vllm(self._engine.llm_engine)
+            self._engine = None

@@ -1,0 +1,140 @@
+"""A reference pack as a folder: small, versioned and checksummed."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from autoeval.data.conversations import from_series, to_series
+from autoeval.data.images import as_data_url, from_base64, image_bytes, image_part, with_images
+from autoeval.data.readers.hub import download, is_hub_address
+from autoeval.errors import InputError
+from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.light.features import Featurizer
+from autoeval.judges.light.scorer import WEIGHTS_FILE, LightScorer
+from autoeval.judges.reward import RewardJudge
+from autoeval.judges.scorer import Scores
+from autoeval.judges.trained import read_head
+from autoeval.method.pack import Pack
+from autoeval.runtime.files import read_record, read_table, write_bytes, write_record, write_table
+from autoeval.runtime.hashing import digest_files
+from autoeval.runtime.store import Store
+from data_schemas.messages import Part
+from data_schemas.pack import Checksums, PackedJudge, PackManifest
+
+MANIFEST_FILE = "pack.json"
+_CHECKSUMS_FILE = "checksums.json"
+_BATTLES_FILE = "battles.parquet"
+_VOTES_FILE = "votes.parquet"
+_FILES = (MANIFEST_FILE, _BATTLES_FILE, _VOTES_FILE, WEIGHTS_FILE)
+
+
+def describe_judge(judge: Judge) -> PackedJudge:
+    light = _light_scorer(judge)
+    return PackedJudge(
+        name=judge.name,
+        identity=judge.identity,
+        models=sorted(judge.exposure.models),
+        features=light.featurizer.settings if light else None,
+        feature_versions=light.featurizer.versions if light else {},
+    )
+
+
+def check_vacant(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder. Choose another, or delete this one.")
+
+
+def save_pack(pack: Pack, manifest: PackManifest, folder: Path) -> None:
+    """The folder appears whole or not at all."""
+    # Prompts' hashes would be most of a large arena's size, and are seldom needed.
+    by_text = manifest.settings.rating.cluster == "prompt"
+    kept = f"^(model_.|outcome|p_a|style_.|prompt_id{'|prompt_key' * by_text})$"
+    votes = pack.votes.group_by(pl.col(kept)).agg(pl.col("count").sum()).sort(pl.all())
+    provenance = manifest.model_dump_json(include={"autoeval_version", "votes", "judge"})
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+        draft = Path(scratch) / "pack"
+        write_record(manifest, draft / MANIFEST_FILE)
+        write_table(_changing_images(pack.battles, _packed), draft / _BATTLES_FILE, provenance)
+        write_table(votes, draft / _VOTES_FILE, provenance)
+        if light := _light_scorer(pack.judge):
+            write_bytes(light.head.to_bytes(), draft / WEIGHTS_FILE)
+        write_record(Checksums(files=_checksums(draft)), draft / _CHECKSUMS_FILE)
+        check_vacant(folder)
+        draft.replace(folder)
+
+
+def find_pack(source: str | Path) -> Path | None:
+    """The local folder of a pack, fetched if it is on the hub; None for any other source."""
+    if not is_hub_address(str(source)):
+        folder = Path(source).expanduser()
+        marked = any((folder / name).is_file() for name in (MANIFEST_FILE, _CHECKSUMS_FILE))
+        return folder if marked else None
+    if "*" in str(source):
+        return None
+    try:
+        download(f"{str(source).rstrip('/')}/{MANIFEST_FILE}", [".json"])
+    except InputError:
+        return None
+    snapshot, names, _ = download(str(source), [".json", ".parquet", ".safetensors"])
+    return snapshot / min((Path(name).parent for name in names), key=lambda path: len(path.parts))
+
+
+def read_manifest(folder: Path) -> PackManifest:
+    """The manifest, once every file is found to be as it was saved."""
+    recorded, found = read_record(Checksums, folder / _CHECKSUMS_FILE).files, _checksums(folder)
+    manifest = read_record(PackManifest, folder / MANIFEST_FILE)
+    for name in sorted({*recorded, *found}):
+        if recorded.get(name) != found.get(name):
+            raise InputError(
+                f"{folder / name} is missing, damaged or changed: it does not match the pack's "
+                "checksum. Copy the pack again, or make it again."
+            )
+    return manifest
+
+
+def embedded_judge(folder: Path, packed: PackedJudge) -> Judge:
+    assert packed.features
+    scorer = LightScorer(read_head(folder), Featurizer(packed.features, packed.feature_versions))
+    exposure = Exposure(frozenset(packed.models))
+    return RewardJudge(
+        packed.name, scorer, packed.identity, exposure, costly=scorer.featurizer.costly
+    )
+
+
+def load_pack(folder: Path, manifest: PackManifest, judge: Judge) -> Pack:
+    votes, battles = (read_table(folder / name) for name in (_VOTES_FILE, _BATTLES_FILE))
+    return Pack(votes, _changing_images(battles, _unpacked), judge, manifest.survey)
+
+
+def store_rewards(pack: Pack, store: Store) -> None:
+    """Puts a loaded pack's rewards in the store, so that no opponent is paid for again."""
+    if isinstance(pack.judge, RewardJudge):
+        scores = Scores(pack.battles["reward_b"].to_numpy(), pack.battles["cut_b"].to_numpy())
+        pack.judge.remember(pack.battles["key_b"].to_list(), scores, store)
+
+
+def _changing_images(battles: pl.DataFrame, change: Callable[[Part], Part]) -> pl.DataFrame:
+    sides = from_series(battles["conversation_b"])
+    return battles.with_columns(conversation_b=to_series([with_images(s, change) for s in sides]))
+
+
+def _packed(image: Part) -> Part:
+    return Part("image", as_data_url(image_bytes(image)))
+
+
+def _unpacked(image: Part) -> Part:
+    """Never as a path: a pack may come from anyone, and must not name the user's files."""
+    return image_part(from_base64(image.value.partition(",")[2]))
+
+
+def _light_scorer(judge: Judge) -> LightScorer | None:
+    if isinstance(judge, RewardJudge) and isinstance(judge.scorer, LightScorer):
+        return judge.scorer
+    return None
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {name: digest_files([folder / name]) for name in _FILES if (folder / name).is_file()}

@@ -1,0 +1,119 @@
+"""Causal language models, as the judges that are made from one load them."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+from autoeval.errors import InputError
+from autoeval.models.devices import best_device, free_memory
+from autoeval.models.encoding import Encoder, reward_template
+from autoeval.models.weights import Weights, find_weights
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+_LONGEST_DEFAULT_LENGTH = 4096
+
+
+class CausalModel:
+    """A model that is loaded when first used, and can be freed."""
+
+    def __init__(
+        self,
+        name: str,
+        revision: str | None = None,
+        *,
+        trust_remote_code: bool = False,
+        float32: bool = False,
+    ) -> None:
+        self.name = name
+        self.weights: Weights | None = find_weights(name, "config.json", revision)
+        commit = self.weights.commit
+        self._options = {"revision": commit, "trust_remote_code": trust_remote_code}
+        self._float32 = float32
+        self._model: Any = None
+        self._tokenizer: Any = None
+
+    @classmethod
+    def holding(cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> Self:
+        """For a model that is already in memory, and stays there."""
+        held = cls.__new__(cls)
+        held.name, held.weights = model.name_or_path or type(model).__name__, None
+        held._model, held._tokenizer = model.eval(), tokenizer
+        return held
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker loads saved weights for itself."""
+        return self.__dict__ | ({"_model": None} if self.weights else {})
+
+    @property
+    def version(self) -> str | None:
+        """None for a model in memory, whose weights may change unseen."""
+        return self.weights.version if self.weights else None
+
+    @property
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
+        from transformers import AutoTokenizer
+
+        if self._tokenizer is None:
+            self._tokenizer = self._load(AutoTokenizer)
+        tokenizer: PreTrainedTokenizerBase = self._tokenizer
+        return tokenizer
+
+    @property
+    def model(self) -> "PreTrainedModel":
+        if self._model is None:
+            self._model = self._load_model()
+        model: PreTrainedModel = self._model
+        return model
+
+    def encoder(self, max_length: int | None) -> Encoder:
+        """Needs the model's own chat template: a guessed one would change every score."""
+        from transformers import AutoConfig
+
+        if not self.tokenizer.chat_template:
+            raise InputError(
+                f"{self.name} has no chat template. Use its instruction-tuned version, or save the "
+                "template that it was trained with in its folder as chat_template.jinja."
+            )
+        self.tokenizer.chat_template = reward_template(self.tokenizer)
+        config = self._model.config if self._model else self._load(AutoConfig)
+        positions = getattr(config.get_text_config(), "max_position_embeddings", None)
+        if max_length and positions and max_length > positions:
+            raise InputError(
+                f"max_length is {max_length}, and {self.name} has positions for {positions} "
+                "tokens. Lower it, or leave it unset."
+            )
+        default = min(positions or _LONGEST_DEFAULT_LENGTH, _LONGEST_DEFAULT_LENGTH)
+        return Encoder(self.tokenizer, max_length or default)
+
+    def close(self) -> None:
+        if self.weights is not None and self._model is not None:
+            self._model = None
+            free_memory()
+
+    def _load_model(self) -> Any:
+        from transformers import AutoModelForCausalLM
+
+        from autoeval.judges.neural.classifier import compute_dtype
+
+        device = best_device()
+        model, report = self._load(
+            AutoModelForCausalLM,
+            dtype=compute_dtype("float32" if self._float32 else "auto", device),
+            output_loading_info=True,
+        )
+        if report["missing_keys"] or any(
+            "Classification" in name for name in model.config.architectures or []
+        ):
+            raise InputError(
+                f"{self.name} is not a complete causal language model: it lacks weights, or has a "
+                "classifier's head. For a reward model, use rm: instead."
+            )
+        return model.to(device).eval()
+
+    def _load(self, kind: Any, **options: object) -> Any:
+        from autoeval.judges.neural.classifier import loading
+
+        with loading(self.name, "a causal language model"):
+            return kind.from_pretrained(
+                self.weights and self.weights.location, **self._options, **options
+            )

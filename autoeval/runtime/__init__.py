@@ -1,0 +1,1 @@
+"""What any run needs: the store, atomic files, spending, progress and workers."""

@@ -1,0 +1,166 @@
+"""`check`: what AutoEval understands of some files, before any work is done on them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from autoeval.boards.board import leaderboard
+from autoeval.data.battles import models_in, votes_by_model, without_text
+from autoeval.data.readers import Reading, Sources
+from autoeval.data.readers.answers import AnswerFile, open_answers
+from autoeval.data.readers.battles import BattleFile
+from autoeval.data.readers.mapping import find_field
+from autoeval.data.readers.table import Table
+from autoeval.data.readers.tags import VOTE_ID, VOTER
+from data_schemas.board import RatingSettings
+from data_schemas.check import Check, CheckedFile
+from data_schemas.reading import ReadSettings
+
+# Each layout is known by some of its columns. The first that fits names it.
+_LAYOUTS = {
+    "Arena 55k": "winner_model_a response_a",
+    "Arena 140k": "full_conversation conversation_a",
+    "Arena 100k": "anony conversation_a dedup_tag",
+    "Arena 33k": "anony conversation_a",
+    "compar:IA, by turn": "comparison_id choice",
+    "compar:IA, by conversation": "chosen_model_name",
+    "MT-Bench": "conversation_a turn",
+    "conversations": "conversation_a",
+    "PPE": "response_1",
+    "prompt and two responses": "response_a",
+    "chosen and rejected": "chosen rejected",
+    "Pick-a-Pic": "jpg_0",
+    "prompt and two images": "image_a",
+    "BigCodeArena": "states instruction",
+    "Arena-Hard answers of 2024": "choices",
+    "Arena-Hard answers": "uid messages",
+    "AlpacaEval answers": "instruction output",
+}
+_VOTE_COLUMNS = (
+    "model_a",
+    "model_a_name",
+    "model_0",
+    "winner",
+    "chosen",
+    "chosen_model",
+    "label_0",
+    "response_a",
+    "response_1",
+    "conversation_a",
+    "image_a",
+)
+_ANSWER_COLUMNS = (
+    "prompt",
+    "response",
+    "output",
+    "messages",
+    "conversation",
+    "choices",
+    "file_name",
+    "image",
+)
+_TELLS_APART = ("id", "key_a", "time", "visit_id")
+
+
+def check(files: Sources, reading: ReadSettings | None = None) -> Check:
+    """Reads all of some files of votes or of answers. Bad rows are in the result, not raised."""
+    settings = (reading or ReadSettings()).model_copy(update={"skip_bad_rows": True})
+    read = Reading(settings)
+    if _holds_answers(tables := open_answers(files, read)):
+        answers = [AnswerFile(table) for table in tables]
+        frames = [frame.drop("conversation") for file in answers for frame in file.frames(read)]
+        return _result("answers", answers, _about_answers(pl.concat(frames)) if frames else {})
+    tags = {"id": VOTE_ID, "voter": VOTER}
+    votes = [BattleFile(table, names=False, tags=tags) for table in read.open(files)]
+    frames = [without_text(frame) for file in votes for frame in file.frames(read)]
+    figures = _about_votes(pl.concat(frames, how="diagonal")) if frames else {}
+    return _result("votes", votes, figures)
+
+
+def _holds_answers(tables: Sequence[Table]) -> bool:
+    mapped = tables[0].settings.columns
+    votes = any(table.find(*_VOTE_COLUMNS) for table in tables) or any(
+        name in _VOTE_COLUMNS and find_field(tables[0], field) for name, field in mapped.items()
+    )
+    return not votes and all(table.find(*_ANSWER_COLUMNS) for table in tables)
+
+
+def _result(holds: str, files: Sequence[BattleFile | AnswerFile], figures: dict[str, Any]) -> Check:
+    checked = [
+        CheckedFile(
+            file=file.table.name,
+            format=file.table.kind,
+            layout=_layout(file.table, "answers" if holds == "answers" else "votes without text"),
+            columns=list(dict.fromkeys(file.columns)),
+            rows=file.table.rows,
+            rows_without_vote=file.table.rows_without_vote,
+            bad_rows=sorted(file.table.bad_rows),
+            reasons=file.table.reasons,
+        )
+        for file in files
+    ]
+    rows, bad = sum(one.rows for one in checked), sum(len(one.bad_rows) for one in checked)
+    warnings = [text for file in files for text in file.table.warnings]
+    figures["warnings"] = warnings + figures.get("warnings", [])
+    return Check.model_validate(
+        {"holds": holds, "files": checked, "rows": rows, "bad_rows": bad} | figures
+    )
+
+
+def _layout(table: Table, otherwise: str) -> str:
+    fitting = (name for name, columns in _LAYOUTS.items() if all(map(table.find, columns.split())))
+    return next(fitting, otherwise)
+
+
+def _about_answers(answers: pl.DataFrame) -> dict[str, Any]:
+    failed = int(answers["failed"].sum())
+    return {
+        "models": _most_first(dict(answers["model"].drop_nulls().value_counts().iter_rows())),
+        "outcomes": {"answered": answers.height - failed, "failed": failed},
+        "prompts": answers["context_key"].n_unique(),
+        "duplicates": answers.height - answers.n_unique(["model", "key"]),
+    }
+
+
+def _about_votes(battles: pl.DataFrame) -> dict[str, Any]:
+    figures: dict[str, Any] = {
+        "outcomes": _most_first(dict(battles.group_by("outcome").agg(pl.sum("count")).iter_rows()))
+    }
+    if "prompt_key" in battles:
+        figures["prompts"] = battles["prompt_key"].drop_nulls().n_unique()
+    if "time" in battles:
+        figures |= {"first_vote": battles["time"].min(), "last_vote": battles["time"].max()}
+    if any(name in battles and battles[name].count() for name in _TELLS_APART):
+        figures["duplicates"] = battles.height - battles.n_unique()
+    named = battles.drop_nulls("model_a") if "model_a" in battles else battles.clear()
+    if named.height:
+        figures |= {"models": _most_first(votes_by_model(named)), "groups": _groups(named)}
+    return figures | {"warnings": list(_warnings(named, battles.height - named.height))}
+
+
+def _groups(battles: pl.DataFrame) -> list[list[str]]:
+    models = sorted(models_in(battles))
+    pairs = battles.select(
+        pl.col("model_a", "model_b").cast(pl.Enum(models)).to_physical()
+    ).unique()
+    links = coo_array((np.ones(pairs.height), (*pairs.to_numpy().T,)), shape=(len(models),) * 2)
+    count, labels = connected_components(links, directed=False)
+    groups = [[models[at] for at in np.flatnonzero(labels == label)] for label in range(count)]
+    return sorted(groups, key=len, reverse=True)
+
+
+def _warnings(named: pl.DataFrame, unnamed: int) -> Iterator[str]:
+    if unnamed:
+        yield f"{unnamed:,} rows name no models, so only `train` and `bench` can read these files."
+    if named.height and (named["model_a"] != named["model_b"]).any():
+        yield from leaderboard(named, RatingSettings()).warnings
+    elif named.height:
+        yield "In every row a model meets itself, so there can be no board."
+
+
+def _most_first(counts: dict[str, int]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))

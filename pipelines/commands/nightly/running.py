@@ -1,0 +1,261 @@
+"""One night: take in the votes, refresh the judge, place the targets, publish."""
+
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, nullcontext
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+import polars as pl
+
+from autoeval.data.battles import votes_by_model
+from autoeval.data.readers import Reading, expand_sources
+from autoeval.data.readers.names import Names
+from autoeval.errors import AutoEvalError, InputError
+from autoeval.judges.base import Judge
+from autoeval.method.domains import files_of, taggers
+from autoeval.runtime.files import read_record, remove_scraps, replacing_together, write_record
+from autoeval.runtime.hashing import digest
+from autoeval.runtime.progress import note
+from autoeval.runtime.spend import Meter
+from autoeval.runtime.store import Store
+from autoeval.runtime.workers import on_workers
+from autoeval.targets import open_targets
+from autoeval.version import VERSION
+from data_schemas.nightly import Failure, Nightly, NightlySettings, NightlyState
+from data_schemas.spend import DryRun
+from data_schemas.training import TrainSettings
+from pipelines.commands.nightly.forgetting import Ledger
+from pipelines.commands.nightly.intake import Intake, take_in
+from pipelines.commands.nightly.placing import Placing, failing_alone
+from pipelines.commands.nightly.refresh import is_due, judge_in_use, refreshed, remove_old_judges
+from pipelines.commands.nightly.roster import find_roster
+from pipelines.commands.train import check_settings
+from pipelines.reports.publishing import publish, without_text
+from pipelines.run.answers import load_answers
+from pipelines.run.config import read_config, validated
+from pipelines.run.inputs import Inputs, named_judge
+from pipelines.run.pack_sources import BuiltPacks
+from pipelines.run.run_folder import run_store
+
+STATE_FILE = "state.json"
+PUBLISHED_FOLDER = "published"
+BOARD_FILE = "board.json"
+
+
+def nightly(config: str | Path | NightlySettings, today: date | None = None) -> Nightly:
+    """Brings the board in the settings' `out` up to date, and publishes it.
+
+    A target's failure is in the result's `failures`, and is not raised. Paths in a config file
+    start from its folder, which is the working folder until this returns.
+    """
+    with _night(config, today) as night:
+        if (last := night.state.result) and night.has_nothing_new(last):
+            result = last.model_copy(update={"unchanged": True, "usage": Meter().usage()})
+        else:
+            result = last = night.run()
+        for failure in result.failures:  # here, as `no_text` takes the reasons out of the result
+            note(f"Failed: {failure.target}: {failure.reason}")
+        if night.settings.no_text:
+            result, last = without_text(result), without_text(last)
+        # Also after a quiet night, as the run before may have been killed at this point.
+        with replacing_together(night.out / PUBLISHED_FOLDER, BOARD_FILE, served=True) as draft:
+            publish(last, draft)
+            write_record(last, draft / BOARD_FILE)
+    return result
+
+
+def dry_run_nightly(config: str | Path | NightlySettings, today: date | None = None) -> DryRun:
+    """The requests that `nightly` would make. No model is called, and nothing is published."""
+    with _night(config, today) as night:
+        if (last := night.state.result) and night.has_nothing_new(last):
+            return DryRun(usage=Meter().usage(), warnings=[])
+        return night.plan()
+
+
+@contextmanager
+def _night(config: str | Path | NightlySettings, today: date | None) -> Iterator["_Night"]:
+    if isinstance(config, NightlySettings):
+        settings, folder = config, Path()
+    else:
+        settings, folder = (
+            validated(NightlySettings, read_config(Path(config))),
+            Path(config).parent,
+        )
+    _check(settings)
+    if today and today > date.today() + timedelta(1):  # no true night could follow it
+        raise InputError(f"{today} is in the future. Check the date.")
+    if settings.out.startswith("~/"):
+        settings = settings.model_copy(update={"out": str(Path(settings.out).expanduser())})
+    with chdir(folder), on_workers(settings.workers), run_store(out := Path(settings.out)) as store:
+        remove_scraps(out / PUBLISHED_FOLDER)
+        yield _Night(settings, today or datetime.now(UTC).date(), store)
+
+
+def _check(settings: NightlySettings) -> None:
+    train = settings.train
+    if settings.judge is not None and train != TrainSettings():
+        raise InputError("A named `judge` is not trained. Remove it, or remove [train].")
+    if settings.judge is None and (settings.arena or settings.judge_settings.run_code):
+        raise InputError(
+            "The reward model's `arena` and `run_code` belong under [train]. Move them."
+        )
+    if train.update or train.source_weights:
+        raise InputError("A nightly run cannot honour train.update or source_weights. Remove it.")
+    if train.reading != TrainSettings().reading:
+        raise InputError("The votes are read once, as [reading] says. Move [train.reading] there.")
+    check_settings(train, sources=1)
+
+
+class _Night:
+    def __init__(self, settings: NightlySettings, today: date, store: Store) -> None:
+        self.settings, self.out, self._today, self._store = (
+            settings,
+            Path(settings.out),
+            today,
+            store,
+        )
+        saved = self.out / STATE_FILE
+        self.state = read_record(NightlyState, saved) if saved.exists() else NightlyState()
+        if self.state.result and today < self.state.result.date:
+            raise InputError(
+                f"{self.out} already has the board of {self.state.result.date}, and today is "
+                f"{today}. Check the clock, or choose another `out`."
+            )
+        if (judge := self.state.judge) and not (self.out / judge.folder).exists():
+            note(f"{self.out / judge.folder} is gone, so it is no longer the reward model in use.")
+            self.state = self.state.model_copy(update={"judge": None, "inputs": None})
+        self._aliases = Names(settings.reading)
+        self._reading = Reading(settings.reading)
+        self._roster = find_roster(settings, self._aliases)
+        self._files = expand_sources(settings.votes)
+        if own := [
+            path for path in self._files if path.resolve().is_relative_to(self.out.resolve())
+        ]:
+            raise InputError(f"`votes` takes in {own[0]}, which is in `out`. Keep the two apart.")
+        self._named_judge = named_judge(settings)
+        self._inputs = self._fingerprint()  # before the reading, so that a later change shows
+
+    def has_nothing_new(self, last: Nightly) -> bool:
+        if self.state.inputs != self._inputs or self._roster.silent_servers:
+            return False
+        boards = (last, *last.other_domains)
+        placed = {target.model: target.identity for board in boards for target in board.targets}
+        try:
+            return all(
+                entrant.target.identity == placed[entrant.name]
+                for entrant in self._roster.entrants
+                if entrant.name in placed
+            )
+        except AutoEvalError:
+            return False  # the night will report it
+
+    def run(self) -> Nightly:
+        settings, store, before = self.settings, self._store, self.state
+        store.watch()
+        intake, failures = self._intake(), list(self._roster.silent_servers)
+        if self._judge_is_due(intake):
+            self._refresh(intake.battles, failures)
+        inputs = self._inputs_of(intake)
+        source, ledger = BuiltPacks(inputs, settings), Ledger(inputs.arena, store)
+        placing = self._placed(source, dry_run=False)
+        (first, *others), state = placing.boards(self.state, self._roster, self._today)
+        assert inputs.named_judge
+        result = Nightly(
+            **dict(first) | {"warnings": [*intake.warnings, *placing.skipped, *first.warnings]},
+            other_domains=others,
+            date=self._today,
+            human_votes=int(intake.battles["count"].sum()),
+            repeated_votes=intake.repeats,
+            failures=failures + placing.failures,
+            judge=inputs.named_judge.identity,
+            refreshes=state.refreshes,
+            usage=placing.usage(),
+            votes=list(settings.votes),
+            settings=settings,
+            autoeval_version=VERSION,
+        )
+
+        def plan_again() -> None:
+            if inputs.named_judge and inputs.named_judge.costly:
+                self._placed(source, dry_run=True).look_ahead()
+
+        ledger.forget_what_is_gone(placing.own_prompts, state.judge != before.judge, plan_again)
+        done = {"inputs": None if result.failures else self._inputs, "result": result}
+        write_record(state.model_copy(update=done), self.out / STATE_FILE)
+        if not failures:  # a training run that failed may still be resumed
+            remove_old_judges(state, self.out)
+        return result
+
+    def plan(self) -> DryRun:
+        intake = self._intake()
+        inputs = self._inputs_of(intake)
+        Ledger(inputs.arena, self._store)  # recorded answers are stored in a dry run too
+        placing = self._placed(BuiltPacks(inputs, self.settings), dry_run=True)
+        warnings = [*intake.warnings, *placing.skipped, *placing.outlook()]
+        warnings += [failure.reason for failure in self._roster.silent_servers]
+        if self._judge_is_due(intake):
+            stand_in = "the one in use" if self.state.judge else "the default light one"
+            warnings.append(f"A new reward model is due. These counts are with {stand_in}.")
+        return DryRun(usage=placing.usage(), warnings=warnings)
+
+    def _intake(self) -> Intake:
+        try:
+            return take_in(self._files, taggers(self.settings.domains), self._reading)
+        except InputError as error:
+            if " --" not in str(error):
+                raise
+            raise InputError(
+                f"{error} In the config, such options go under [reading], as in skip_bad_rows = "
+                "true, and `check` takes the config as its --mapping."
+            ) from error
+
+    def _judge_is_due(self, intake: Intake) -> bool:
+        votes = int(intake.battles["count"].sum())
+        return not self._named_judge and is_due(self.state, self.settings, votes, self._today)
+
+    def _refresh(self, battles: pl.DataFrame, failures: list[Failure]) -> None:
+        counts, enough = votes_by_model(battles), self.settings.enough_votes
+        pending = [one.name for one in self._roster.entrants if counts.get(one.name, 0) < enough]
+        pending += map(self._aliases, self.settings.train.hold_out_models)
+        # With a judge in use, the night can go on without a new one.
+        with failing_alone("the reward model", failures) if self.state.judge else nullcontext():
+            self.state = refreshed(
+                self.state, battles, pending, self.settings, self._today, self._store
+            )
+
+    def _inputs_of(self, intake: Intake) -> Inputs:
+        settings, answers = self.settings, None
+        judge: Judge | None = self._named_judge or judge_in_use(self.state, settings)
+        if settings.answers:
+            tags = taggers(settings.domains)
+            answers = load_answers(settings.answers, self._reading, tags, intake.spool)
+        inputs = Inputs.of(intake.battles, answers, intake.spool, judge, settings)
+        return replace(inputs, left_out=self._reading.warnings)
+
+    def _placed(self, source: BuiltPacks, *, dry_run: bool) -> Placing:
+        placing = Placing(
+            source, self.state, self.settings, self._aliases, self._store, dry_run=dry_run
+        )
+        for entrant in self._roster.entrants:
+            placing.place(entrant)
+        return placing
+
+    def _fingerprint(self) -> str:
+        settings = self.settings
+        others = [*([settings.answers] if settings.answers else []), *files_of(settings.domains)]
+        files = [*self._files, *(expand_sources(others) if others else [])]
+        stats = [(str(path), path.stat()) for path in files]
+        return digest(
+            [
+                VERSION,
+                settings.model_dump(mode="json", exclude={"workers"}),
+                [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats],
+                [(entrant.name, entrant.settings.model) for entrant in self._roster.entrants],
+                [
+                    opponent.identity
+                    for opponent in open_targets(settings.opponents, settings.reading)
+                ],
+                self._named_judge.identity if self._named_judge else None,
+            ]
+        )

@@ -1,5 +1,0 @@
-"""`nightly`: one folder that follows a live arena from night to night."""
-
-from pipelines.nights.running import dry_run_nightly, nightly
-
-__all__ = ["dry_run_nightly", "nightly"]

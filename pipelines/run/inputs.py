@@ -1,0 +1,234 @@
+"""What `rank` and `backtest` start from: the votes, the judge's pool, and the judge."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import polars as pl
+
+from autoeval.data.arena_kinds import holds
+from autoeval.data.battles import has_text, models_in, single_turn
+from autoeval.data.readers import Reading, Sources, read_battles, read_verdicts
+from autoeval.data.readers.names import Names
+from autoeval.data.readers.tags import Tagger
+from autoeval.data.spool import SLICE_ROWS, Spool
+from autoeval.errors import InputError
+from autoeval.judges.base import Judge, Refit
+from autoeval.judges.baselines import ColumnJudge
+from autoeval.judges.opening import open_judge
+from autoeval.judges.trained import TrainedJudge
+from autoeval.method.arena import Arena
+from autoeval.method.domains import Scope, find_scopes, has_own_prompts, taggers
+from autoeval.runtime.spend import Meter
+from autoeval.runtime.store import Store
+from autoeval.targets import Target, open_targets
+from data_schemas.placement import PlacementSettings
+from data_schemas.training import LIGHT, TrainSettings
+from pipelines.run.answers import load_answers
+from pipelines.run.own_prompts import own_answers
+from rm_training.dataset import SPLIT
+from rm_training.index import index_battles, with_splits
+from rm_training.refit import LightRefit
+
+# A saved light model can be refitted from the votes if they hold this much of what it learned.
+_ENOUGH_TO_REFIT = 0.8
+
+
+@dataclass(frozen=True)
+class Inputs:
+    battles: pl.DataFrame  # all of them: the judge learns from every domain
+    answers: pl.DataFrame | None
+    spool: Spool  # holds the text of those two, and so of the arena's pool
+    opponents: list[Target]
+    arena: Arena
+    named_judge: Judge | None  # None: the light reward model, to be trained on the battles
+    settings: PlacementSettings
+    warnings: list[str]
+    left_out: Sequence[str] = ()  # warnings about the rows of the files
+
+    @classmethod
+    def read(cls, votes: Sources, settings: PlacementSettings) -> Self:
+        judge, tags, spool = named_judge(settings), taggers(settings.domains), Spool()
+        reading, answers = Reading(settings.reading), None
+        if isinstance(judge, ColumnJudge):
+            battles = _with_verdicts(votes, reading, judge, settings, tags, spool)
+        else:
+            battles = read_battles(votes, reading, tags=tags, spool=spool)
+        if settings.answers:
+            answers = load_answers(settings.answers, reading, tags, spool)
+        return replace(cls.of(battles, answers, spool, judge, settings), left_out=reading.warnings)
+
+    @classmethod
+    def of(
+        cls,
+        battles: pl.DataFrame,
+        answers: pl.DataFrame | None,
+        spool: Spool,
+        judge: Judge | None,
+        settings: PlacementSettings,
+    ) -> Self:
+        if judge is None and not has_text(battles):
+            raise InputError(
+                "The votes have no text, so no judge can be trained on them. Name one with "
+                "--judge, or give votes with prompt, response_a and response_b (or "
+                "conversation_a and conversation_b)."
+            )
+        if judge:  # a model that was renamed since is no stranger to it
+            seen = frozenset(map(Names(settings.reading), judge.exposure.models))
+            judge.exposure = replace(judge.exposure, models=seen)
+        arena = Arena.of(battles, settings.rating, answers)
+        warnings = [] if answers is None else list(_unused_answers(answers, arena))
+        if answers is not None and has_text(battles):
+            warnings += _lacking(answers, battles)
+        opponents = _opponents(settings, models_in(arena.votes))
+        return cls(battles, answers, spool, opponents, arena, judge, settings, warnings)
+
+    def scopes(self, store: Store) -> list[Scope]:
+        pool = self.arena.pool.clear() if self.answers is None else self.arena.pool
+        return find_scopes(
+            self.settings.domains, self.battles, pool, self.settings.min_votes, store
+        )
+
+    def within(self, scope: Scope, store: Store, meter: Meter, *, dry_run: bool = False) -> Self:
+        """With the votes and the pool of one domain."""
+        rating, warnings = self.settings.rating, list(self.warnings)
+        arena = replace(self.arena, votes=scope.votes_in(self.arena.votes))
+        if prompts := scope.own_prompts:
+            account = meter.accounts["target"]
+            opponents = [opponent.suited_to(arena.pool) for opponent in self.opponents]
+            answers = own_answers(prompts, self.answers, opponents, store, account, dry_run=dry_run)
+            arena = arena.replaying(self.spool.keep(answers), rating)
+            warnings = list(_unused_answers(answers, arena))
+        else:
+            arena = replace(arena, pool=scope.of(arena.pool))
+        if (judge := self.named_judge) and judge.reads_text and not has_text(arena.pool):
+            raise InputError(
+                f"The votes have no text for the judge {judge.name} to read. Give the incumbents' "
+                "responses with --answers, or votes with prompt, response_a and response_b."
+            )
+        if scope.name and arena.pool.height and single_turn(arena.pool).is_empty():
+            arena = arena.with_first_turns(rating, self.spool)
+            warnings.append(
+                "This domain has no single-turn battle, so the judge reads the first turns of its "
+                "conversations, and is calibrated on the human votes about the whole of them."
+            )
+        return replace(self, arena=arena, warnings=[*self.left_out, *warnings])
+
+    def judge_knowing(self, known: pl.Expr, store: Store) -> tuple[Judge, Refit | None]:
+        """The judge, trained on the `known` battles alone where it can be, and how to refit it."""
+        judge = self.named_judge
+        if judge is None:
+            asked, run_code = self.settings, bool(self.settings.judge_settings.run_code)
+            default = TrainSettings(seed=asked.seed, arena=asked.arena, run_code=run_code)
+            refit = _light_refit(self.battles.filter(known), default, store)
+            return _fitted(refit), refit
+        if not (isinstance(judge, TrainedJudge) and judge.card.backbone == LIGHT):
+            return judge, None
+        if len(set(judge.card.settings.source_weights)) > 1:
+            return judge, None  # these votes do not say which source each came from
+        learned = self._learned_by(judge)
+        if learned.height < _ENOUGH_TO_REFIT * judge.card.training_battles:
+            return judge, None
+        settings = judge.card.settings.model_copy(update={"source_weights": (), "update": None})
+        refit = _light_refit(self.battles.filter(known), settings, store, judge)
+        unknown = models_in(self.battles) - models_in(self.battles.filter(known))
+        knows_too_much = learned.filter(known).height < learned.height or bool(
+            unknown & judge.exposure.models
+        )
+        return _fitted(refit) if knows_too_much else judge, refit
+
+    def _learned_by(self, judge: Judge) -> pl.DataFrame:
+        if not has_text(self.battles):
+            return self.battles.clear()
+        battles = self.battles.drop_nulls("key_a")
+        return battles.filter(judge.exposure.covers(battles))
+
+
+def named_judge(settings: PlacementSettings) -> Judge | None:
+    if settings.judge is not None:
+        return open_judge(settings.judge, settings.seed, settings.judge_settings)
+    if unused := settings.judge_settings.model_dump(exclude_none=True, exclude={"run_code"}):
+        raise InputError(
+            f"The default judge cannot honour {min(unused)}. Name a --judge, or leave it out."
+        )
+    return None
+
+
+def _opponents(settings: PlacementSettings, on_board: set[str]) -> list[Target]:
+    if settings.opponents and not has_own_prompts(settings.domains):
+        raise InputError("Opponents answer your own prompts. Add --domain prompts:FILE.")
+    opponents = open_targets(settings.opponents, settings.reading)
+    if strangers := [opponent.name for opponent in opponents if opponent.name not in on_board]:
+        closest = difflib.get_close_matches(strangers[0], on_board, 1, 0)[0]
+        raise InputError(
+            f"The opponent {strangers[0]} has no human votes. Give it its name on the board, as in "
+            f"--opponent {closest}=TARGET."
+        )
+    return opponents
+
+
+def _light_refit(
+    battles: pl.DataFrame, settings: TrainSettings, store: Store, like: Judge | None = None
+) -> Refit:
+    """Refits on the battles that `like` was trained on, or else on a fresh split."""
+    battles = battles.drop_nulls("key_a")
+    if battles.is_empty():
+        return lambda _: None
+    data = index_battles([lambda: battles.iter_slices(SLICE_ROWS)])
+    if like is None:
+        index = with_splits(data.index, settings)
+    else:
+        split = (
+            pl.when(like.exposure.covers(battles)).then(pl.lit("train")).otherwise(pl.lit("test"))
+        )
+        index = data.index.with_columns(split=split.cast(SPLIT))
+    return LightRefit(replace(data, index=index), settings, store)
+
+
+def _fitted(refit: Refit) -> Judge:
+    if judge := refit(frozenset()):
+        return judge
+    raise InputError(
+        "No battle with text is left to train the judge on, once the reserved prompts and the "
+        "models to be placed are set aside. Give more votes, or name a judge with --judge."
+    )
+
+
+def _with_verdicts(
+    votes: Sources,
+    reading: Reading,
+    judge: ColumnJudge,
+    settings: PlacementSettings,
+    tags: Mapping[str, Tagger],
+    spool: Spool,
+) -> pl.DataFrame:
+    if settings.answers or has_own_prompts(settings.domains):
+        raise InputError(
+            f"{judge.name} holds verdicts on the voted battles, and cannot judge other answers. "
+            "Leave --answers out, or choose another judge."
+        )
+    battles = read_battles(votes, reading, keep=[judge.column], tags=tags, spool=spool)
+    raw = f"raw.{judge.column}"
+    return battles.with_columns(verdict=read_verdicts(battles[raw].alias(judge.column))).drop(raw)
+
+
+def _lacking(answers: pl.DataFrame, battles: pl.DataFrame) -> Iterator[str]:
+    for kind, plural in (("image", "images"), ("tests", "tests")):
+        voted, recorded = battles["conversation_b"].drop_nulls(), answers["conversation"]
+        if holds(voted, kind).any() and not holds(recorded, kind).any():
+            yield (
+                f"The votes have {plural} and the recorded answers have none, so every answer is "
+                f"judged without them. Add the column `{kind}` to the answers."
+            )
+
+
+def _unused_answers(answers: pl.DataFrame, arena: Arena) -> Iterator[str]:
+    if failed := int(answers["failed"].sum()):
+        yield f"{failed:,} of {answers.height:,} recorded answers had failed, and were left out."
+    paired = models_in(arena.pool)
+    if unused := sorted(set(answers["model"].drop_nulls().unique()) - paired):
+        yield (
+            "These models' answers were not used, as they are not in the votes or share no prompt "
+            f"with one that is: {', '.join(unused)}."
+        )

@@ -1,0 +1,196 @@
+"""The pack that `rank` works from: a saved one, or one built from votes in passing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+import polars as pl
+
+from autoeval.boards.board import leaderboard
+from autoeval.data.battles import has_text, involves, models_in
+from autoeval.data.readers import Sources, source_names
+from autoeval.errors import InputError
+from autoeval.judges.base import Judge, Refit
+from autoeval.judges.baselines import ColumnJudge
+from autoeval.judges.opening import open_judge
+from autoeval.judges.trained import check_consent
+from autoeval.method.domains import Scope
+from autoeval.method.pack import Pack, build_pack
+from autoeval.method.pack_folder import (
+    embedded_judge,
+    find_pack,
+    load_pack,
+    read_manifest,
+    store_rewards,
+)
+from autoeval.runtime.spend import Meter
+from autoeval.runtime.store import Store
+from data_schemas.board import Leaderboard
+from data_schemas.pack import PackManifest
+from data_schemas.placement import PackSettings, RankSettings
+from data_schemas.targets import TargetSettings
+from pipelines.run.inputs import Inputs
+
+# What a pack was made with, and a run from it cannot change.
+FIXED_BY_PACK = {
+    "answers",
+    "arena",
+    "domains",
+    "opponents",
+    "min_votes",
+    "calibration_samples",
+    "multi_turn",
+    "rating",
+}
+
+
+@dataclass(frozen=True)
+class DomainPacks:
+    """One domain's human board, and its pack for a target of any name."""
+
+    votes: pl.DataFrame
+    human: Leaderboard
+    warnings: list[str]
+    pack_for: Callable[[str | None], Pack]
+
+
+class PackSource(Protocol):
+    trained_on: frozenset[str]  # the models that the judge, as the user named it, has seen
+
+    def scopes(self, store: Store) -> list[Scope]: ...
+
+    def within(
+        self, scope: Scope, store: Store, meter: Meter, *, dry_run: bool = False
+    ) -> DomainPacks: ...
+
+
+def open_source(votes: Sources, settings: RankSettings) -> tuple[PackSource, RankSettings]:
+    """Where packs come from, and the settings as a saved pack fixes them."""
+    names = source_names(votes)
+    folders = [folder for name in names if (folder := find_pack(name))]
+    if not folders:
+        return BuiltPacks(Inputs.read(votes, settings), settings), settings
+    if len(names) > 1:
+        raise InputError(f"{folders[0]} is a pack, which holds its own votes. Name it alone.")
+    saved = SavedPack(folders[0], settings)
+    return saved, saved.settings
+
+
+class BuiltPacks:
+    def __init__(self, inputs: Inputs, settings: PackSettings) -> None:
+        if isinstance(inputs.named_judge, ColumnJudge):
+            raise InputError(
+                f"{inputs.named_judge.name} holds verdicts on past battles, and cannot judge a new "
+                "model's answers. Use it with `backtest`, and name another judge here."
+            )
+        self._inputs, self._settings = inputs, settings
+        self._judges: dict[frozenset[str], tuple[Judge, Refit | None]] = {}
+        self._models = models_in(inputs.arena.votes)
+        self.trained_on = inputs.named_judge.exposure.models if inputs.named_judge else frozenset()
+
+    def scopes(self, store: Store) -> list[Scope]:
+        return self._inputs.scopes(store)
+
+    def within(
+        self, scope: Scope, store: Store, meter: Meter, *, dry_run: bool = False
+    ) -> DomainPacks:
+        inputs, settings = self._inputs.within(scope, store, meter, dry_run=dry_run), self._settings
+        arena, account = inputs.arena, meter.accounts["calibration"]
+        if not has_text(arena.pool):
+            raise InputError(
+                "The votes have no prompts for a target to answer. Give the incumbents' responses "
+                "with --answers, or votes with prompt, response_a and response_b."
+            )
+
+        @cache  # so targets that the votes do not know share one pack
+        def pack_without(hidden: frozenset[str]) -> Pack:
+            if hidden not in self._judges:
+                self._judges[hidden] = inputs.judge_knowing(~involves(hidden), store)
+            judge, refit = self._judges[hidden]
+            return build_pack(
+                arena, hidden, judge, refit, settings, store, account, dry_run=dry_run
+            )
+
+        human = leaderboard(arena.votes, settings.rating)
+        return DomainPacks(
+            arena.votes,
+            human,
+            [*human.warnings, *inputs.warnings],
+            lambda target: pack_without(frozenset(self._models.intersection([target]))),
+        )
+
+
+class SavedPack:
+    def __init__(self, folder: Path, asked: RankSettings) -> None:
+        manifest = read_manifest(folder)
+        self.settings = _settled(asked, manifest.settings)
+        self.warnings = list(manifest.board.warnings)
+        if asked.samples > manifest.battles and "samples" in asked.model_fields_set:
+            self.warnings.append(f"The pack holds only {manifest.battles:,} battles to sample.")
+        if asked.seed not in (0, manifest.settings.seed):
+            self.warnings.append("A pack fixes its sample, so the seed did not change it.")
+        self._pack = load_pack(folder, manifest, self._judge(folder, manifest, asked))
+        self._scope = Scope(manifest.board.domain, published=manifest.published_category)
+        self.trained_on = self._pack.judge.exposure.models
+
+    def scopes(self, store: Store) -> list[Scope]:
+        return [self._scope]
+
+    def within(
+        self, scope: Scope, store: Store, meter: Meter, *, dry_run: bool = False
+    ) -> DomainPacks:
+        store_rewards(self._pack, store)
+        human = leaderboard(self._pack.votes, self.settings.rating)
+        return DomainPacks(self._pack.votes, human, self.warnings, lambda _: self._pack)
+
+    def _judge(self, folder: Path, manifest: PackManifest, asked: RankSettings) -> Judge:
+        packed = manifest.judge
+        if asked.judge is None and packed.features:
+            check_consent(judge := embedded_judge(folder, packed), asked.judge_settings.run_code)
+            return judge
+        # A pack may come from anyone, so it never chooses the server that gets prompts and a key.
+        is_prefixed = ":" in packed.name.partition("/")[0]  # even if a folder has that name too
+        is_folder = Path(packed.name).is_dir() and not is_prefixed
+        if asked.judge is None and packed.name not in ("length", "random") and not is_folder:
+            raise InputError(
+                f"This pack's judge, {packed.name}, is not in it. Name that judge with --judge."
+            )
+        judge = open_judge(asked.judge or packed.name, manifest.settings.seed, asked.judge_settings)
+        ours, theirs = judge.identity, packed.identity
+        changed = sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key))
+        if changed == ["base_url"]:
+            self.warnings.append(
+                f"The pack's judge was served at {theirs['base_url']}. Its scores hold only if "
+                f"{ours['base_url']} serves the very same model."
+            )
+        elif changed:
+            raise InputError(
+                f"This pack was made with the judge {packed.name}, and {judge.name} is a different "
+                f"one (they differ in: {', '.join(changed)}). Use the same, or make a new pack."
+            )
+        return judge
+
+
+def _settled(asked: RankSettings, packed: PackSettings) -> RankSettings:
+    """An anchor and the kind of interval change no vote, so they stay the run's to choose."""
+    free = {"anchor", "ci", "bootstrap_rounds", "seed"}
+    ours = asked.model_dump(include=FIXED_BY_PACK & asked.model_fields_set)
+    ours["rating"] = asked.rating.model_dump(exclude_unset=True)
+    theirs = packed.model_dump(include=FIXED_BY_PACK)
+    ours, theirs = ours | ours.pop("rating"), theirs | theirs.pop("rating")
+    # Only their names reach the saved config: a pack must not put a server or trust in it.
+    opponents = tuple(TargetSettings(model=one.model, name=one.name) for one in packed.opponents)
+    agreed = {"rating", *(["opponents"] if asked.opponents == opponents else [])}
+    for name in sorted(ours.keys() - free - agreed):
+        if ours[name] != theirs[name]:
+            raise InputError(
+                f"This pack was made with {name} = {theirs[name]!r}, and cannot be used with "
+                f"{ours[name]!r}. Leave that setting out, or make a new pack."
+            )
+    chosen = {name: getattr(asked.rating, name) for name in free & asked.rating.model_fields_set}
+    if asked.board:
+        chosen.setdefault("anchor", None)  # the board sets the scale in its place
+    fixed = {name: getattr(packed, name) for name in FIXED_BY_PACK} | {"opponents": opponents}
+    return asked.model_copy(update=fixed | {"rating": packed.rating.model_copy(update=chosen)})

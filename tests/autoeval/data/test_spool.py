@@ -1,0 +1,77 @@
+import gc
+import os
+
+import polars as pl
+import pytest
+
+import autoeval.rank
+from autoeval.data import spool
+from autoeval.data.conversations import exchange, from_series, to_series
+from autoeval.data.readers import layouts
+from autoeval.data.spool import Spool, response_lengths, with_text
+from autoeval.errors import RunError
+from data_schemas.messages import Message, Part
+from data_schemas.tables import CONVERSATION
+from tests.support.text_arenas import battles, by_words
+
+ODD = [
+    exchange('A "quote", \\n,\n\0 and \u2028', "你好 😀"),
+    exchange("null", ""),
+    (Message("user", (Part("image", "0:a.png"), Part("tests", "[]"))), Message("assistant", ())),
+]
+
+
+def test_any_rows_come_back_as_they_were():
+    table = pl.DataFrame({"conversation_a": to_series(ODD).extend_constant(None, 1)})
+    one, other = Spool(), Spool()
+    kept = pl.concat([one.keep(table), other.keep(table.reverse()), one.keep(table)])
+    whole = pl.concat([table, table.reverse(), table])
+    for rows in ([11, 0, 5, 0, 6, 7, 9], [3], slice(0)):
+        assert with_text(kept[rows]).equals(whole[rows])
+    assert from_series(kept["conversation_a"].head(3)) == ODD
+    assert response_lengths(kept["conversation_a"]).to_list()[:4] == [4, 0, 0, None]
+
+
+def test_a_full_disk_is_explained(monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "pwrite", full)
+    with pytest.raises(RunError, match=r"No space left.*TMPDIR"):
+        Spool().keep(pl.DataFrame({"conversation": to_series(ODD)}))
+
+
+def tables_of_text():
+    tables = (one for one in gc.get_objects() if type(one) is pl.DataFrame)
+    return {id(table): table for table in tables if CONVERSATION in table.dtypes}
+
+
+@pytest.mark.parametrize("judge", [(), ("--judge", "length")], ids=["default", "named"])
+def test_rank_never_holds_all_the_text(rank, recorded, monkeypatch, judge):
+    votes, chunk = battles(600), 100
+    monkeypatch.setattr(layouts, "CHUNK_ROWS", chunk)
+    for module in ("autoeval.data.spool", "autoeval.method.duels", "pipelines.run.inputs"):
+        monkeypatch.setattr(f"{module}.SLICE_ROWS", chunk)
+    read, held, loaded, keep = [], [], spool.loaded, Spool.keep
+
+    def watched(conversations):
+        read.append(len(conversations))
+        return loaded(conversations)
+
+    for module in ("spool", "conversations"):
+        monkeypatch.setattr(f"autoeval.{module}.loaded", watched)
+    monkeypatch.setattr(Spool, "keep", lambda *given: read.append(len(given[1])) or keep(*given))
+    place = autoeval.rank.place
+    monkeypatch.setattr(
+        "autoeval.rank.place",
+        lambda *given: held.append(tables_of_text()) or place(*given),
+    )
+    target = recorded("new", 0.3, votes.head(200), by_words)
+    before = tables_of_text()
+    options = "--samples", 20, "--min-votes", 50, "--style-control"
+    result = rank(*target, *options, votes=votes, judge=judge).json
+    assert result["targets"][0]["battles"] == 20
+    assert max(read) <= 2 * chunk  # both sides of a chunk
+    (tables,) = held
+    # The largest is the target's own file of answers.
+    assert max(tables[name].height for name in tables.keys() - before.keys()) == 200
