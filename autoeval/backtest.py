@@ -108,4 +108,4 @@ def _duels(
     model: str, arena: Arena, incumbents: Incumbents, judge: Judge, settings: BacktestSettings
 ) -> pl.DataFrame:
     duels = meeting(incumbents.board, single_turn(facing(arena.pool, model)))
-    return draw(judge.exposure.unseen(duels), settings.samples, "sample", settings.seed)
+    return draw(judge.training_data.unseen(duels), settings.samples, "sample", settings.seed)

@@ -60,7 +60,7 @@ def rank_target(
     reference = build_reference(incumbents, pack.survey, settings)
     early_votes = usable_votes(pack.votes, target.name, incumbents, settings)
     if (
-        target.name in pack.judge.exposure.models
+        target.name in pack.judge.training_data.models
         and early_votes["count"].sum() < settings.enough_votes
     ):
         early_votes = early_votes.clear()  # they trained the judge, and must not count twice

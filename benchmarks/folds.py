@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from autoeval.data.readers import iter_battles
-from autoeval.judges.base import Exposure
+from autoeval.judges.base import TrainingData
 from autoeval.judges.light.features import Featurizer
 from autoeval.judges.light.scorer import LightScorer
 from autoeval.judges.reward import RewardJudge
@@ -64,7 +64,9 @@ def cross_validate(
         started = time.process_time()
         head = fit_head(shards, part.index)
         seconds = reading + time.process_time() - started
-        judge = RewardJudge("light", LightScorer(head, featurizer), {}, Exposure(), costly=False)
+        judge = RewardJudge(
+            "light", LightScorer(head, featurizer), {}, TrainingData(), costly=False
+        )
         found = evaluate(judge, tuple(head.offsets), replace(tested_on or data, index=part.index))
         figures = (found.model.accuracy, found.length.accuracy, found.model.log_loss)
         folds.append(Fold(found.decisive_votes, *figures, seconds))

@@ -8,8 +8,8 @@ Role = Literal["system", "user", "assistant"]
 class Part(NamedTuple):
     """A piece of a message.
 
-    An image is named as `autoeval.data.images` describes; in a result or a pack it is a data URL. Tests
-    are the source that checks an answer to a user's message, and no target is shown them.
+    An image is named as `autoeval.data.images` describes; in a result or a pack it is a data URL.
+    Tests are the source that checks an answer to a user's message, and no target is shown them.
     """
 
     kind: Literal["text", "image", "tests"]

@@ -7,7 +7,7 @@ import polars as pl
 from pydantic import JsonValue
 
 from autoeval.data.battles import involves, models_in
-from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.base import Judge, TrainingData
 from autoeval.judges.light.features import Featurizer
 from autoeval.judges.light.scorer import LightHead, LightScorer
 from autoeval.judges.reward import RewardJudge
@@ -59,17 +59,19 @@ class LightRefit:
             "encoders": dict(self._featurizer.versions),
             "settings": self._settings.model_dump(mode="json", exclude_defaults=True),
         }
-        shelf = self._store.shelf({"head_of": identity}, bytes)
-        stored = shelf.get(["head"])
+        namespace = self._store.namespace({"head_of": identity}, bytes)
+        stored = namespace.get(["head"])
         head = LightHead.from_bytes(stored["head"]) if stored else self._fit(index, left_out)
-        exposure = Exposure(frozenset(models_in(learned)), np.unique(learned["prompt"].to_numpy()))
+        training_data = TrainingData(
+            frozenset(models_in(learned)), np.unique(learned["prompt"].to_numpy())
+        )
         scorer = LightScorer(head, self._featurizer)
-        judge = RewardJudge(LIGHT, scorer, identity, exposure, costly=self._featurizer.costly)
+        judge = RewardJudge(LIGHT, scorer, identity, training_data, costly=self._featurizer.costly)
         if not stored:
             # It is about to judge these battles, and their features are at hand.
             for shard in self._shards.only(absent.to_numpy()):
                 judge.remember(shard.key_names(), head.score(shard.features), self._store)
-            shelf.put({"head": head.to_bytes()})
+            namespace.put({"head": head.to_bytes()})
         return judge
 
     def _fit(self, index: pl.DataFrame, left_out: frozenset[str]) -> LightHead:

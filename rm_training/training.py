@@ -10,7 +10,7 @@ import polars as pl
 
 from autoeval.data.battles import models_in
 from autoeval.errors import InputError
-from autoeval.judges.base import Exposure
+from autoeval.judges.base import TrainingData
 from autoeval.judges.light.features import Featurizer
 from autoeval.judges.light.scorer import WEIGHTS_FILE, LightScorer
 from autoeval.judges.neural.transformer import TransformerScorer
@@ -83,7 +83,7 @@ def train_model(
             files = [path for pattern in _CHECKPOINT_FILES for path in out.glob(pattern)]
             costly = True
 
-        judge = RewardJudge(str(out), scorer, {}, Exposure(), costly=costly)
+        judge = RewardJudge(str(out), scorer, {}, TrainingData(), costly=costly)
         held_out = evaluate(judge, offsets, data)
         judge.close()
 

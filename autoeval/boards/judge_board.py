@@ -10,8 +10,8 @@ from autoeval.boards.board import fit_board
 from autoeval.data.battles import models_in
 from autoeval.data.style import style_gaps
 from autoeval.rating.bradley_terry import NO_CLUSTER, POINTS_PER_LOGIT, Floats
-from autoeval.rating.challenger import Challenge
 from autoeval.rating.ratings import Ratings
+from autoeval.rating.target_votes import TargetVotes
 from data_schemas.board import RatingSettings
 from data_schemas.pack import Opponents
 
@@ -57,13 +57,13 @@ def opponents_of(ratings: Ratings, models: Iterable[str], settings: RatingSettin
     )
 
 
-def challenge_of(opponents: Opponents, duels: pl.DataFrame, vote: str) -> Challenge | None:
+def target_votes(opponents: Opponents, duels: pl.DataFrame, vote: str) -> TargetVotes | None:
     """Model A's votes in column `vote`; None if it met none of these opponents."""
     duels = meeting(opponents, duels)
     if duels.is_empty():
         return None
     cluster = duels.select(prompt_of(duels).rank("dense").cast(pl.Int64) - 1).to_series()
-    return Challenge(
+    return TargetVotes(
         _against(opponents, duels),
         duels[vote].to_numpy(),
         duels["count"].cast(pl.Float64).to_numpy(),

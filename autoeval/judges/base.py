@@ -23,7 +23,7 @@ _WHO_CAN = {
 
 
 @dataclass(frozen=True)
-class Exposure:
+class TrainingData:
     """What a judge was trained on. An outside judge counts everyone a stranger."""
 
     models: frozenset[str] = frozenset()
@@ -57,7 +57,7 @@ class Judge(ABC):
         raw: True when its rewards have a scale of their own, to be put on that of human votes.
     """
 
-    exposure = Exposure()
+    training_data = TrainingData()
     abilities: frozenset[Ability] = frozenset({"votes"})
     check: JudgmentCheck | None = None
     reads_text = True

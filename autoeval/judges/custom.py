@@ -8,7 +8,7 @@ from uuid import uuid4
 import numpy as np
 
 from autoeval.errors import InputError, RunError
-from autoeval.judges.base import Exposure
+from autoeval.judges.base import TrainingData
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scores
 from autoeval.targets.target import chat_messages
@@ -42,7 +42,9 @@ def custom_judge(name: str, classifier: Any) -> RewardJudge:
     # Nothing else can tell whether its code or weights changed since the store was written.
     version = str(getattr(classifier, "version", None) or uuid4().hex)
     identity = {"judge": name, "version": version}
-    return RewardJudge(name, _Scorer(name, classifier), identity, Exposure(), costly=True, raw=True)
+    return RewardJudge(
+        name, _Scorer(name, classifier), identity, TrainingData(), costly=True, raw=True
+    )
 
 
 class _Scorer:

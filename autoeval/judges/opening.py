@@ -13,7 +13,7 @@ from autoeval.judges.custom import custom_judge, import_classifier
 from autoeval.judges.neural.transformer import TransformerScorer, precision_key
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
-from autoeval.judges.trained import TrainedJudge, check_consent, exposure_of
+from autoeval.judges.trained import TrainedJudge, check_consent, training_data_of
 from autoeval.models.weights import find_weights
 from data_schemas.judges import JUDGE_SETTINGS_TAKEN, JudgeSettings, judge_name
 
@@ -131,4 +131,6 @@ def _reward_model(model: str, settings: JudgeSettings) -> Judge:
     identity |= precision_key(settings.precision)
     if settings.engine == "vllm":  # its rewards differ in the last digits, and in where it cuts
         identity["engine"] = "vllm"
-    return RewardJudge(f"rm:{model}", scorer, identity, exposure_of(weights), costly=True, raw=True)
+    return RewardJudge(
+        f"rm:{model}", scorer, identity, training_data_of(weights), costly=True, raw=True
+    )

@@ -12,7 +12,7 @@ from scipy.special import expit
 from autoeval.data.conversations import from_series, text_of
 from autoeval.data.spool import measured
 from autoeval.errors import RunError
-from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.base import Judge, TrainingData
 from autoeval.judges.light.scorer import LightScorer
 from autoeval.judges.neural.transformer import TransformerScorer
 from autoeval.judges.scorer import Portable, Scorer, Scores
@@ -34,7 +34,7 @@ class RewardJudge(Judge):
         name: str,
         scorer: Scorer,
         identity: Mapping[str, JsonValue],
-        exposure: Exposure,
+        training_data: TrainingData,
         *,
         costly: bool,
         raw: bool = False,
@@ -47,7 +47,7 @@ class RewardJudge(Judge):
             self._gpus = 1
         self.scorer = scorer
         self.raw = raw
-        self.exposure = exposure
+        self.training_data = training_data
         self.costly = costly
 
     def vote(
@@ -107,7 +107,7 @@ class RewardJudge(Judge):
                 keys, scores.rewards.tolist(), scores.cut.tolist(), strict=True
             )
         }
-        store.shelf(self.identity, str).put(values)
+        store.namespace(self.identity, str).put(values)
         return values
 
     def pictures(self, conversation: Conversation) -> list[Part]:
@@ -140,7 +140,7 @@ class RewardJudge(Judge):
         Those with one prompt are neighbours, so that a model can read it once for all of them.
         """
         distinct = table.filter(pl.col("key").is_first_distinct())
-        known = store.shelf(self.identity, str).get(distinct["key"].to_list())
+        known = store.namespace(self.identity, str).get(distinct["key"].to_list())
         missing = distinct.filter(~pl.col("key").is_in(list(known)))
         if self.costly:
             prompts = measured(missing["conversation"], lambda text: text.list.first().hash())

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from autoeval.errors import InputError
-from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.base import Judge, TrainingData
 from autoeval.judges.light.features import Featurizer
 from autoeval.judges.light.scorer import WEIGHTS_FILE, LightHead, LightScorer
 from autoeval.judges.neural.transformer import TransformerScorer, precision_key
@@ -65,17 +65,17 @@ class TrainedJudge(RewardJudge):
             str(folder),
             scorer,
             {"judge": card.backbone, "checksum": card.checksum} | precision_key(precision),
-            Exposure(frozenset(card.models), self.seen.prompts),
+            TrainingData(frozenset(card.models), self.seen.prompts),
             costly=not isinstance(scorer, LightScorer) or scorer.featurizer.costly,
         )
 
 
-def exposure_of(weights: Weights) -> Exposure:
+def training_data_of(weights: Weights) -> TrainingData:
     """What a model trained here has seen, even when it is named as an outside one."""
     card, seen = weights.file(CARD_FILE), weights.file(SEEN_FILE)
     if not (card and seen):
-        return Exposure()
-    return Exposure(frozenset(read_record(ModelCard, card).models), load_file(seen)["prompts"])
+        return TrainingData()
+    return TrainingData(frozenset(read_record(ModelCard, card).models), load_file(seen)["prompts"])
 
 
 def check_consent(judge: Judge, run_code: bool | None) -> None:

@@ -59,7 +59,7 @@ _SYNONYMS = {theirs: ours for ours, theirs in _PUBLISHED.items()} | {
 
 
 @dataclass(frozen=True)
-class Scope:
+class ResolvedDomain:
     """One domain, found in the data.
 
     Attributes:
@@ -109,12 +109,12 @@ def has_own_prompts(domains: Sequence[Domain]) -> bool:
     return any(_parsed(domain)[0] == "prompts" for domain in domains)
 
 
-def find_scopes(
+def resolve_domains(
     domains: Sequence[Domain], votes: pl.DataFrame, pool: pl.DataFrame, min_votes: int, store: Store
-) -> list[Scope]:
+) -> list[ResolvedDomain]:
     """Both tables were read with `taggers`. Embeddings are kept in the store."""
     if not domains:
-        return [Scope()]
+        return [ResolvedDomain()]
     scopes = [
         _checked(scope, votes, min_votes)
         for domain in domains
@@ -145,15 +145,15 @@ def _parsed(domain: Domain) -> tuple[str, str, str]:
 
 def _scopes(
     domain: Domain, votes: pl.DataFrame, pool: pl.DataFrame, min_votes: int, store: Store
-) -> list[Scope]:
+) -> list[ResolvedDomain]:
     kind, subject, value = _parsed(domain)
     name, tag = domain.name or domain.select, pl.col(_tag_column(domain))
     if kind == OVERALL:
-        return [Scope(name, published="full")]
+        return [ResolvedDomain(name, published="full")]
     if kind == "column":
         return list(_by_value(domain, subject, value, votes, pool))
     if kind not in _BY_TEXT:
-        return [Scope(name, tag == IN_DOMAIN, published=_PUBLISHED.get(subject))]
+        return [ResolvedDomain(name, tag == IN_DOMAIN, published=_PUBLISHED.get(subject))]
     prompts = read_prompts(subject)
     if kind == "like":
         if not has_text(votes):
@@ -161,9 +161,11 @@ def _scopes(
                 f"The domain {name} needs the votes' prompts, and they have no text. Give votes "
                 "with text, or choose the domain by a column."
             )
-        return [Scope(name, _like(prompts, domain, [votes, pool], store))]
+        return [ResolvedDomain(name, _like(prompts, domain, [votes, pool], store))]
     alike = (
-        Scope(name, _like(prompts, domain, [votes], store), prompts) if has_text(votes) else None
+        ResolvedDomain(name, _like(prompts, domain, [votes], store), prompts)
+        if has_text(votes)
+        else None
     )
     if alike and not _checked(alike, votes, min_votes).is_thin:
         return [alike]
@@ -171,12 +173,12 @@ def _scopes(
         f"The board of {name} is that of all human votes, as too few are known to be on prompts "
         "like these. So its score says what these prompts foretell of the overall score."
     )
-    return [Scope(name, own_prompts=prompts, warnings=[warning])]
+    return [ResolvedDomain(name, own_prompts=prompts, warnings=[warning])]
 
 
 def _by_value(
     domain: Domain, column: str, wanted: str, votes: pl.DataFrame, pool: pl.DataFrame
-) -> Iterator[Scope]:
+) -> Iterator[ResolvedDomain]:
     tag = _tag_column(domain)
     found = pl.concat([votes[tag], pool[tag].unique()]).drop_nulls().value_counts(name="rows")
     spellings = found.sort("rows", tag, descending=[True, False])[tag]
@@ -195,7 +197,7 @@ def _by_value(
         names = {synonyms.get(wanted.lower(), wanted.lower()): domain.name or domain.select}
     hint = f"The commonest values of {column} are: {', '.join(spellings.head(_VALUES_SHOWN))}."
     for key, name in names.items():
-        yield Scope(
+        yield ResolvedDomain(
             name,
             pl.col(tag).is_in(groups.get(key, [])),
             published=key if key in synonyms.values() else None,
@@ -230,7 +232,7 @@ def _like(
     return pl.col("prompt_key").is_in(close.implode())
 
 
-def _checked(scope: Scope, votes: pl.DataFrame, min_votes: int) -> Scope:
+def _checked(scope: ResolvedDomain, votes: pl.DataFrame, min_votes: int) -> ResolvedDomain:
     own = scope.of(votes.select(pl.exclude("^conversation_.$")))
     counts = votes_by_model(own).values()
     enough = sum(count >= min_votes for count in counts)

@@ -37,7 +37,7 @@ def sample_battles(
     """Every battle that a target may get, shuffled, with the side that stays in seat B."""
     eligible = pool if settings.multi_turn else single_turn(pool)
     _require(eligible, "none of the battles has a single turn. Pass --multi-turn")
-    eligible = judge.exposure.unseen(eligible)
+    eligible = judge.training_data.unseen(eligible)
     _require(
         eligible,
         "the judge was trained on every prompt. Train it with a --reserve, or give other votes",

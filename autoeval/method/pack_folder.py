@@ -10,7 +10,7 @@ from autoeval.data.conversations import from_series, to_series
 from autoeval.data.images import as_data_url, from_base64, image_bytes, image_part, with_images
 from autoeval.data.readers.hub import download, is_hub_address
 from autoeval.errors import InputError
-from autoeval.judges.base import Exposure, Judge
+from autoeval.judges.base import Judge, TrainingData
 from autoeval.judges.light.features import Featurizer
 from autoeval.judges.light.scorer import WEIGHTS_FILE, LightScorer
 from autoeval.judges.reward import RewardJudge
@@ -35,7 +35,7 @@ def describe_judge(judge: Judge) -> PackedJudge:
     return PackedJudge(
         name=judge.name,
         identity=judge.identity,
-        models=sorted(judge.exposure.models),
+        models=sorted(judge.training_data.models),
         features=light.featurizer.settings if light else None,
         feature_versions=light.featurizer.versions if light else {},
     )
@@ -98,9 +98,9 @@ def read_manifest(folder: Path) -> PackManifest:
 def embedded_judge(folder: Path, packed: PackedJudge) -> Judge:
     assert packed.features
     scorer = LightScorer(read_head(folder), Featurizer(packed.features, packed.feature_versions))
-    exposure = Exposure(frozenset(packed.models))
+    training_data = TrainingData(frozenset(packed.models))
     return RewardJudge(
-        packed.name, scorer, packed.identity, exposure, costly=scorer.featurizer.costly
+        packed.name, scorer, packed.identity, training_data, costly=scorer.featurizer.costly
     )
 
 

@@ -8,14 +8,14 @@ import polars as pl
 
 from autoeval.boards.board import as_arrays, fit_board, interval_of, shifted
 from autoeval.boards.incumbents import Incumbents
-from autoeval.boards.judge_board import challenge_of, meeting, prompt_of
+from autoeval.boards.judge_board import meeting, prompt_of, target_votes
 from autoeval.data.battles import facing, swap_seats, without_text
 from autoeval.errors import NoScore
 from autoeval.method.calibrate import Reference, held_out_estimates
 from autoeval.rating.calibration import Calibration, Estimate
-from autoeval.rating.challenger import Reading
 from autoeval.rating.fusion import fuse
 from autoeval.rating.ratings import Ratings
+from autoeval.rating.target_votes import ScoreEstimate
 from autoeval.rating.track_record import corrected
 from data_schemas.board import Interval
 from data_schemas.nightly import Correction
@@ -85,7 +85,7 @@ def place(
     headline = calibrated = _interval(estimate)
     source: Literal["autoeval", "mixed", "human"] = "autoeval"
     human_only = None
-    if challenge := challenge_of(incumbents.board, early_votes, "p_a"):
+    if challenge := target_votes(incumbents.board, early_votes, "p_a"):
         human_only = _joint_fit(incumbents, early_votes, settings)
         if challenge.count.sum() >= settings.enough_votes:
             headline, source = human_only, "human"
@@ -137,10 +137,10 @@ def usable_votes(
     return own.filter(~pl.col("outcome").is_in(dropped))
 
 
-def _read(survey: Survey, judged: pl.DataFrame) -> tuple[Reading, dict[str, float]]:
+def _read(survey: Survey, judged: pl.DataFrame) -> tuple[ScoreEstimate, dict[str, float]]:
     """The target's score on the judge's board, and its luck by prompt."""
     duels = meeting(survey.opponents, judged)
-    if (challenge := challenge_of(survey.opponents, duels, "vote")) is None:
+    if (challenge := target_votes(survey.opponents, duels, "vote")) is None:
         raise NoScore(
             f"None of the opponents of {judged['model_a'][0]} has a battle that the judge could be "
             "calibrated on. Sample more battles."
@@ -181,7 +181,7 @@ def _interval(estimate: Estimate) -> Interval:
     return Interval(score=centre, low=centre - reach, high=centre + reach)
 
 
-def _warnings(name: str, reading: Reading, reference: Reference) -> list[str]:
+def _warnings(name: str, reading: ScoreEstimate, reference: Reference) -> list[str]:
     warnings = []
     if reading.saturated:
         warnings.append(

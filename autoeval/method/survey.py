@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
 from autoeval.boards.incumbents import Incumbents, inner_settings
-from autoeval.boards.judge_board import challenge_of, fit_judge_board
+from autoeval.boards.judge_board import fit_judge_board, target_votes
 from autoeval.data.battles import both_ways, draw, involves, single_turn, without_text
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge, Refit, doubts_about
@@ -40,7 +40,7 @@ def survey_incumbents(
     voted, known = [], set[str]()
     for member, duels in incumbents_duels(incumbents, pool, judge, refit, settings):
         voted.append(without_text(member.vote(duels, store, account)))
-        known |= member.exposure.models.intersection(duels["model_a"].unique())
+        known |= member.training_data.models.intersection(duels["model_a"].unique())
     if not voted:
         return None
     asked = pl.concat(voted)
@@ -61,10 +61,10 @@ def survey_incumbents(
     opponents, dispersion = fit_judge_board(duels, inner_settings(settings.rating))
     readings = {}
     for (model,), own in sorted(duels.partition_by("model_a", as_dict=True).items()):
-        challenge = challenge_of(opponents, own, "vote")
+        challenge = target_votes(opponents, own, "vote")
         if challenge and challenge.count.sum() >= FEWEST_JUDGED:
             covariance = 0.0
-            if "p_a" in own.columns and (human := challenge_of(incumbents.board, own, "p_a")):
+            if "p_a" in own.columns and (human := target_votes(incumbents.board, own, "p_a")):
                 judged_share = min(1.0, human.count.sum() / incumbents.votes_of[model])
                 covariance = challenge.covariance(human) * judged_share
             readings[model] = (*challenge.reading(dispersion)[:2], covariance)
@@ -130,11 +130,13 @@ def incumbents_duels(
     pool = single_turn(pool).filter(pl.all_horizontal(pl.col("model_a", "model_b").is_in(rated)))
     panels: dict[Judge, list[str]] = defaultdict(list)
     for model in rated:
-        stranger = refit(frozenset([model])) if refit and model in judge.exposure.models else None
+        stranger = (
+            refit(frozenset([model])) if refit and model in judge.training_data.models else None
+        )
         panels[stranger or judge].append(model)
 
     for member, models in panels.items():
-        battles = member.exposure.unseen(pool.filter(involves(models)))
+        battles = member.training_data.unseen(pool.filter(involves(models)))
         if battles.is_empty():
             continue
         duels = both_ways(battles).filter(pl.col("model_a").is_in(models))

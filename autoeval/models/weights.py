@@ -64,9 +64,9 @@ def _remembered_digest(files: list[Path]) -> str:
             ]
         )
         with suppress(OSError, RunError), Store(cache_path()) as store:  # a read-only home, say
-            shelf = store.shelf({"digests_of": "weights"}, str)
-            found = shelf.get([marks]).get(marks) or digest_files(files)
-            shelf.put({marks: found})
+            namespace = store.namespace({"digests_of": "weights"}, str)
+            found = namespace.get([marks]).get(marks) or digest_files(files)
+            namespace.put({marks: found})
             return found
     return digest_files(files)
 

@@ -5,13 +5,13 @@ from scipy.integrate import cumulative_trapezoid
 
 from autoeval.rating.bradley_terry import TAIL
 from autoeval.rating.calibration import Estimate
-from autoeval.rating.challenger import Challenge
+from autoeval.rating.target_votes import TargetVotes
 
 _GRID = np.sinh(np.linspace(-5, 5, 801))  # fine near the centre, and out to 74 scales
 
 
 def fuse(
-    prior: Estimate, votes: Challenge, enough_votes: int, opponents_variance: float = 0.0
+    prior: Estimate, votes: TargetVotes, enough_votes: int, opponents_variance: float = 0.0
 ) -> tuple[float, float, float]:
     """The posterior's median and 95% bounds, from fewer than `enough_votes` votes.
 

@@ -89,14 +89,14 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._database.close()
 
-    def shelf(self, producer: Mapping[str, JsonValue], kind: type[Value]) -> "Shelf[Value]":
+    def namespace(self, producer: Mapping[str, JsonValue], kind: type[Value]) -> "Namespace[Value]":
         """The results of one producer, which must list all that can change them."""
         producer_id = digest(producer)
         with self.transaction() as database:
             database.execute(
                 "INSERT OR IGNORE INTO producers VALUES (?, ?)", (producer_id, json.dumps(producer))
             )
-        return Shelf(self, producer_id)
+        return Namespace(self, producer_id)
 
     def watch(self) -> None:
         """From now on, notes each result that is asked for or kept."""
@@ -135,7 +135,7 @@ class Store:
             ) from error
 
 
-class Shelf(Generic[Value]):
+class Namespace(Generic[Value]):
     """One producer's part of a store."""
 
     def __init__(self, store: Store, producer_id: str) -> None:
@@ -239,13 +239,13 @@ def computed_once(
     `compute` is given the items that are missing, if any are, and yields their vectors in order.
     """
     with nullcontext(store) if store else Store(cache_path()) as opened:
-        shelf = opened.shelf(producer, bytes)
-        known = shelf.get(items)
+        namespace = opened.namespace(producer, bytes)
+        known = namespace.get(items)
         missing = [key for key in items if key not in known]
         vectors = compute([items[key] for key in missing]) if missing else []
         if len(missing) >= _WORTH_A_BAR:
             vectors = track(vectors, description, len(missing))
         for key, vector in zip(missing, vectors, strict=True):
             known[key] = vector.astype("<f4").tobytes()
-            shelf.put({key: known[key]})
+            namespace.put({key: known[key]})
     return {key: np.frombuffer(vector, "<f4") for key, vector in known.items()}

@@ -10,7 +10,7 @@ from autoeval.errors import RunError
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import track
 from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens, uncapped
-from autoeval.runtime.store import Shelf, Store
+from autoeval.runtime.store import Namespace, Store
 from autoeval.targets.reasoning import strip_reasoning
 from autoeval.targets.target import Target, instructed
 from data_schemas.messages import Conversation
@@ -47,7 +47,7 @@ def collect_responses(
     Raises:
         RunError: Most requests fail, or one fails in a way that all the others would.
     """
-    shelf, responses = _shelf(target, store), _stored(target, contexts, store)
+    namespace, responses = _namespace(target, store), _stored(target, contexts, store)
     tally = Counter(response.status for response in responses.values())
     _stop_if_most_fail(target, responses, tally, len(contexts), store)
     # Keys are hashes, so their order is a shuffle that does not depend on the order of the rows.
@@ -57,7 +57,7 @@ def collect_responses(
             for key, raw in track(arriving, f"Asking {target.name}", len(contexts), len(responses)):
                 response = responses[key] = strip_reasoning(raw, target.settings.reasoning_tags)
                 if response.status != "error":
-                    shelf.put({key: response.model_dump_json()})
+                    namespace.put({key: response.model_dump_json()})
                 tally[response.status] += 1
                 _stop_if_most_fail(target, responses, tally, len(contexts), store)
     if len(responses) != len(contexts):
@@ -105,7 +105,7 @@ def _stand_in(target: Target, tokens: int) -> Response:
 
 def forget(target: Target, keys: Iterable[str], store: Store) -> None:
     """For failures that stopped a run: once their cause is mended, they must be asked again."""
-    _shelf(target, store).drop(keys)
+    _namespace(target, store).drop(keys)
 
 
 def _stored(
@@ -113,12 +113,12 @@ def _stored(
 ) -> dict[str, Response]:
     if target.recorded:  # which file answers which prompt can change with the votes' ids
         return {}
-    stored = _shelf(target, store).get(contexts)
+    stored = _namespace(target, store).get(contexts)
     return {key: Response.model_validate_json(response) for key, response in stored.items()}
 
 
-def _shelf(target: Target, store: Store) -> Shelf[str]:
-    return store.shelf({"responses_of": target.identity}, str)
+def _namespace(target: Target, store: Store) -> Namespace[str]:
+    return store.namespace({"responses_of": target.identity}, str)
 
 
 def _stop_if_most_fail(

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from autoeval.data.conversations import from_series, message, text_of
 from autoeval.data.images import data_url, images_in
-from autoeval.data.readers import Reading, read_answers
+from autoeval.data.readers import Reader, read_answers
 from autoeval.data.readers.returned import read_returned
 from autoeval.errors import InputError
 from autoeval.runtime.hashing import digest
@@ -27,7 +27,7 @@ class RecordedTarget(Target):
 
     def __init__(self, source: str, settings: TargetSettings, reading: ReadSettings | None) -> None:
         self.settings = settings
-        model, answers = _read(source, settings.name, Reading(reading))
+        model, answers = _read(source, settings.name, Reader(reading))
         self.name = settings.name or model or Path(source.removesuffix(".gz")).stem
         # Sorting by hash makes the choice among repeats independent of the order of the rows.
         self._answers = answers.sort("failed", "key").unique(
@@ -62,7 +62,7 @@ class RecordedTarget(Target):
             yield key, found.get(key, Response(status="missing"))
 
 
-def _read(source: str, name: str | None, reading: Reading) -> tuple[str | None, pl.DataFrame]:
+def _read(source: str, name: str | None, reading: Reader) -> tuple[str | None, pl.DataFrame]:
     returned = read_returned(source, reading)
     answers = read_answers(source, reading) if returned is None else returned
     for warning in reading.warnings:  # the result counts a skipped answer as missing

@@ -15,7 +15,7 @@ from autoeval.errors import InputError
 from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import LengthJudge
 from autoeval.method.arena import Arena
-from autoeval.method.domains import Scope
+from autoeval.method.domains import ResolvedDomain
 from autoeval.method.survey import reliability_of
 from autoeval.rating.agreement import Scored, agreement
 from autoeval.runtime.files import replacing_together, write_record
@@ -91,7 +91,7 @@ class _Run:
         )
         self.judge, self.refit = inputs.judge_knowing(split.known if split else pl.lit(True), store)
 
-    def backtest(self, scope: Scope) -> Backtest:
+    def backtest(self, scope: ResolvedDomain) -> Backtest:
         arena, targets, warnings = self._within(scope, dry_run=False)
         live, split = fit_board(arena.votes, self.settings.rating), self.split
 
@@ -143,7 +143,7 @@ class _Run:
             warnings=[*warnings, *self.judge.cautions, *_notes(trials)],
         )
 
-    def plan(self, scope: Scope) -> list[str]:
+    def plan(self, scope: ResolvedDomain) -> list[str]:
         arena, targets, warnings = self._within(scope, dry_run=True)
         shown: dict[Judge, pl.DataFrame] = {}
         for release in releases(targets, self.split, arena, self.judge, self.refit):
@@ -156,7 +156,9 @@ class _Run:
             judge.plan(duels, self.store, self.meter.accounts["calibration"])
         return [*scope.warnings, *warnings]
 
-    def _within(self, scope: Scope, *, dry_run: bool) -> tuple[Arena, list[str], list[str]]:
+    def _within(
+        self, scope: ResolvedDomain, *, dry_run: bool
+    ) -> tuple[Arena, list[str], list[str]]:
         """The domain's arena, the models to place in it, and any doubts."""
         inputs = self.inputs.within(scope, self.store, self.meter, dry_run=dry_run)
         arena, split = inputs.arena, self.split

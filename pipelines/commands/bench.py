@@ -14,7 +14,7 @@ from autoeval.bench.rewardbench import missing_subsets, section_weights
 from autoeval.boards.judge_board import prompt_of
 from autoeval.data.arena_kinds import kinds_of
 from autoeval.data.battles import draw, exchange_texts, has_text, with_ids
-from autoeval.data.readers import Reading, Sources, read_battles, read_verdicts, source_names
+from autoeval.data.readers import Reader, Sources, read_battles, read_verdicts, source_names
 from autoeval.data.readers.benchmarks import read_benchmark
 from autoeval.data.spool import response_lengths
 from autoeval.errors import InputError
@@ -90,7 +90,7 @@ def _read(
 ) -> tuple[pl.DataFrame, list[str]]:
     """Battles with `subset`, and `p_a` for which side is better."""
     columns = sorted({judge.column for judge in judges if isinstance(judge, ColumnJudge)})
-    reading = Reading(settings.reading)
+    reading = Reader(settings.reading)
     battles = read_benchmark(files, reading, columns)
     if battles is None:
         votes = read_battles(files, reading, names=False, keep=columns)
@@ -139,7 +139,7 @@ def _decisive_votes(votes: pl.DataFrame, judges: list[Judge]) -> tuple[pl.DataFr
     elif has_text(votes) and votes["key_a"].null_count():
         votes = votes.drop("conversation_a", "conversation_b", "key_a", "key_b")
     for judge in judges:
-        if seen := int((trained := judge.exposure.saw_prompt(votes)).sum()):
+        if seen := int((trained := judge.training_data.saw_prompt(votes)).sum()):
             votes = votes.filter(~trained)
             warnings.append(
                 f"{seen:,} votes are left out: {judge.name} was trained on their prompts."
@@ -214,7 +214,7 @@ def _warnings(judge: Judge, judged: pl.DataFrame, is_benchmark: bool) -> Iterato
     for doubt in doubts_about(judged, "these"):
         yield f"{judge.name}: {doubt.replace('which were left out', 'which count as wrong')}"
     if is_benchmark and (
-        seen := judged.filter(judge.exposure.saw_prompt(judged))["item"].n_unique()
+        seen := judged.filter(judge.training_data.saw_prompt(judged))["item"].n_unique()
     ):
         yield f"{judge.name} was trained on the prompts of {seen:,} of these rows."
     if is_benchmark and "reward_a" not in judged.columns and judged.filter(IS_TIES).height:

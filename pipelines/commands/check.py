@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from autoeval.boards.board import leaderboard
 from autoeval.data.battles import models_in, votes_by_model, without_text
-from autoeval.data.readers import Reading, Sources
+from autoeval.data.readers import Reader, Sources
 from autoeval.data.readers.answers import AnswerFile, open_answers
 from autoeval.data.readers.battles import BattleFile
 from autoeval.data.readers.mapping import find_field
@@ -69,7 +69,7 @@ _TELLS_APART = ("id", "key_a", "time", "visit_id")
 def check(files: Sources, reading: ReadSettings | None = None) -> Check:
     """Reads all of some files of votes or of answers. Bad rows are in the result, not raised."""
     settings = (reading or ReadSettings()).model_copy(update={"skip_bad_rows": True})
-    read = Reading(settings)
+    read = Reader(settings)
     if _holds_answers(tables := open_answers(files, read)):
         answers = [AnswerFile(table) for table in tables]
         frames = [frame.drop("conversation") for file in answers for frame in file.frames(read)]

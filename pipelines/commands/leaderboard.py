@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from autoeval.boards.board import leaderboard as fit_leaderboard
 from autoeval.boards.board import needs_text, ranked
-from autoeval.data.readers import Reading, Sources, read_battles
-from autoeval.method.domains import Scope, files_of, find_scopes, taggers
+from autoeval.data.readers import Reader, Sources, read_battles
+from autoeval.method.domains import ResolvedDomain, files_of, resolve_domains, taggers
 from autoeval.runtime.store import Store, cache_path
 from data_schemas.board import Leaderboard, PublishedBoard, RatingSettings
 from data_schemas.domains import Domain
@@ -29,12 +29,12 @@ def leaderboard(
     rating, asked = settings or RatingSettings(), validated(PlacementSettings, {"domains": domains})
     embeds = bool(files_of(asked.domains))
     text = embeds or needs_text(rating)
-    read = Reading(reading)
+    read = Reader(reading)
     battles = read_battles(votes, read, text=text, tags=taggers(asked.domains), lean=True)
     with Store(cache_path() if embeds else None) as store:
-        scopes = find_scopes(asked.domains, battles, battles.clear(), asked.min_votes, store)
+        scopes = resolve_domains(asked.domains, battles, battles.clear(), asked.min_votes, store)
 
-    def fit(scope: Scope) -> Leaderboard:
+    def fit(scope: ResolvedDomain) -> Leaderboard:
         human = fit_leaderboard(scope.votes_in(battles), rating)
         return _linked(human, board_for(scope, board, len(scopes))) if board else human
 

@@ -11,7 +11,7 @@ from autoeval.data.spool import with_text
 from autoeval.errors import InputError
 from autoeval.judges.reward import RewardJudge
 from autoeval.method.calibrate import build_reference
-from autoeval.method.domains import Scope
+from autoeval.method.domains import ResolvedDomain
 from autoeval.method.pack import Pack
 from autoeval.method.pack_folder import (
     check_vacant,
@@ -90,8 +90,8 @@ def plan_pack(votes: Sources, settings: PackSettings, work: str | Path) -> DryRu
 
 def _build(
     packs: BuiltPacks, store: Store, meter: Meter, *, dry_run: bool
-) -> tuple[Scope, DomainPacks, Pack]:
-    def build(scope: Scope) -> tuple[Scope, DomainPacks, Pack]:
+) -> tuple[ResolvedDomain, DomainPacks, Pack]:
+    def build(scope: ResolvedDomain) -> tuple[ResolvedDomain, DomainPacks, Pack]:
         source = packs.within(scope, store, meter, dry_run=dry_run)
         return scope, source, source.pack_for(None)
 

@@ -14,7 +14,7 @@ from autoeval.data.readers import Sources, source_names
 from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.errors import InputError
 from autoeval.method.compare import shortlist
-from autoeval.method.domains import Scope
+from autoeval.method.domains import ResolvedDomain
 from autoeval.method.duels import contexts_of
 from autoeval.method.pack import Pack
 from autoeval.rank import answer_ahead, plan_target, rank_target
@@ -90,7 +90,7 @@ class _Run:
                 packs = in_each(self.scopes, partial(self._pack, target))[0]
                 answer_ahead(target, packs, settings, store, meter)
 
-    def rank(self, scope: Scope) -> Ranking:
+    def rank(self, scope: ResolvedDomain) -> Ranking:
         settings, domain, link = self._settings, self._domain(scope), self._link(scope)
         board = fit_board(domain.votes, settings.rating.model_copy(update={"ci": "sandwich"}))
         results = [
@@ -122,16 +122,16 @@ class _Run:
             warnings=list(dict.fromkeys(warnings)),
         )
 
-    def _pack(self, target: Target, scope: Scope) -> Pack:
+    def _pack(self, target: Target, scope: ResolvedDomain) -> Pack:
         self._link(scope)  # a domain that cannot be linked must cost nothing
         return self._domain(scope).pack_for(target.name)
 
-    def _link(self, scope: Scope) -> Link | None:
+    def _link(self, scope: ResolvedDomain) -> Link | None:
         if (board := self._settings.board) is None:
             return None
         return Link.between(self._domain(scope).human, board_for(scope, board, len(self.scopes)))
 
-    def _domain(self, scope: Scope) -> DomainPacks:
+    def _domain(self, scope: ResolvedDomain) -> DomainPacks:
         if scope.name not in self._domains:
             self._domains[scope.name] = self._source.within(scope, self._store, self._meter)
         return self._domains[scope.name]
@@ -141,7 +141,7 @@ def plan_rank(votes: Sources, settings: RankSettings, out: str | Path) -> DryRun
     targets, meter = _open_targets(settings), Meter(settings.spend)
     source, settings = open_source(votes, settings)
 
-    def plan(scope: Scope) -> list[str]:
+    def plan(scope: ResolvedDomain) -> list[str]:
         domain = source.within(scope, store, meter, dry_run=True)
         for target in targets:
             plan_target(target, domain.pack_for(target.name), settings, store, meter)
@@ -161,7 +161,7 @@ def export_prompts(
     """Writes the prompts that `rank` would ask with these settings, as JSON Lines."""
     source, settings = open_source(votes, settings or RankSettings())
 
-    def sample(scope: Scope) -> list[tuple[str, Conversation]]:
+    def sample(scope: ResolvedDomain) -> list[tuple[str, Conversation]]:
         pack = source.within(scope, store, Meter(), dry_run=True).pack_for(None)
         return contexts_of(pack.battles.head(settings.samples))
 

@@ -9,7 +9,7 @@ import polars as pl
 from autoeval.data.arena_kinds import holds
 from autoeval.data.battles import exchange_texts
 from autoeval.data.conversations import exchange
-from autoeval.data.readers import Reading, Sources, as_sources
+from autoeval.data.readers import Reader, Sources, as_sources
 from autoeval.data.readers.answers import answers_table, open_answers
 from autoeval.data.readers.table import Table
 from autoeval.judges.opening import open_judge
@@ -37,7 +37,7 @@ def score(
     scorer = open_judge(judge, settings=settings)
     scorer.require("rewards")
     assert isinstance(scorer, RewardJudge)
-    read = Reading(reading)
+    read = Reader(reading)
     answers = as_sources(answers)
     table = _in_their_rows(load_answers(answers, read), open_answers(answers, read))
     with run_store(None if out is None else Path(out)) as store:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from autoeval.data.readers import Reading, Sources, as_sources, iter_battles, source_names
+from autoeval.data.readers import Reader, Sources, as_sources, iter_battles, source_names
 from autoeval.errors import InputError
 from autoeval.judges.trained import CARD_FILE, TrainedJudge, check_consent
 from autoeval.runtime.progress import note
@@ -31,7 +31,7 @@ def train(
     if previous:
         settings = _inheriting(settings, previous)
     check_settings(settings, len(votes))
-    reading = Reading(settings.reading)
+    reading = Reader(settings.reading)
     if len(reading.open(votes)) < sum(len(reading.open(source)) for source in votes):
         raise InputError("A file of votes is named twice. Name each once; --weight weighs it more.")
     if previous and previous.folder.resolve() == out.resolve():

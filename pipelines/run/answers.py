@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from autoeval.data.conversations import conversation_key, from_series, message, text_of, to_series
-from autoeval.data.readers import Reading, Sources
+from autoeval.data.readers import Reader, Sources
 from autoeval.data.readers.answers import iter_answers
 from autoeval.data.readers.tags import Tagger
 from autoeval.data.spool import Spool
@@ -17,7 +17,7 @@ _TAGS = TargetSettings.model_fields["reasoning_tags"].default
 
 def load_answers(
     sources: Sources,
-    reading: Reading,
+    reading: Reader,
     tags: Mapping[str, Tagger] | None = None,
     spool: Spool | None = None,
 ) -> pl.DataFrame:

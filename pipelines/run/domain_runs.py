@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from autoeval.errors import AutoEvalError, InputError, NoScore
-from autoeval.method.domains import Scope
+from autoeval.method.domains import ResolvedDomain
 from data_schemas.backtest import Backtest
 from data_schemas.board import Leaderboard, PublishedBoard
 from data_schemas.placement import Ranking
@@ -13,7 +13,9 @@ T = TypeVar("T")
 ResultT = TypeVar("ResultT", Leaderboard, Ranking, Backtest)
 
 
-def in_each(scopes: Sequence[Scope], work: Callable[[Scope], T]) -> tuple[list[T], list[str]]:
+def in_each(
+    scopes: Sequence[ResolvedDomain], work: Callable[[ResolvedDomain], T]
+) -> tuple[list[T], list[str]]:
     """What each domain gave, and why the others gave nothing. It is an error if none gave any."""
     results, failures = [], list[AutoEvalError]()
     for scope in scopes:
@@ -29,10 +31,12 @@ def in_each(scopes: Sequence[Scope], work: Callable[[Scope], T]) -> tuple[list[T
     return results, list(map(str, failures))
 
 
-def over_domains(scopes: Sequence[Scope], work: Callable[[Scope], ResultT]) -> ResultT:
+def over_domains(
+    scopes: Sequence[ResolvedDomain], work: Callable[[ResolvedDomain], ResultT]
+) -> ResultT:
     """The first domain's result, holding the others."""
 
-    def labelled(scope: Scope) -> ResultT:
+    def labelled(scope: ResolvedDomain) -> ResultT:
         result: ResultT = work(scope)
         warnings = [*scope.warnings, *result.warnings]
         return result.model_copy(update={"domain": scope.name, "warnings": warnings})
@@ -41,7 +45,7 @@ def over_domains(scopes: Sequence[Scope], work: Callable[[Scope], ResultT]) -> R
     return first.model_copy(update={"other_domains": others, "warnings": failures + first.warnings})
 
 
-def board_for(scope: Scope, board: PublishedBoard, domains: int) -> PublishedBoard:
+def board_for(scope: ResolvedDomain, board: PublishedBoard, domains: int) -> PublishedBoard:
     """A domain is linked to its own category of a published board, never silently to another."""
     if scope.name is None or (board.category and domains == 1):
         return board

@@ -9,7 +9,7 @@ import polars as pl
 
 from autoeval.data.arena_kinds import holds
 from autoeval.data.battles import has_text, models_in, single_turn
-from autoeval.data.readers import Reading, Sources, read_battles, read_verdicts
+from autoeval.data.readers import Reader, Sources, read_battles, read_verdicts
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.tags import Tagger
 from autoeval.data.spool import SLICE_ROWS, Spool
@@ -19,7 +19,7 @@ from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import TrainedJudge
 from autoeval.method.arena import Arena
-from autoeval.method.domains import Scope, find_scopes, has_own_prompts, taggers
+from autoeval.method.domains import ResolvedDomain, has_own_prompts, resolve_domains, taggers
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
 from autoeval.targets import Target, open_targets
@@ -50,7 +50,7 @@ class Inputs:
     @classmethod
     def read(cls, votes: Sources, settings: PlacementSettings) -> Self:
         judge, tags, spool = named_judge(settings), taggers(settings.domains), Spool()
-        reading, answers = Reading(settings.reading), None
+        reading, answers = Reader(settings.reading), None
         if isinstance(judge, ColumnJudge):
             battles = _with_verdicts(votes, reading, judge, settings, tags, spool)
         else:
@@ -75,8 +75,8 @@ class Inputs:
                 "conversation_a and conversation_b)."
             )
         if judge:  # a model that was renamed since is no stranger to it
-            seen = frozenset(map(Names(settings.reading), judge.exposure.models))
-            judge.exposure = replace(judge.exposure, models=seen)
+            seen = frozenset(map(Names(settings.reading), judge.training_data.models))
+            judge.training_data = replace(judge.training_data, models=seen)
         arena = Arena.of(battles, settings.rating, answers)
         warnings = [] if answers is None else list(_unused_answers(answers, arena))
         if answers is not None and has_text(battles):
@@ -84,13 +84,15 @@ class Inputs:
         opponents = _opponents(settings, models_in(arena.votes))
         return cls(battles, answers, spool, opponents, arena, judge, settings, warnings)
 
-    def scopes(self, store: Store) -> list[Scope]:
+    def scopes(self, store: Store) -> list[ResolvedDomain]:
         pool = self.arena.pool.clear() if self.answers is None else self.arena.pool
-        return find_scopes(
+        return resolve_domains(
             self.settings.domains, self.battles, pool, self.settings.min_votes, store
         )
 
-    def within(self, scope: Scope, store: Store, meter: Meter, *, dry_run: bool = False) -> Self:
+    def within(
+        self, scope: ResolvedDomain, store: Store, meter: Meter, *, dry_run: bool = False
+    ) -> Self:
         """With the votes and the pool of one domain."""
         rating, warnings = self.settings.rating, list(self.warnings)
         arena = replace(self.arena, votes=scope.votes_in(self.arena.votes))
@@ -134,7 +136,7 @@ class Inputs:
         refit = _light_refit(self.battles.filter(known), settings, store, judge)
         unknown = models_in(self.battles) - models_in(self.battles.filter(known))
         knows_too_much = learned.filter(known).height < learned.height or bool(
-            unknown & judge.exposure.models
+            unknown & judge.training_data.models
         )
         return _fitted(refit) if knows_too_much else judge, refit
 
@@ -142,7 +144,7 @@ class Inputs:
         if not has_text(self.battles):
             return self.battles.clear()
         battles = self.battles.drop_nulls("key_a")
-        return battles.filter(judge.exposure.covers(battles))
+        return battles.filter(judge.training_data.covers(battles))
 
 
 def named_judge(settings: PlacementSettings) -> Judge | None:
@@ -180,7 +182,9 @@ def _light_refit(
         index = with_splits(data.index, settings)
     else:
         split = (
-            pl.when(like.exposure.covers(battles)).then(pl.lit("train")).otherwise(pl.lit("test"))
+            pl.when(like.training_data.covers(battles))
+            .then(pl.lit("train"))
+            .otherwise(pl.lit("test"))
         )
         index = data.index.with_columns(split=split.cast(SPLIT))
     return LightRefit(replace(data, index=index), settings, store)
@@ -197,7 +201,7 @@ def _fitted(refit: Refit) -> Judge:
 
 def _with_verdicts(
     votes: Sources,
-    reading: Reading,
+    reading: Reader,
     judge: ColumnJudge,
     settings: PlacementSettings,
     tags: Mapping[str, Tagger],

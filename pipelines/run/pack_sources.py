@@ -16,7 +16,7 @@ from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import check_consent
-from autoeval.method.domains import Scope
+from autoeval.method.domains import ResolvedDomain
 from autoeval.method.pack import Pack, build_pack
 from autoeval.method.pack_folder import (
     embedded_judge,
@@ -59,10 +59,10 @@ class DomainPacks:
 class PackSource(Protocol):
     trained_on: frozenset[str]  # the models that the judge, as the user named it, has seen
 
-    def scopes(self, store: Store) -> list[Scope]: ...
+    def scopes(self, store: Store) -> list[ResolvedDomain]: ...
 
     def within(
-        self, scope: Scope, store: Store, meter: Meter, *, dry_run: bool = False
+        self, scope: ResolvedDomain, store: Store, meter: Meter, *, dry_run: bool = False
     ) -> DomainPacks: ...
 
 
@@ -88,13 +88,15 @@ class BuiltPacks:
         self._inputs, self._settings = inputs, settings
         self._judges: dict[frozenset[str], tuple[Judge, Refit | None]] = {}
         self._models = models_in(inputs.arena.votes)
-        self.trained_on = inputs.named_judge.exposure.models if inputs.named_judge else frozenset()
+        self.trained_on = (
+            inputs.named_judge.training_data.models if inputs.named_judge else frozenset()
+        )
 
-    def scopes(self, store: Store) -> list[Scope]:
+    def scopes(self, store: Store) -> list[ResolvedDomain]:
         return self._inputs.scopes(store)
 
     def within(
-        self, scope: Scope, store: Store, meter: Meter, *, dry_run: bool = False
+        self, scope: ResolvedDomain, store: Store, meter: Meter, *, dry_run: bool = False
     ) -> DomainPacks:
         inputs, settings = self._inputs.within(scope, store, meter, dry_run=dry_run), self._settings
         arena, account = inputs.arena, meter.accounts["calibration"]
@@ -132,14 +134,14 @@ class SavedPack:
         if asked.seed not in (0, manifest.settings.seed):
             self.warnings.append("A pack fixes its sample, so the seed did not change it.")
         self._pack = load_pack(folder, manifest, self._judge(folder, manifest, asked))
-        self._scope = Scope(manifest.board.domain, published=manifest.published_category)
-        self.trained_on = self._pack.judge.exposure.models
+        self._scope = ResolvedDomain(manifest.board.domain, published=manifest.published_category)
+        self.trained_on = self._pack.judge.training_data.models
 
-    def scopes(self, store: Store) -> list[Scope]:
+    def scopes(self, store: Store) -> list[ResolvedDomain]:
         return [self._scope]
 
     def within(
-        self, scope: Scope, store: Store, meter: Meter, *, dry_run: bool = False
+        self, scope: ResolvedDomain, store: Store, meter: Meter, *, dry_run: bool = False
     ) -> DomainPacks:
         store_rewards(self._pack, store)
         human = leaderboard(self._pack.votes, self.settings.rating)

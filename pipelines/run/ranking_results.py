@@ -68,7 +68,7 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
         calibration=result.reference.report,
         extrapolated=bool(result.placement.line.side_beyond(result.placement.judge_score)),
         link_extrapolated=bool(link and link.line.side_beyond(score)),
-        seen_in_training=result.target.name in result.judge.exposure.models,
+        seen_in_training=result.target.name in result.judge.training_data.models,
         neighbours=link.neighbours(link.line.predict(score).centre) if link else [],
         incumbents=[_linked(one, link) for one in checked] if link else checked,
         reliability=survey.reliability if survey else None,
@@ -132,7 +132,7 @@ def target_warnings(
     yield from result.placement.warnings
     if link and link.line.side_beyond(result.placement.headline.score):
         yield f"{name} is outside the range of the shared models, so its link is an extrapolation."
-    if name in result.judge.exposure.models:
+    if name in result.judge.training_data.models:
         yield (
             f"{name} was in the judge's training data, so the judge may know its voice and the "
             "estimate is not that of a new model. Its human votes are not combined with it."

@@ -39,7 +39,7 @@ def releases(
         return
     for model in targets:
         blind = _also_without(model, refit) if refit else None
-        stranger = blind(frozenset()) if blind and model in judge.exposure.models else judge
+        stranger = blind(frozenset()) if blind and model in judge.training_data.models else judge
         yield Release([model], arena.without([model]), stranger, blind)
 
 
@@ -63,7 +63,7 @@ def choose_targets(
             f"No model {'first seen after the cutoff ' if split else ''}has {settings.min_votes} "
             f"votes and battles to judge. Lower --min-votes{' or move --cutoff' if split else ''}."
         )
-    seen = [] if refit else sorted(judge.exposure.models.intersection(targets))
+    seen = [] if refit else sorted(judge.training_data.models.intersection(targets))
     if not seen:
         return targets, []
     if len(targets) - len(seen) > (0 if split else MIN_INCUMBENTS):

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from autoeval.data.conversations import as_chat, from_series
-from autoeval.data.readers import Reading, read_battles
+from autoeval.data.readers import Reader, read_battles
 from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
 
@@ -61,7 +61,7 @@ def workbook(path, **sheets):
 
 def read_with(source, **settings):
     """The battles, under the settings of a mapping file."""
-    return read_battles(source, Reading(ReadSettings(**settings)))
+    return read_battles(source, Reader(ReadSettings(**settings)))
 
 
 def write(path, rows):

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from autoeval.data.conversations import text_of
-from autoeval.judges.base import Exposure
+from autoeval.judges.base import TrainingData
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scores
 from autoeval.rating.bradley_terry import POINTS_PER_LOGIT
@@ -106,5 +106,7 @@ class PlantedScorer:
         pass
 
 
-def planted_judge(exposure=None, costly=False):
-    return RewardJudge("planted", PlantedScorer(), {}, exposure or Exposure(), costly=costly)
+def planted_judge(training_data=None, costly=False):
+    return RewardJudge(
+        "planted", PlantedScorer(), {}, training_data or TrainingData(), costly=costly
+    )

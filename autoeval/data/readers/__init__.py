@@ -5,12 +5,12 @@ from autoeval.data.readers.battles import iter_battles, read_battles
 from autoeval.data.readers.boards import read_board
 from autoeval.data.readers.outcomes import read_verdicts
 from autoeval.data.readers.prompts import read_prompts
-from autoeval.data.readers.reading import Reading
+from autoeval.data.readers.reader import Reader
 from autoeval.data.readers.releases import read_release_dates
 from autoeval.data.readers.sources import Sources, as_sources, expand_sources, source_names
 
 __all__ = [
-    "Reading",
+    "Reader",
     "Sources",
     "as_sources",
     "expand_sources",

@@ -28,7 +28,7 @@ from autoeval.data.readers.messages import (
     parse_conversation,
     parse_prompt,
 )
-from autoeval.data.readers.reading import Reading
+from autoeval.data.readers.reader import Reader
 from autoeval.data.readers.sources import Sources
 from autoeval.data.readers.table import CHUNK_ROWS, Table
 from autoeval.data.readers.tags import Tagger
@@ -41,13 +41,13 @@ FAILURE_MARKS = ("", "$ERROR$")
 Cells = pl.Series | Sequence[str] | None
 
 
-def read_answers(sources: Sources, reading: Reading | None = None) -> pl.DataFrame:
+def read_answers(sources: Sources, reading: Reader | None = None) -> pl.DataFrame:
     """Reads recorded answers into an ANSWERS table, one row for each row of the sources."""
-    return pl.concat(iter_answers(sources, reading or Reading(), None))
+    return pl.concat(iter_answers(sources, reading or Reader(), None))
 
 
 def iter_answers(
-    sources: Sources, reading: Reading, tags: Mapping[str, Tagger] | None
+    sources: Sources, reading: Reader, tags: Mapping[str, Tagger] | None
 ) -> Iterator[pl.DataFrame]:
     """The table of `read_answers`, a chunk at a time."""
     files, empty = [AnswerFile(table, tags) for table in open_answers(sources, reading)], True
@@ -59,7 +59,7 @@ def iter_answers(
         raise InputError(f"No answer is left. {' '.join(reading.warnings)}")
 
 
-def open_answers(sources: Sources, reading: Reading) -> list[Table]:
+def open_answers(sources: Sources, reading: Reader) -> list[Table]:
     """Arena-Hard's folders also hold its questions."""
     tables = reading.open(sources, answers=True)
     return [table for table in tables if not table.name.endswith(QUESTIONS_FILE)] or tables
@@ -107,7 +107,7 @@ class AnswerFile:
             *self._attachments.columns,
         ]
 
-    def frames(self, reading: Reading) -> Iterator[pl.DataFrame]:
+    def frames(self, reading: Reader) -> Iterator[pl.DataFrame]:
         for frame in self.table.read(self.columns, self._frame, self._rows):
             yield reading.names.applied(frame, self.table.name)
 

@@ -9,7 +9,7 @@ from autoeval.data.readers.cells import read_labels, read_names, read_whole_numb
 from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.layouts import find_text
 from autoeval.data.readers.outcomes import find_outcomes, is_preferences, read_flag
-from autoeval.data.readers.reading import Reading
+from autoeval.data.readers.reader import Reader
 from autoeval.data.readers.sources import Sources
 from autoeval.data.readers.table import CHUNK_ROWS, Table
 from autoeval.data.readers.tags import Tagger
@@ -29,7 +29,7 @@ _DETAIL_COLUMNS = {
 
 def read_battles(
     sources: Sources,
-    reading: Reading | None = None,
+    reading: Reader | None = None,
     *,
     text: bool = True,
     names: bool = True,
@@ -51,7 +51,7 @@ def read_battles(
         lean: For a board alone: names are categorical, and of the DETAILS, which are all still
             checked, only `prompt_id` is kept.
     """
-    reading = reading or Reading()
+    reading = reading or Reader()
     files = [BattleFile(one, text, names, keep, tags, lean) for one in reading.open(sources)]
     frames = [spool.keep(frame) if spool else frame for frame in _read(files, reading, rows=None)]
     try:
@@ -64,12 +64,12 @@ def read_battles(
 
 
 def iter_battles(
-    sources: Sources, reading: Reading | None = None, *, names: bool = True, rows: int = CHUNK_ROWS
+    sources: Sources, reading: Reader | None = None, *, names: bool = True, rows: int = CHUNK_ROWS
 ) -> Iterator[pl.DataFrame]:
     """The table of `read_battles`, at most `rows` rows at a time. Every source must have text."""
     if rows < 1:
         raise InputError(f"rows is {rows}. It must be 1 or more.")
-    reading = reading or Reading()
+    reading = reading or Reader()
     files = [BattleFile(table, names=names) for table in reading.open(sources)]
     for file in files:
         if file.text is None:
@@ -117,7 +117,7 @@ class BattleFile:
             *(column for tagging in self.tags.values() for column in tagging.columns),
         ]
 
-    def frames(self, reading: Reading, rows: int | None = None) -> Iterator[pl.DataFrame]:
+    def frames(self, reading: Reader, rows: int | None = None) -> Iterator[pl.DataFrame]:
         most, unvoted = self.text.chunk_rows if self.text else self.table.bulk_rows, 0
         for read, frame in self.table.read(self.columns, self._voted, min(rows or most, most)):
             if self.count and frame.height:
@@ -167,9 +167,7 @@ def _seats(table: Table, *, required: bool) -> dict[str, str]:
     return {"model_a": table.require(*first), "model_b": table.require(*second)}
 
 
-def _read(
-    files: Sequence[BattleFile], reading: Reading, rows: int | None
-) -> Iterator[pl.DataFrame]:
+def _read(files: Sequence[BattleFile], reading: Reader, rows: int | None) -> Iterator[pl.DataFrame]:
     """Every file's chunks, each with all the columns that any of the files has."""
     schema = dict(VOTES)
     details = ["prompt_id"] if files[0].lean else DETAILS

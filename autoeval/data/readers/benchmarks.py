@@ -9,7 +9,7 @@ from autoeval.data.readers.attachments import ROWS_WITH_IMAGES, Attachments
 from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.mmrb2 import find_pairs
 from autoeval.data.readers.preferences import preference_columns, read_sides
-from autoeval.data.readers.reading import Reading
+from autoeval.data.readers.reader import Reader
 from autoeval.data.readers.sources import Sources
 from autoeval.data.readers.table import Table
 from autoeval.errors import InputError
@@ -17,7 +17,7 @@ from data_schemas.messages import Conversation
 
 
 def read_benchmark(
-    sources: Sources, reading: Reading, keep: Sequence[str] = ()
+    sources: Sources, reading: Reader, keep: Sequence[str] = ()
 ) -> pl.DataFrame | None:
     """Battles of each row's first right answer, as A, against each of its other answers.
 

@@ -8,13 +8,13 @@ import polars as pl
 from autoeval.data.readers.answers import FAILURE_MARKS, open_answers
 from autoeval.data.readers.cells import read_names
 from autoeval.data.readers.chunk import Chunk
-from autoeval.data.readers.reading import Reading
+from autoeval.data.readers.reader import Reader
 from autoeval.runtime.hashing import digest
 
 ID_PREFIX = "autoeval-"  # then the context's key; it also keeps a spreadsheet from seeing a number
 
 
-def read_returned(source: str | Path, reading: Reading) -> pl.DataFrame | None:
+def read_returned(source: str | Path, reading: Reader) -> pl.DataFrame | None:
     """`model`, `context_key`, `response`, its `key` and `failed`; None without exported ids."""
     frames: list[pl.DataFrame] = []
     for table in open_answers(source, reading):

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from scipy.special import expit
 
 from autoeval.data.conversations import from_series, text_of
-from autoeval.judges.base import Exposure, Judge, in_both_orders
+from autoeval.judges.base import Judge, TrainingData, in_both_orders
 from autoeval.judges.generative.readout import GenerativeJudge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scores
@@ -48,7 +48,7 @@ class VerdictRewards(RewardJudge):
         self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
     ) -> None:
         self._reader = _Reader(generative)
-        super().__init__(name, self._reader, identity, Exposure(), costly=True, raw=True)
+        super().__init__(name, self._reader, identity, TrainingData(), costly=True, raw=True)
         self.generative = generative
         if generative.readout == "verdict":
             self.abilities |= {"inspection"}
@@ -98,13 +98,13 @@ class _PairVerdicts(Judge):
     ) -> pl.DataFrame:
         keys, pairs = _ordered_pairs(battles)
         _show_confidence(self, self._reader, [pairs[key] for key in sorted(pairs)[:_TRIALS]], store)
-        shelf, account = store.shelf(self.identity, str), account or uncapped()
-        known = shelf.get(pairs)
+        namespace, account = store.namespace(self.identity, str), account or uncapped()
+        known = namespace.get(pairs)
         if missing := [(key, shown) for key, shown in pairs.items() if key not in known]:
             with closing(self._verdicts(missing, account)) as arriving:
                 for key, verdict in track(arriving, "Judging", len(missing)):
                     known[key] = verdict
-                    shelf.put({key: verdict})
+                    namespace.put({key: verdict})
                     account.charge(_tokens(pairs[key]))
         logits, cut = np.array([json.loads(known[key]) for key in keys]).reshape(-1, 2).T
         voted = in_both_orders(battles, np.asarray(expit(logits)).tolist())
@@ -112,7 +112,7 @@ class _PairVerdicts(Judge):
 
     def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:
         pairs = _ordered_pairs(battles)[1]
-        missing = pairs.keys() - store.shelf(self.identity, str).get(pairs).keys()
+        missing = pairs.keys() - store.namespace(self.identity, str).get(pairs).keys()
         account.foresee(self.identity, {key: _tokens(pairs[key]) for key in missing})
 
     def close(self) -> None:
@@ -147,13 +147,13 @@ def _show_confidence(judge: Judge, reader: _Reader, trials: list[Shown], store: 
     """Once, before the first verdict is used."""
     if judge.check or not trials:
         return
-    shelf, key = store.shelf({"check_of": judge.identity}, str), digest(trials)
-    if stored := shelf.get([key]):
+    namespace, key = store.namespace({"check_of": judge.identity}, str), digest(trials)
+    if stored := namespace.get([key]):
         judge.check = JudgmentCheck.model_validate_json(stored[key])
     else:
         (checked,) = spread(_Reader.check, reader, [{key: trials}], reader.gpus)
         judge.check = checked[key]
-        shelf.put({key: judge.check.model_dump_json()})
+        namespace.put({key: judge.check.model_dump_json()})
     note(judge.check.note)
     if not judge.check.validated:
         judge.cautions.append(judge.check.note)

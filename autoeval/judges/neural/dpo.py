@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from autoeval.errors import InputError
-from autoeval.judges.base import Exposure
+from autoeval.judges.base import TrainingData
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scores
 from autoeval.models.causal import CausalModel
@@ -40,7 +40,7 @@ def dpo_judge(model: str, settings: JudgeSettings) -> RewardJudge:
         "reference": reference.version if reference else settings.reference_free,
         "max_length": scorer.encoder.max_length,
     }
-    judge = RewardJudge(f"dpo:{model}", scorer, identity, Exposure(), costly=True, raw=True)
+    judge = RewardJudge(f"dpo:{model}", scorer, identity, TrainingData(), costly=True, raw=True)
     if reference is None:
         judge.cautions.append(
             f"dpo:{model} has no reference, so its reward is only how likely it finds an answer. "

@@ -25,11 +25,11 @@ class Ledger:
 
     def __init__(self, arena: Arena, store: Store) -> None:
         self._pool, self._store = arena.pool, store
-        self._shelf = store.shelf({"ledger": "battles"}, bytes)
-        before = np.frombuffer(self._shelf.get([_ENTRY]).get(_ENTRY, b""), "<u8")
+        self._namespace = store.namespace({"ledger": "battles"}, bytes)
+        before = np.frombuffer(self._namespace.get([_ENTRY]).get(_ENTRY, b""), "<u8")
         self._now = np.union1d(arena.votes["battle"].to_numpy(), arena.pool["battle"].to_numpy())
         self._ever = np.union1d(before, self._now)
-        self._shelf.put({_ENTRY: self._ever.astype("<u8").tobytes()})
+        self._namespace.put({_ENTRY: self._ever.astype("<u8").tobytes()})
 
     def forget_what_is_gone(
         self,
@@ -43,7 +43,7 @@ class Ledger:
             prompts = {*_prompts(self._pool), *map(context_key, own_prompts)}
             if removed := self._store.keep_only(prompts):
                 note(f"Removed {removed:,} results from the store that no vote needs any more.")
-            self._shelf.put({_ENTRY: self._now.astype("<u8").tobytes()})
+            self._namespace.put({_ENTRY: self._now.astype("<u8").tobytes()})
 
 
 def _prompts(pool: pl.DataFrame) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from autoeval.data.battles import with_ids
-from autoeval.data.readers import Reading, read_battles
+from autoeval.data.readers import Reader, read_battles
 from autoeval.data.readers.tags import VOTE_ID, VOTER, Tagger
 from autoeval.data.spool import Spool
 from autoeval.errors import InputError, NoRows
@@ -26,7 +26,7 @@ class Intake(NamedTuple):
     warnings: list[str]
 
 
-def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], reading: Reading) -> Intake:
+def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], reading: Reader) -> Intake:
     frames, warnings, spool = [], [], Spool()
     labels = {
         "vote_id": VOTE_ID,

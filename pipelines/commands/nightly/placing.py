@@ -17,7 +17,7 @@ from autoeval.errors import (
     StoreError,
     brief,
 )
-from autoeval.method.domains import Scope
+from autoeval.method.domains import ResolvedDomain
 from autoeval.method.pack import Pack
 from autoeval.rank import RankedTarget, answer_ahead, plan_target, rank_target
 from autoeval.runtime.spend import Meter, total_usage
@@ -47,7 +47,7 @@ def failing_alone(name: str, failures: list[Failure]) -> Iterator[None]:
 
 @dataclass
 class _Domain:
-    scope: Scope
+    scope: ResolvedDomain
     packs: DomainPacks
     record: DomainRecord
     results: list[RankedTarget] = field(default_factory=list)
@@ -73,7 +73,7 @@ class Placing:
         self._meters = {"The calibration": self._shared}
         self.failures: list[Failure] = []
 
-        def opened(scope: Scope) -> _Domain | None:
+        def opened(scope: ResolvedDomain) -> _Domain | None:
             try:
                 packs = source.within(scope, store, self._shared, dry_run=dry_run)
             except RunError:  # an opponent did not answer the domain's own prompts

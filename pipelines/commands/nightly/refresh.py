@@ -114,7 +114,7 @@ def _recent_held_out(
     """The latest decisive votes on prompts that neither has learned; without dates, a sample."""
     held_out = battles.drop_nulls("key_a").filter(pl.col("p_a") != 0.5)
     for judge in judges:
-        held_out = judge.exposure.unseen(held_out)
+        held_out = judge.training_data.unseen(held_out)
     held_out = with_ids(held_out)
     order = [pl.col("^time$"), pl.Series(tickets(held_out, "check"))]
     return held_out.sort(order).tail(settings.refresh.check_votes)

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from autoeval.data.battles import votes_by_model
-from autoeval.data.readers import Reading, expand_sources
+from autoeval.data.readers import Reader, expand_sources
 from autoeval.data.readers.names import Names
 from autoeval.errors import AutoEvalError, InputError
 from autoeval.judges.base import Judge
@@ -126,7 +126,7 @@ class _Night:
             note(f"{self.out / judge.folder} is gone, so it is no longer the reward model in use.")
             self.state = self.state.model_copy(update={"judge": None, "inputs": None})
         self._aliases = Names(settings.reading)
-        self._reading = Reading(settings.reading)
+        self._reading = Reader(settings.reading)
         self._roster = find_roster(settings, self._aliases)
         self._files = expand_sources(settings.votes)
         if own := [

@@ -14,7 +14,7 @@ from autoeval.data.arena_kinds import arena_of, kinds_of
 from autoeval.data.conversations import context_key, from_series, message, text_of
 from autoeval.data.conversations import tests_of as source_of_tests
 from autoeval.data.images import data_url, image_bytes, image_part, images_in, load_image
-from autoeval.data.readers import Reading, read_answers, read_battles
+from autoeval.data.readers import Reader, read_answers, read_battles
 from autoeval.data.readers.benchmarks import read_benchmark
 from autoeval.errors import InputError
 from tests.support.command_line import command
@@ -243,7 +243,7 @@ def test_bench_scores_mmrb2(tmp_path, capsys, indent):
         file = saved(pl.DataFrame(pairs), tmp_path / "t2i.parquet")
     else:
         (file := tmp_path / "t2i.json").write_text(json.dumps({"pairs": pairs}, indent=indent))
-    assert contents(from_series(read_benchmark(file, Reading())["conversation_a"])[1]) == [RED]
+    assert contents(from_series(read_benchmark(file, Reader())["conversation_a"])[1]) == [RED]
     judge = "--judge", "python:tests.autoeval.data.test_images:redness"
     result = command(capsys, "bench", file, *judge, "--out", tmp_path / "out", "--json").json
     assert (result["benchmark"], result["accuracy"], result["warnings"]) == ("MMRB2", 0.5, [])

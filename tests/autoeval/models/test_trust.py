@@ -16,7 +16,7 @@ from transformers import dynamic_module_utils
 import pipelines
 from autoeval.errors import InputError
 from autoeval.judges.opening import open_judge
-from autoeval.judges.trained import TrainedJudge, exposure_of
+from autoeval.judges.trained import TrainedJudge, training_data_of
 from autoeval.models.embeddings import embed
 from autoeval.models.weights import Weights, find_weights
 from autoeval.runtime.hashing import digest_files
@@ -211,6 +211,9 @@ def test_a_trained_model_on_the_hub_still_knows_what_it_saw(tmp_path, monkeypatc
     shutil.copytree(folder, tmp_path / "hub/models--lab--rm/snapshots" / commit)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert exposure_of(Weights("lab/rm", commit)).models == TrainedJudge(folder).exposure.models
-    assert "m0" in exposure_of(Weights("lab/rm", commit)).models
-    assert not exposure_of(Weights("lab/other", commit)).models
+    assert (
+        training_data_of(Weights("lab/rm", commit)).models
+        == TrainedJudge(folder).training_data.models
+    )
+    assert "m0" in training_data_of(Weights("lab/rm", commit)).models
+    assert not training_data_of(Weights("lab/other", commit)).models

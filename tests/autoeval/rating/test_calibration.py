@@ -5,14 +5,14 @@ from scipy import stats
 from autoeval.rating.agreement import Scored, agreement
 from autoeval.rating.bradley_terry import NO_CLUSTER
 from autoeval.rating.calibration import Estimate, calibrate, no_judge
-from autoeval.rating.challenger import Challenge
 from autoeval.rating.fusion import fuse
+from autoeval.rating.target_votes import TargetVotes
 from benchmarks.coverage import CASES, run
 
 
 def challenge(p_win, count=1, cluster=NO_CLUSTER):
     p_win, count, cluster = np.broadcast_arrays(np.array(p_win, float), count, cluster)
-    return Challenge(np.full(len(p_win), 1000.0), p_win, count.astype(float), cluster)
+    return TargetVotes(np.full(len(p_win), 1000.0), p_win, count.astype(float), cluster)
 
 
 def line(judge, human):

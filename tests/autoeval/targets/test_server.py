@@ -253,8 +253,8 @@ collect_responses(target, contexts, Store(Path({str(path)!r})))
     with Store(path) as store, subprocess.Popen([sys.executable, "-c", script]) as run:
         try:
             assert stalled.wait(120)
-            shelf = store.shelf({"responses_of": target.identity}, str)
-            while len(shelf.get("abc")) < 3 and run.poll() is None:
+            namespace = store.namespace({"responses_of": target.identity}, str)
+            while len(namespace.get("abc")) < 3 and run.poll() is None:
                 over.wait(0.01)
             run.send_signal(stop)
             assert run.wait(60) != 0

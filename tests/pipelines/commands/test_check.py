@@ -124,7 +124,7 @@ def test_score_keeps_a_skipped_row_s_place():
 def test_a_renamed_model_is_no_stranger_to_its_judge(tmp_path):
     pipelines.train(votes := battles(200), tmp_path / "rm")
     settings = BacktestSettings(judge=str(tmp_path / "rm"), reading={"aliases": {"m0": "zero"}})
-    seen = Inputs.read(votes, settings).named_judge.exposure.models
+    seen = Inputs.read(votes, settings).named_judge.training_data.models
     assert ("zero" in seen, "m0" in seen) == (True, False)
 
 

@@ -347,13 +347,13 @@ def test_a_changed_feature_or_image_in_the_cache_is_made_again(tmp_path, monkeyp
 def test_what_is_sound_in_a_damaged_store_is_kept(tmp_path, damage, least_kept):
     values = {str(number): f"{number} " * 200 for number in range(400)}
     with run_store(tmp_path) as store:
-        store.shelf({}, str).put(values)
+        store.namespace({}, str).put(values)
     damaged = damage((path := tmp_path / "store.sqlite").read_bytes())
     path.write_bytes(damaged)
     with pytest.raises(RunError, match="was damaged"), run_store(tmp_path) as store:
-        store.shelf({}, str).get(values)
+        store.namespace({}, str).get(values)
     with run_store(tmp_path) as store:
-        kept = store.shelf({}, str).get(values)
+        kept = store.namespace({}, str).get(values)
     assert kept.items() <= values.items()
     assert len(kept) >= least_kept
     assert (tmp_path / DAMAGED_FILE).read_bytes() == damaged
@@ -362,15 +362,15 @@ def test_what_is_sound_in_a_damaged_store_is_kept(tmp_path, damage, least_kept):
 def test_no_damage_to_a_store_gives_a_wrong_value_or_lasts(tmp_path):
     values = {f"{number:032}": f"{number} " * 40 for number in range(100)}
     with run_store(tmp_path) as store:
-        store.shelf({}, str).put(values)
+        store.namespace({}, str).put(values)
     sound, random = np.fromfile(tmp_path / "store.sqlite", np.uint8), np.random.default_rng(0)
 
     def resume(folder):
         with run_store(folder) as store:
-            shelf = store.shelf({}, str)
-            kept = shelf.get(values)
+            namespace = store.namespace({}, str)
+            kept = namespace.get(values)
             assert kept.items() <= values.items()
-            shelf.put({key: value for key, value in values.items() if key not in kept})
+            namespace.put({key: value for key, value in values.items() if key not in kept})
 
     for trial in range(30):
         content, folder = sound.copy(), tmp_path / str(trial)

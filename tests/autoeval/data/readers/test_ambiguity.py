@@ -5,7 +5,7 @@ from datetime import datetime
 import polars as pl
 import pytest
 
-from autoeval.data.readers import Reading, read_answers, read_battles
+from autoeval.data.readers import Reader, read_answers, read_battles
 from tests.support.table_files import read_with, refusal, vote
 
 
@@ -56,7 +56,7 @@ def test_names_that_differ_only_in_case():
     ):
         table = read_with(files, **settings)
         assert {*table["model_a"], *table["model_b"]} == {"y", *names}
-    read_battles(files[0], reading := Reading())
+    read_battles(files[0], reading := Reader())
     answers = pl.DataFrame([{"model": "gpt-4", "prompt": "Hi", "response": "Yo"}])
     assert "--name-case" in refusal(read_answers, answers, reading)
 
@@ -111,7 +111,7 @@ def test_seat_or_name_is_a_question_about_the_whole_file():
 
 
 def test_halves_alone_are_probabilities_with_a_warning():
-    read_battles(votes(("x", "y", 1.0), ("x", "y", 0.5)), reading := Reading())
+    read_battles(votes(("x", "y", 1.0), ("x", "y", 0.5)), reading := Reader())
     assert "read as P(A wins)" in reading.warnings[0]
     assert read_with(votes(("x", "y", 0)), winner_is="probability")["p_a"].to_list() == [0]
 

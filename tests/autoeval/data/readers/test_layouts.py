@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import pipelines
-from autoeval.data.readers import Reading, read_answers, read_battles
+from autoeval.data.readers import Reader, read_answers, read_battles
 from data_schemas.reading import ReadSettings
 from tests.support.table_files import FORMATS, battle, chat, chats, read_with, refusal, vote, write
 
@@ -84,7 +84,7 @@ def test_comparia_rows_without_a_vote_are_counted():
     by_turn = pl.DataFrame([BY_TURN | {"choice": choice, "turn": 1} for choice in choices])
     votes = [("bo", False), (None, True), (None, None), (None, False)]
     older = pl.DataFrame([COMPARIA | {"chosen_model_name": c, "both_equal": e} for c, e in votes])
-    table = read_battles([by_turn, older], reading := Reading())
+    table = read_battles([by_turn, older], reading := Reader())
     assert table["outcome"].to_list() == ["b", "tie", "both_bad", "b", "tie"]
     assert table["turns"].to_list() == [2, 2, 2, 1, 1]
     assert table["visit_id"].to_list() == ["1"] * 5
@@ -185,7 +185,7 @@ def test_a_mapping_describes_any_schema(tmp_path, kind):
 
 
 def test_a_mapping_leaves_files_in_our_own_layout_alone():
-    reading = Reading(ReadSettings(**MAPPING))
+    reading = Reader(ReadSettings(**MAPPING))
     table = read_battles([pl.DataFrame([own(-1)]), pl.DataFrame([battle()])], reading)
     assert same_vote(table.head(1))
     assert same_vote(table.tail(1))
@@ -205,7 +205,7 @@ def test_a_mapped_time_comes_before_other_spellings_and_answers_can_be_mapped():
     assert read_with(table, columns={"time": "voted"})["time"][0] == datetime(2025, 1, 1)
     columns = {"prompt": "q", "response": "reply.text"}
     answers = pl.DataFrame({"q": ["Hi"], "reply": [json.dumps({"text": "Hello"})]})
-    assert chats(read_answers(answers, Reading(ReadSettings(columns=columns)))["conversation"]) == [
+    assert chats(read_answers(answers, Reader(ReadSettings(columns=columns)))["conversation"]) == [
         A
     ]
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pipelines
-from autoeval.data.readers import Reading, read_battles
+from autoeval.data.readers import Reader, read_battles
 from autoeval.data.readers.chunk import without_lone_surrogates
 from autoeval.data.readers.notation import parse_json, parse_nested
 from autoeval.errors import InputError
@@ -53,7 +53,7 @@ FAULTS = [{"winner": "?"}, {"model_b": ""}, {"prompt": ""}, {"count": "-1"}, {"d
 @seeded
 def test_every_row_is_a_vote_or_is_counted(faults):
     rows = [battle(count="1", date="2025-01-01") | fault for fault in [{}, *faults]]
-    reading = Reading(ReadSettings(skip_bad_rows=True, outcomes={"skip": "no_vote"}))
+    reading = Reader(ReadSettings(skip_bad_rows=True, outcomes={"skip": "no_vote"}))
     table = read_battles(pl.DataFrame(rows), reading)
     (file,) = pipelines.check(pl.DataFrame(rows), reading.settings).files
     assert file.bad_rows == [row for row, fault in enumerate(faults, 2) if fault in FAULTS]

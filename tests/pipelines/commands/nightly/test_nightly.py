@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 from autoeval.data.battles import involves
-from autoeval.data.readers import Reading
+from autoeval.data.readers import Reader
 from autoeval.rating.calibration import Estimate
 from autoeval.rating.track_record import corrected, correction_from
 from data_schemas.nightly import NightlySettings
@@ -430,14 +430,14 @@ def test_a_vote_in_two_files_counts_once(tmp_path, length_votes, columns):
     votes = length_votes.with_row_index("id").with_columns(time=1.7e9 + 0.5 + pl.col("id"))
     parts = votes.head(300), reseated(votes.slice(200, 300))
     files = [Path(saved(t.select(columns), tmp_path / f"{n}.parquet")) for n, t in enumerate(parts)]
-    intake = take_in(files, {}, Reading())
+    intake = take_in(files, {}, Reader())
     assert (intake.battles.height, intake.repeats, intake.warnings) == (500, 100, [])
 
 
 def test_votes_that_only_look_alike_all_count(tmp_path, length_votes):
     def taken(*tables):
         files = [Path(saved(table, tmp_path / f"{n}.parquet")) for n, table in enumerate(tables)]
-        return take_in(files, {}, Reading())
+        return take_in(files, {}, Reader())
 
     one, two = length_votes.head(300).select(BARE), length_votes.tail(300).select(BARE)
     assert taken(one, two).battles.height == 600
@@ -455,7 +455,7 @@ def test_votes_that_only_look_alike_all_count(tmp_path, length_votes):
 def test_votes_of_one_import_and_of_several_voters_all_count(tmp_path, length_votes):
     def taken(*tables):
         files = [Path(saved(table, tmp_path / f"{n}.parquet")) for n, table in enumerate(tables)]
-        return take_in(files, {}, Reading())
+        return take_in(files, {}, Reader())
 
     imported = length_votes.select(*BARE, time=datetime(2025, 1, 1, 23, 59, 59))
     assert taken(imported).battles.height == taken(imported, imported).battles.height == 4000

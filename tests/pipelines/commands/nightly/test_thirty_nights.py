@@ -21,7 +21,7 @@ ARRIVALS = {"early": (2, 0.6), "middle": (10, -0.4), "late": (19, 1.0), "last": 
 DYING = """
 import os, signal, sys
 from pathlib import Path
-from autoeval.runtime.store import Shelf
+from autoeval.runtime.store import Namespace
 from pipelines.cli import main
 
 left = int(sys.argv[1])
@@ -34,7 +34,7 @@ def counted(write):
         return write(*arguments)
     return wrapper
 
-Path.replace, Shelf.put = counted(Path.replace), counted(Shelf.put)
+Path.replace, Namespace.put = counted(Path.replace), counted(Namespace.put)
 main(sys.argv[2:])
 """
 

@@ -13,7 +13,7 @@ _PRIOR_CLUSTERS = 2  # the weight of the cautious guess of the dispersion
 _REACH = 6000.0  # points beyond the opponents: odds of 10^15
 
 
-class Reading(NamedTuple):
+class ScoreEstimate(NamedTuple):
     score: float
     variance: float  # from sampling, in points squared
     dispersion: float  # that variance over what as many independent coin flips would give
@@ -22,7 +22,7 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Challenge:
+class TargetVotes:
     """One entry a row of votes, from the challenger's side."""
 
     against: Floats  # the opponent's score, less what style gives the challenger
@@ -30,7 +30,7 @@ class Challenge:
     count: Floats
     cluster: Integers  # votes on one prompt share a code; NO_CLUSTER stands alone
 
-    def reading(self, typical_dispersion: float = 1.0) -> Reading:
+    def reading(self, typical_dispersion: float = 1.0) -> ScoreEstimate:
         """The maximum-likelihood score, with a sandwich variance clustered by prompt.
 
         With G clusters the sandwich's dispersion B / H is itself noisy, and zero at G = 1. So it
@@ -53,14 +53,14 @@ class Challenge:
         dispersion = (observed + guessed) / (clusters - 1 + _PRIOR_CLUSTERS)
         if saturated := bool(reachable != wins):
             dispersion = max(dispersion, 1.0)
-        return Reading(
+        return ScoreEstimate(
             score, POINTS_PER_LOGIT**2 * dispersion / information, dispersion, clusters, saturated
         )
 
     def residuals(self, score: float) -> Floats:
         return np.asarray(self.count * (self.p_win - expit(self._logits(score))))
 
-    def covariance(self, other: "Challenge") -> float:
+    def covariance(self, other: "TargetVotes") -> float:
         """Of the sampling errors of two readings from the same battles, voted on by two parties."""
         influences = []
         for votes in (self, other):

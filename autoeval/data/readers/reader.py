@@ -15,7 +15,7 @@ from autoeval.data.readers.table import Table
 from data_schemas.reading import AnswerColumn, ReadSettings, SharedColumn, VoteColumn
 
 
-class Reading:
+class Reader:
     def __init__(self, settings: ReadSettings | None = None) -> None:
         self.settings = settings or ReadSettings()
         self.names = Names(self.settings)
