@@ -7,7 +7,18 @@ from contextlib import contextmanager
 
 
 class AutoEvalError(Exception):
-    """The base of every error that AutoEval raises on purpose."""
+    """The base of every error that AutoEval raises on purpose.
+
+    Code decides by an error's class and fields, never by its wording.
+
+    Attributes:
+        setting: The setting that would mend it, as a config names it: "reading.skip_bad_rows".
+        quote: The part of the message that a model's server wrote. It may repeat a prompt.
+    """
+
+    def __init__(self, *args: object, setting: str | None = None, quote: str | None = None) -> None:
+        super().__init__(*args)
+        self.setting, self.quote = setting, quote
 
 
 class InputError(AutoEvalError, ValueError):

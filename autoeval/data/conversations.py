@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from autoeval.data.images import image_digest
+from autoeval.data.images import data_url, image_digest, images_in
 from autoeval.data.spool import loaded
 from autoeval.runtime.hashing import digest
 from data_schemas.messages import Conversation, Message, Part, Role
@@ -127,3 +128,38 @@ def text_columns(side_a: Sequence[Conversation], side_b: Sequence[Conversation])
 
 def count_turns(conversation: Conversation) -> int:
     return sum(turn.role == "user" for turn in conversation)
+
+
+def chat_messages(context: Conversation, system_prompt: str | None) -> list[dict[str, Any]]:
+    """In OpenAI's layout, where only a message with an image is a list of parts."""
+    return [
+        {"role": turn.role, "content": _content(turn)}
+        for turn in instructed(context, system_prompt)
+    ]
+
+
+def instructed(context: Conversation, system_prompt: str | None) -> Conversation:
+    if system_prompt is None:
+        return context
+    if context[0].role == "system":  # many templates allow only one system message
+        return (message("system", f"{system_prompt}\n\n{text_of(context[0])}"), *context[1:])
+    return (message("system", system_prompt), *context)
+
+
+def _content(turn: Message) -> str | list[dict[str, Any]]:
+    if not images_in((turn,)):
+        return text_of(turn)
+    return [
+        {"type": "text", "text": part.value}
+        if part.kind == "text"
+        else {"type": "image_url", "image_url": {"url": data_url(part)}}
+        for part in turn.content
+        if part.kind != "tests"
+    ]
+
+
+def without_lone_surrogates(text: str) -> str:
+    """Half of a character, as when an emoji was cut, becomes U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

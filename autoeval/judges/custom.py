@@ -7,11 +7,11 @@ from uuid import uuid4
 
 import numpy as np
 
+from autoeval.data.conversations import chat_messages
 from autoeval.errors import InputError, RunError
 from autoeval.judges.base import TrainingData
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scores
-from autoeval.targets.target import chat_messages
 from data_schemas.messages import Conversation
 
 

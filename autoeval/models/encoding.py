@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jinja2 import TemplateError
 
-from autoeval.data.conversations import text_of
+from autoeval.data.conversations import text_of, without_lone_surrogates
 from autoeval.data.images import images_in
-from autoeval.data.readers.chunk import without_lone_surrogates
 from autoeval.errors import InputError
 from autoeval.models.token_ids import shared_start
 from data_schemas.messages import Conversation, Message, Part

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
-from autoeval.data.conversations import message
+from autoeval.data.conversations import chat_messages, message
 from autoeval.data.images import images_in
 from autoeval.errors import InputError, brief
 from autoeval.models.weights import Weights
-from autoeval.targets.target import chat_messages
 from data_schemas.messages import Conversation, Part
 from data_schemas.targets import TargetSettings
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 
-from autoeval.data.conversations import text_of
+from autoeval.data.conversations import instructed, text_of
 from autoeval.data.images import as_data_url, encoded, images_in
 from autoeval.errors import RunError
 from autoeval.runtime.hashing import digest
@@ -12,7 +12,7 @@ from autoeval.runtime.progress import track
 from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens, uncapped
 from autoeval.runtime.store import Namespace, Store
 from autoeval.targets.reasoning import strip_reasoning
-from autoeval.targets.target import Target, instructed
+from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, Status
 

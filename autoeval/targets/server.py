@@ -10,6 +10,7 @@ from typing import Self
 import polars as pl
 from pydantic import JsonValue
 
+from autoeval.data.conversations import chat_messages
 from autoeval.errors import InputError
 from autoeval.models.chat_client import ChatClient, find_base_url, find_key, refuse_clashes
 from autoeval.models.image_client import ImageClient
@@ -17,7 +18,6 @@ from autoeval.runtime.spend import Account
 from autoeval.targets.target import (
     Responses,
     Target,
-    chat_messages,
     image_prompt,
     sampling_identity,
     sampling_seed,

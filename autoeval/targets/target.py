@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
 from pydantic import JsonValue
 
 from autoeval.data.conversations import from_series, message, text_of
-from autoeval.data.images import data_url, image_part, images_in
+from autoeval.data.images import image_part, images_in
 from autoeval.errors import InputError
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.spend import Account
@@ -82,22 +82,6 @@ def sampling_seed(seed: int, key: str) -> int:
     return int(digest([seed, key]), 16) % 2**31  # some servers take only 32 signed bits
 
 
-def chat_messages(context: Conversation, system_prompt: str | None) -> list[dict[str, Any]]:
-    """In OpenAI's layout, where only a message with an image is a list of parts."""
-    return [
-        {"role": turn.role, "content": _content(turn)}
-        for turn in instructed(context, system_prompt)
-    ]
-
-
-def instructed(context: Conversation, system_prompt: str | None) -> Conversation:
-    if system_prompt is None:
-        return context
-    if context[0].role == "system":  # many templates allow only one system message
-        return (message("system", f"{system_prompt}\n\n{text_of(context[0])}"), *context[1:])
-    return (message("system", system_prompt), *context)
-
-
 def image_prompt(context: Conversation) -> str:
     if images_in(context):
         raise InputError("A prompt holds an image, and this target draws from text alone.")
@@ -108,15 +92,3 @@ def as_message(response: Response) -> Message:
     if response.image:
         return Message("assistant", (image_part(response.image),))
     return message("assistant", response.text)
-
-
-def _content(turn: Message) -> str | list[dict[str, Any]]:
-    if not images_in((turn,)):
-        return text_of(turn)
-    return [
-        {"type": "text", "text": part.value}
-        if part.kind == "text"
-        else {"type": "image_url", "image_url": {"url": data_url(part)}}
-        for part in turn.content
-        if part.kind != "tests"
-    ]

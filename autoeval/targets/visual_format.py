@@ -6,11 +6,11 @@ from typing import Any
 from jinja2 import TemplateError
 from transformers import AutoProcessor, PreTrainedConfig
 
+from autoeval.data.conversations import instructed
 from autoeval.data.images import load_image
 from autoeval.errors import InputError, brief
 from autoeval.models.weights import Weights
 from autoeval.targets.chat_format import ChatFormat, Prompt
-from autoeval.targets.target import instructed
 from data_schemas.messages import Conversation
 from data_schemas.targets import TargetSettings
 

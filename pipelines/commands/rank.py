@@ -9,7 +9,7 @@ import polars as pl
 
 from autoeval.boards.board import fit_board
 from autoeval.boards.published import Link
-from autoeval.data.conversations import text_of
+from autoeval.data.conversations import chat_messages, text_of
 from autoeval.data.readers import Sources, source_names
 from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.errors import InputError
@@ -23,7 +23,6 @@ from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
 from autoeval.runtime.workers import on_workers
 from autoeval.targets import Target, open_targets
-from autoeval.targets.target import chat_messages
 from autoeval.version import VERSION
 from data_schemas.messages import Conversation
 from data_schemas.placement import PromptExport, Ranking, RankSettings

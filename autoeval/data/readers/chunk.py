@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from autoeval.data.conversations import without_lone_surrogates
 from autoeval.data.readers.limits import CELL_TOO_LARGE, MOST_CELL
 from autoeval.errors import InputError
 from data_schemas.check import BadRow
@@ -182,10 +183,3 @@ def shown(value: object) -> str:
     if len(text) > _SHOWN_CHARACTERS:
         text = text[:_SHOWN_CHARACTERS] + "..."
     return repr(text) if isinstance(value, str) else text
-
-
-def without_lone_surrogates(text: str) -> str:
-    """Half of a character, as when an emoji was cut, becomes U+FFFD."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

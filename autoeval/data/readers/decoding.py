@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from autoeval.data.readers.chunk import without_lone_surrogates
+from autoeval.data.conversations import without_lone_surrogates
 from autoeval.data.readers.limits import FREELY_UNPACKED, MIB, MOST_LINE, check_unpacked
 from autoeval.errors import InputError
 from autoeval.runtime.progress import note

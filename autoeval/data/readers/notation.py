@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from autoeval.data.readers.chunk import without_lone_surrogates
+from autoeval.data.conversations import without_lone_surrogates
 from autoeval.data.readers.limits import MOST_DEPTH
 
 _HALF_CHARACTER = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")

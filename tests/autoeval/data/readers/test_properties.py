@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pipelines
+from autoeval.data.conversations import without_lone_surrogates
 from autoeval.data.readers import Reader, read_battles
-from autoeval.data.readers.chunk import without_lone_surrogates
 from autoeval.data.readers.notation import parse_json, parse_nested
 from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
