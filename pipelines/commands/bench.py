@@ -211,8 +211,11 @@ def _differences(judges: list[Judge], credits: list[pl.DataFrame]) -> Iterator[D
 
 def _warnings(judge: Judge, judged: pl.DataFrame, is_benchmark: bool) -> Iterator[str]:
     yield from judge.cautions
-    for doubt in doubts_about(judged, "these"):
-        yield f"{judge.name}: {doubt.replace('which were left out', 'which count as wrong')}"
+    if unjudged := judged.filter(pl.col("vote").is_null())["count"].sum():
+        share = f"{unjudged:,} of these {judged['count'].sum():,} battles"
+        yield f"{judge.name}: The judge gave no verdict on {share}, which count as wrong."
+    for doubt in doubts_about(judged.with_columns(pl.col("vote").fill_null(0.5)), "these"):
+        yield f"{judge.name}: {doubt}"
     if is_benchmark and (
         seen := judged.filter(judge.training_data.saw_prompt(judged))["item"].n_unique()
     ):

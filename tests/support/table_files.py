@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 
 import openpyxl
 import polars as pl
@@ -15,6 +16,7 @@ from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
 
 FORMATS = ["parquet", "csv", "tsv", "jsonl", "json", "csv.gz", "jsonl.gz", "arrow", "xlsx"]
+_READING_OPTION = re.compile(r" --(?!board-)[a-z]")
 
 
 def vote(winner="model_a", **more):
@@ -85,8 +87,10 @@ def write(path, rows):
 
 
 def refusal(read, *arguments, **options):
-    """The one-line message with which a reader refuses its input."""
+    """The one-line message with which a reader refuses its input, and names its setting."""
     with pytest.raises(InputError) as caught:
         read(*arguments, **options)
     assert "\n" not in str(caught.value)
+    if _READING_OPTION.search(str(caught.value)):
+        assert caught.value.setting in {f"reading.{name}" for name in ReadSettings.model_fields}
     return str(caught.value)

@@ -86,10 +86,13 @@ class Text:
         except UnicodeDecodeError as error:
             found = error.object[max(error.start - 20, 0) : error.end + 20]
             raise InputError(
-                f"{self.path} is not valid {self.encoding} text near {found!r}. {_FIX}"
+                f"{self.path} is not valid {self.encoding} text near {found!r}. {_FIX}",
+                setting="reading.encoding",
             ) from error
         except UnicodeError as error:
-            raise InputError(f"{self.path} is not {self.encoding} text. {_FIX}") from error
+            raise InputError(
+                f"{self.path} is not {self.encoding} text. {_FIX}", setting="reading.encoding"
+            ) from error
 
     def _unmarked(self, code_page: str | None) -> str:
         decoder, accented = codecs.getincrementaldecoder("utf-8")("surrogatepass"), 0

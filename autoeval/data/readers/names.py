@@ -51,12 +51,14 @@ class Names:
         if (known := self._seen.setdefault(key, name)).lower() != name.lower():
             raise InputError(
                 f"{origin}: {known!r} and {name!r} may be one model, as pandas adds .0 where a "
-                "column has gaps. Write the names as text, or give --name-case keep."
+                "column has gaps. Write the names as text, or give --name-case keep.",
+                setting="reading.name_case",
             )
         if known != name:
             raise InputError(
                 f"{origin}: the names {known!r} and {name!r} differ only in case, so they may be "
-                "one model or two. Give --name-case lower to merge them, or --name-case keep."
+                "one model or two. Give --name-case lower to merge them, or --name-case keep.",
+                setting="reading.name_case",
             )
         if len(self._seen) > MOST_MODELS:
             raise InputError(

@@ -52,7 +52,8 @@ def find_outcomes(table: Table, seats: Sequence[str]) -> Outcomes:
         if other := table.find(*_WINNER_COLUMNS):
             raise InputError(
                 f"{table.name} has {other} beside its chosen and rejected sides, and the two may "
-                'disagree. Remove it, or give a --mapping file with winner = "" under [columns].'
+                'disagree. Remove it, or give a --mapping file with winner = "" under [columns].',
+                setting="reading.columns",
             )
         return Outcomes([], lambda chunk: _hard(pl.repeat("a", len(chunk), eager=True)))
     if winner := table.find(*_WINNER_COLUMNS):
@@ -151,7 +152,8 @@ def _check_soft(table: Table, column: str, sample: pl.Series) -> None:
         raise InputError(
             f"{table.name}: {column} holds numbers ({found}), and none strictly between 0 and 1. "
             "That is ambiguous, as 1 may mean that A won or that B did. Say which, as in "
-            "--outcome 1=a --outcome 0=b, or with --winner-is probability."
+            "--outcome 1=a --outcome 0=b, or with --winner-is probability.",
+            setting="reading.outcomes",
         )
     warning = (
         f"{table.name}: {column} holds only 0, 0.5 and 1, and is read as P(A wins). If 1 means "
@@ -187,7 +189,8 @@ def _seat_or_name(
     if either and not (name or seat):
         raise InputError(
             f"{table.name}: {columns[0]} is ambiguous, as in {either:,} rows it is both a seat and "
-            "the name of the model in the other seat. Give --winner-is seat or name."
+            "the name of the model in the other seat. Give --winner-is seat or name.",
+            setting="reading.winner_is",
         )
     return "name" if name > seat else "seat"
 

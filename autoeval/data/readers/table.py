@@ -66,7 +66,8 @@ class Table(ABC):
     def _reject(self, bad: BadRows) -> None:
         if not self.settings.skip_bad_rows:
             raise InputError(
-                f"{bad} `autoeval check` lists all bad rows, and --skip-bad-rows leaves them out."
+                f"{bad} `autoeval check` lists all bad rows, and --skip-bad-rows leaves them out.",
+                setting="reading.skip_bad_rows",
             ) from None
         new = [row for row in bad.described(_MOST_REASONS) if row.row not in self.bad_rows]
         self.reasons = sorted(self.reasons + new, key=lambda row: row.row)[:_MOST_REASONS]
@@ -93,13 +94,15 @@ class Table(ABC):
         found = self.find(*names)
         if found is None:
             advice = "Add it, rename the one meant, or name that one in a --mapping file."
-            raise self.lacks(f"column {names[0]}", advice)
+            raise self.lacks(f"column {names[0]}", advice, setting="reading.columns")
         return found
 
-    def lacks(self, what: str, advice: str) -> InputError:
+    def lacks(self, what: str, advice: str, *, setting: str | None = None) -> InputError:
         listed = ", ".join(map(shown, self.columns[:_SHOWN_COLUMNS]))
         more = ", ..." if len(self.columns) > _SHOWN_COLUMNS else ""
-        return InputError(f"{self.name} has no {what}. Its columns are {listed}{more}. {advice}")
+        return InputError(
+            f"{self.name} has no {what}. Its columns are {listed}{more}. {advice}", setting=setting
+        )
 
 
 class Row(NamedTuple):

@@ -73,7 +73,8 @@ class TimeColumn:
                 f"{self._table.name}: the dates in {self.column} are ambiguous, as "
                 f"{dates['text'][0]!r} may have its day or its month first"
                 f"{', and the file has both kinds' * day_first}. Give --date-order day-first or "
-                "month-first, or write the year first."
+                "month-first, or write the year first.",
+                setting="reading.date_order",
             )
         return day_first
 

@@ -203,11 +203,12 @@ class _Night:
         try:
             return take_in(self._files, taggers(self.settings.domains), self._reading)
         except InputError as error:
-            if " --" not in str(error):
+            if not (error.setting or "").startswith("reading."):
                 raise
             raise InputError(
                 f"{error} In the config, such options go under [reading], as in skip_bad_rows = "
-                "true, and `check` takes the config as its --mapping."
+                "true, and `check` takes the config as its --mapping.",
+                setting=error.setting,
             ) from error
 
     def _judge_is_due(self, intake: Intake) -> bool:

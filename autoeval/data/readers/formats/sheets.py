@@ -109,6 +109,7 @@ def _chosen(name: str, sheets: dict[str, list[Line]], settings: ReadSettings) ->
     if len(tables) != 1 or (settings.sheet and len(sheets) > 1):
         raise InputError(
             f"{name} has the sheets {', '.join(map(repr, sheets))}. Choose one with --sheet for "
-            "votes and answers, or save it as a file of its own."
+            "votes and answers, or save it as a file of its own.",
+            setting="reading.sheet",
         )
     return tables[0]

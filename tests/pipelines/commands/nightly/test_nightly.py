@@ -66,6 +66,15 @@ def test_a_night_gives_the_score_of_rank_and_a_quiet_one_calls_no_model(folder, 
     assert bounds(row(ranked.json)) == pytest.approx(bounds(row(first)))
 
 
+def test_advice_on_a_reading_option_says_where_it_goes_in_the_config(folder, length_votes):
+    folder.add("second", length_votes.head(1).with_columns(winner=pl.lit("nobody")))
+    assert "such options go under [reading]" in folder.run().error
+    (folder.path / "votes/second.parquet").rename(cut := folder.path / "votes/a --copy.parquet")
+    cut.write_bytes(b"PAR1")
+    assert "damaged" in (said := folder.run().error)
+    assert "[reading]" not in said
+
+
 def test_changed_answers_are_something_new(folder, recorded):
     folder.settings["targets"] = [{"model": recorded("new", -1)[1], "name": "new"}]
     weak = row(folder.run().json)
