@@ -1,6 +1,5 @@
 """How a judge is named and run."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, WithJsonSchema
@@ -57,19 +56,6 @@ class JudgeSettings(Settings):
     concurrency: int | None = Field(None, ge=1)
     retries: int | None = Field(None, ge=0)
     timeout: float | None = Field(None, gt=0)
-
-
-_LOADED = frozenset({"revision", "max_length", "trust_remote_code"})
-_SERVED = frozenset({"base_url", "api_key_env", "concurrency", "retries", "timeout", "extra_body"})
-
-# The settings that each kind honours. Giving another is an error.
-JUDGE_SETTINGS_TAKEN: Mapping[str, frozenset[str]] = {
-    "folder": frozenset({"trust_remote_code", "run_code", "precision"}),
-    "rm": _LOADED | {"precision", "engine", "engine_args"},
-    "dpo": _LOADED | {"reference", "reference_free"},
-    "llm": _LOADED | {"readout", "labels", "prompt"},
-    "api": _SERVED | {"revision", "prompt", "temperature", "max_tokens"},
-}
 
 
 class JudgmentCheck(Record):

@@ -1,13 +1,10 @@
 """How a target model is run, and what it gives back."""
 
-from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
 from data_schemas.base import Record, Settings
-
-TargetKind = Literal["vllm", "hf", "api", "diffusers", "file"]
 
 Status = Literal[
     "ok",
@@ -59,35 +56,6 @@ class TargetSettings(Settings):
     concurrency: int = Field(8, ge=1)
     retries: int = Field(4, ge=0)
     timeout: float = Field(600.0, gt=0)  # seconds for one request
-
-
-_EVERY_KIND = frozenset({"model", "name", "reasoning_tags"})
-_GENERATED = _EVERY_KIND.union(
-    {"temperature", "top_p", "max_tokens", "seed", "system_prompt", "revision"}
-)
-_IN_PROCESS = _GENERATED.union(
-    {
-        "chat_template",
-        "chat_template_args",
-        "lora",
-        "trust_remote_code",
-        "engine_args",
-        "processor_args",
-    }
-)
-
-# The settings that each kind honours. Changing any other from its default is an error.
-SETTINGS_TAKEN: Mapping[TargetKind, frozenset[str]] = {
-    "vllm": _IN_PROCESS,
-    "hf": _IN_PROCESS | {"batch_size"},
-    "api": _GENERATED.union(
-        {"base_url", "api_key_env", "extra_body", "concurrency", "retries", "timeout"}
-    ),
-    "diffusers": frozenset(
-        {"model", "name", "seed", "revision", "engine_args", "pipeline_args", "batch_size"}
-    ),
-    "file": _EVERY_KIND,
-}
 
 
 class Response(Record):

@@ -9,13 +9,14 @@ import numpy as np
 
 from autoeval.data.conversations import chat_messages
 from autoeval.errors import InputError, RunError
-from autoeval.judges.base import TrainingData
+from autoeval.judges.base import Judge, TrainingData
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scores
+from data_schemas.judges import judge_name
 from data_schemas.messages import Conversation
 
 
-def import_classifier(path: str) -> Any:
+def imported_judge(path: str) -> Judge:
     """The object at `module:name`; a class is made without arguments."""
     try:
         found = resolve_name(path)
@@ -25,20 +26,27 @@ def import_classifier(path: str) -> Any:
             "that is installed or on PYTHONPATH."
         ) from error
     try:
-        return found() if isinstance(found, type) else found
+        given = found() if isinstance(found, type) else found
     except TypeError as error:
         raise InputError(
             f"python:{path} is a class that cannot be made without arguments ({error}). Make one "
             "in its module, and name that."
         ) from error
+    return object_judge(given, f"python:{path}")
 
 
-def custom_judge(name: str, classifier: Any) -> RewardJudge:
+def object_judge(classifier: Any, name: str | None = None) -> Judge:
     if not callable(classifier):
+        from autoeval.judges.generative.readout import GenerativeJudge  # late: they import torch
+        from autoeval.judges.generative.votes import as_judge
+
+        if isinstance(classifier, GenerativeJudge):
+            return as_judge(classifier)
         raise InputError(
             f"The judge {classifier!r} is neither a name nor callable. Give a name such as "
             "rm:MODEL, or a function from a list of chats to a reward for each."
         )
+    name = name or judge_name(classifier)
     # Nothing else can tell whether its code or weights changed since the store was written.
     version = str(getattr(classifier, "version", None) or uuid4().hex)
     identity = {"judge": name, "version": version}

@@ -17,7 +17,7 @@ from autoeval.judges.scorer import Scorer
 from autoeval.models.weights import Weights
 from autoeval.runtime.files import read_record, write_bytes
 from autoeval.runtime.hashing import digest_files
-from data_schemas.judges import ScoringPrecision
+from data_schemas.judges import JudgeSettings, ScoringPrecision
 from data_schemas.training import LIGHT, ModelCard
 
 CARD_FILE = "card.json"
@@ -68,6 +68,12 @@ class TrainedJudge(RewardJudge):
             TrainingData(frozenset(card.models), self.seen.prompts),
             costly=not isinstance(scorer, LightScorer) or scorer.featurizer.costly,
         )
+
+
+def trained_judge(folder: Path, settings: JudgeSettings) -> TrainedJudge:
+    judge = TrainedJudge(folder, bool(settings.trust_remote_code), settings.precision)
+    check_consent(judge, settings.run_code)
+    return judge
 
 
 def training_data_of(weights: Weights) -> TrainingData:

@@ -14,10 +14,16 @@ from autoeval.errors import InputError
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note
 from autoeval.runtime.spend import Account
+from autoeval.targets.image_folder import ImageFolder, image_files
 from autoeval.targets.target import Responses, Target, wants_images
 from data_schemas.messages import Conversation, Message
 from data_schemas.reading import ReadSettings
 from data_schemas.targets import Response, TargetSettings
+
+
+def file_target(source: str, settings: TargetSettings, reading: ReadSettings | None) -> Target:
+    files = image_files(source)
+    return ImageFolder(files, settings) if files else RecordedTarget(source, settings, reading)
 
 
 class RecordedTarget(Target):

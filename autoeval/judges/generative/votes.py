@@ -15,18 +15,25 @@ from autoeval.judges.base import Judge, TrainingData, in_both_orders
 from autoeval.judges.generative.readout import GenerativeJudge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scores
+from autoeval.models.causal import CausalModel
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note, track
 from autoeval.runtime.spend import Account, Tokens, estimated_tokens, uncapped
 from autoeval.runtime.store import Store
 from autoeval.runtime.workers import in_portions, release, spread
-from data_schemas.judges import JudgmentCheck
+from data_schemas.judges import JudgeSettings, JudgmentCheck
 from data_schemas.messages import Conversation
 
 _TRIALS = 4
 _PAIRS_A_PORTION = 32
 
 Shown = tuple[Conversation, ...]
+
+
+def llm_judge(model: str, settings: JudgeSettings) -> Judge:
+    trusted = bool(settings.trust_remote_code)
+    causal = CausalModel(model, settings.revision, trust_remote_code=trusted)
+    return as_judge(GenerativeJudge(causal, settings))
 
 
 def as_judge(generative: GenerativeJudge) -> Judge:

@@ -79,7 +79,7 @@ def watch(tmp_path, monkeypatch):
             "autoeval.targets.transformers_model.TransformersTarget", partial(WatchedTarget, diary)
         )
         monkeypatch.setattr(
-            "autoeval.judges.opening.TransformerScorer", partial(WatchedScorer, diary)
+            "autoeval.judges.neural.pretrained.TransformerScorer", partial(WatchedScorer, diary)
         )
         return diary
 

@@ -11,8 +11,9 @@ from autoeval.errors import InputError
 from autoeval.models import weights
 from autoeval.runtime.hashing import digest_files
 from autoeval.targets import open_target, settings_taken
+from autoeval.targets.kinds import TARGET_KINDS
 from autoeval.targets.reasoning import strip_reasoning
-from data_schemas.targets import SETTINGS_TAKEN, Response, TargetSettings
+from data_schemas.targets import Response, TargetSettings
 from tests.support.tiny_chat_model import ask, contexts_of
 
 
@@ -36,7 +37,8 @@ def test_settings_round_trip_through_json_and_toml():
 
 
 def test_every_setting_is_taken_by_some_kind():
-    assert frozenset().union(*SETTINGS_TAKEN.values()) == set(TargetSettings.model_fields)
+    taken = (kind.settings for kind in TARGET_KINDS.values())
+    assert frozenset().union(*taken) == set(TargetSettings.model_fields)
 
 
 @pytest.mark.parametrize("spec", ["gpt-4", "hf:", "openai:gpt-4", ""])
@@ -70,7 +72,7 @@ def test_a_missing_vllm_names_its_install_command(monkeypatch):
 
 def test_importing_targets_loads_no_engine():
     engines = {"torch", "transformers", "openai"}
-    check = f"import sys, autoeval.targets; print({engines} & set(sys.modules))"
+    check = f"import sys; from autoeval.targets import *; print({engines} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
 
 

@@ -1,0 +1,80 @@
+"""The kinds of target. A new kind is a `Target` in a file of its own, and a row here.
+
+`--help` reads this module, so it imports no heavy library.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from autoeval.errors import InputError
+from data_schemas.targets import TargetSettings
+
+EVERY_KIND = frozenset({"model", "name", "reasoning_tags"})
+GENERATED = EVERY_KIND.union(
+    {"temperature", "top_p", "max_tokens", "seed", "system_prompt", "revision"}
+)
+_LOADED = GENERATED.union(
+    {"chat_template", "chat_template_args", "lora", "trust_remote_code"},
+    {"engine_args", "processor_args"},
+)
+_SERVED = GENERATED | {"base_url", "api_key_env", "extra_body", "concurrency", "retries", "timeout"}
+_DRAWN = frozenset(
+    {"model", "name", "seed", "revision", "engine_args", "pipeline_args", "batch_size"}
+)
+
+
+class TargetKind(NamedTuple):
+    """How a target is written and opened. Its source is what follows the colon.
+
+    Attributes:
+        usage: For help and errors.
+        opener: "module:name", imported on first use and called with the source and the settings.
+        settings: Those that it honours. Changing any other from its default is an error.
+        name: From the source, the name of a target that is given none.
+        recorded: Its source is a file, which names it. Its opener also gets the `ReadSettings`.
+    """
+
+    usage: str
+    opener: str
+    settings: frozenset[str] = EVERY_KIND
+    name: Callable[[str], str] = lambda source: Path(source).name
+    recorded: bool = False
+
+
+TARGET_KINDS = {
+    "vllm": TargetKind("vllm:MODEL", "autoeval.targets.vllm_engine:VllmTarget", _LOADED),
+    "hf": TargetKind(
+        "hf:MODEL",
+        "autoeval.targets.transformers_model:TransformersTarget",
+        _LOADED | {"batch_size"},
+    ),
+    "api": TargetKind("api:MODEL", "autoeval.targets.server:ServerTarget", _SERVED, name=str),
+    "diffusers": TargetKind(
+        "diffusers:MODEL", "autoeval.targets.diffusion:DiffusersTarget", _DRAWN
+    ),
+    "file": TargetKind("file:PATH", "autoeval.targets.recorded:file_target", recorded=True),
+}
+
+
+def target_usages() -> str:
+    *others, last = (kind.usage for kind in TARGET_KINDS.values())
+    return f"{', '.join(others)} or {last}"
+
+
+def target_kind(spec: str) -> tuple[TargetKind, str]:
+    """The kind and the source of a target such as "hf:MODEL"."""
+    prefix, _, source = spec.partition(":")
+    if prefix in TARGET_KINDS and source.strip():
+        return TARGET_KINDS[prefix], source
+    raise InputError(f"{spec!r} is not a target. Write {target_usages()}.")
+
+
+def settings_taken(spec: str) -> frozenset[str]:
+    return target_kind(spec)[0].settings
+
+
+def target_name(settings: TargetSettings) -> str | None:
+    """What a target is called, without opening it. None if only opening it can tell."""
+    kind, source = target_kind(settings.model)
+    return settings.name or (None if kind.recorded or settings.lora else kind.name(source))
