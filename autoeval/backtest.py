@@ -13,8 +13,8 @@ from autoeval.errors import InputError
 from autoeval.judges.base import Judge, Refit
 from autoeval.method.arena import Arena
 from autoeval.method.calibrate import build_reference
+from autoeval.method.judge_scores import incumbents_duels, on_human_scale, survey_incumbents
 from autoeval.method.score import place, usable_votes
-from autoeval.method.survey import incumbents_duels, on_human_scale, survey_incumbents
 from autoeval.rating.ratings import Ratings
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store

@@ -9,7 +9,9 @@ from autoeval.boards.incumbents import rate_incumbents
 from autoeval.data.battles import involves
 from autoeval.judges.base import Judge
 from autoeval.method.calibrate import Reference, build_reference
-from autoeval.method.duels import (
+from autoeval.method.judge_scores import on_human_scale
+from autoeval.method.pack import Pack
+from autoeval.method.sample import (
     answer_battles,
     battles_for,
     check_returned,
@@ -19,9 +21,7 @@ from autoeval.method.duels import (
     plan_duels,
     refusal,
 )
-from autoeval.method.pack import Pack
 from autoeval.method.score import Placement, place, usable_votes
-from autoeval.method.survey import on_human_scale
 from autoeval.rating.ratings import Ratings
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store

@@ -17,8 +17,8 @@ from autoeval.boards.incumbents import rate_incumbents
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.method.calibrate import build_reference
 from autoeval.method.compare import shortlist
+from autoeval.method.judge_scores import survey_incumbents
 from autoeval.method.score import place
-from autoeval.method.survey import survey_incumbents
 from autoeval.rating.bradley_terry import MEAN_SCORE, POINTS_PER_LOGIT
 from autoeval.runtime.store import Store
 from data_schemas.placement import PlacementSettings

@@ -11,7 +11,7 @@ from autoeval.boards.board import as_arrays
 from autoeval.data.readers import read_board
 from autoeval.errors import InputError
 from autoeval.rating.bradley_terry import TAIL
-from autoeval.rating.calibration import Calibration
+from autoeval.rating.calibrator import Calibration
 from autoeval.rating.linking import MIN_SHARED, fit_link, linked
 from data_schemas.board import BoardRow, Leaderboard, LinkReport, PublishedBoard
 from data_schemas.placement import Neighbour

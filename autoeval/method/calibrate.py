@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoeval.boards.incumbents import Incumbents
-from autoeval.method.survey import FEWEST_JUDGED
-from autoeval.rating.calibration import MIN_INCUMBENTS, Calibration, Estimate, calibrate
+from autoeval.method.judge_scores import FEWEST_JUDGED
+from autoeval.rating.calibrator import MIN_INCUMBENTS, Calibration, Estimate, calibrate
 from data_schemas.pack import Survey
 from data_schemas.placement import CalibrationReport, PlacementSettings
 

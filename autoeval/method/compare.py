@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 from autoeval.boards.board import as_arrays
 from autoeval.method.score import Placement
 from autoeval.rating.bradley_terry import TAIL, Floats
-from autoeval.rating.calibration import Calibration
+from autoeval.rating.calibrator import Calibration
 from autoeval.rating.linking import linked
 from data_schemas.placement import Candidate, Gap, Shortlist
 

@@ -7,8 +7,8 @@ import polars as pl
 from autoeval.boards.incumbents import rate_incumbents
 from autoeval.judges.base import Judge, Refit
 from autoeval.method.arena import Arena
-from autoeval.method.duels import sample_battles
-from autoeval.method.survey import incumbents_duels, survey_incumbents
+from autoeval.method.judge_scores import incumbents_duels, survey_incumbents
+from autoeval.method.sample import sample_battles
 from autoeval.runtime.spend import Account
 from autoeval.runtime.store import Store
 from data_schemas.pack import Survey

@@ -12,7 +12,7 @@ from autoeval.boards.judge_board import meeting, prompt_of, target_votes
 from autoeval.data.battles import facing, swap_seats, without_text
 from autoeval.errors import NoScore
 from autoeval.method.calibrate import Reference, held_out_estimates
-from autoeval.rating.calibration import Calibration, Estimate
+from autoeval.rating.calibrator import Calibration, Estimate
 from autoeval.rating.fusion import fuse
 from autoeval.rating.ratings import Ratings
 from autoeval.rating.target_votes import ScoreEstimate

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from autoeval.rating.bradley_terry import TAIL, Floats
-from autoeval.rating.calibration import MIN_INCUMBENTS, Calibration, calibrate, no_judge
+from autoeval.rating.calibrator import MIN_INCUMBENTS, Calibration, calibrate, no_judge
 from data_schemas.board import Interval
 
 MIN_SHARED = 3

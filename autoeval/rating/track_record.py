@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from autoeval.rating.bradley_terry import TAIL, Floats
-from autoeval.rating.calibration import Estimate
+from autoeval.rating.calibrator import Estimate
 from data_schemas.nightly import Correction
 
 _PRIOR = 6

@@ -16,7 +16,7 @@ from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import LengthJudge
 from autoeval.method.arena import Arena
 from autoeval.method.domains import ResolvedDomain
-from autoeval.method.survey import reliability_of
+from autoeval.method.judge_scores import reliability_of
 from autoeval.rating.agreement import Scored, agreement
 from autoeval.runtime.files import replacing_together, write_record
 from autoeval.runtime.progress import track

@@ -15,8 +15,8 @@ from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.errors import InputError
 from autoeval.method.compare import shortlist
 from autoeval.method.domains import ResolvedDomain
-from autoeval.method.duels import contexts_of
 from autoeval.method.pack import Pack
+from autoeval.method.sample import contexts_of
 from autoeval.rank import answer_ahead, plan_target, rank_target
 from autoeval.runtime.files import replacing_together, write_bytes, write_record, write_table
 from autoeval.runtime.spend import Meter

@@ -11,7 +11,7 @@ from autoeval.data.conversations import from_series
 from autoeval.data.images import data_url, image_path, images_in, with_images
 from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.judges.base import Judge, doubts_about
-from autoeval.method.duels import id_faults
+from autoeval.method.sample import id_faults
 from autoeval.method.score import checked_estimates
 from autoeval.rank import RankedTarget
 from autoeval.rating.linking import rescaled

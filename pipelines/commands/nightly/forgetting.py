@@ -9,7 +9,7 @@ from autoeval.data.battles import both_ways, has_text
 from autoeval.data.conversations import context_key
 from autoeval.data.spool import SLICE_ROWS
 from autoeval.method.arena import Arena
-from autoeval.method.duels import contexts_of
+from autoeval.method.sample import contexts_of
 from autoeval.runtime.progress import note
 from autoeval.runtime.store import Store
 from data_schemas.messages import Conversation

@@ -50,7 +50,7 @@ def tables_of_text():
 def test_rank_never_holds_all_the_text(rank, recorded, monkeypatch, judge):
     votes, chunk = battles(600), 100
     monkeypatch.setattr(layouts, "CHUNK_ROWS", chunk)
-    for module in ("autoeval.data.spool", "autoeval.method.duels", "pipelines.run.inputs"):
+    for module in ("autoeval.data.spool", "autoeval.method.sample", "pipelines.run.inputs"):
         monkeypatch.setattr(f"{module}.SLICE_ROWS", chunk)
     read, held, loaded, keep = [], [], spool.loaded, Spool.keep
 
@@ -59,7 +59,7 @@ def test_rank_never_holds_all_the_text(rank, recorded, monkeypatch, judge):
         return loaded(conversations)
 
     for module in ("spool", "conversations"):
-        monkeypatch.setattr(f"autoeval.{module}.loaded", watched)
+        monkeypatch.setattr(f"autoeval.data.{module}.loaded", watched)
     monkeypatch.setattr(Spool, "keep", lambda *given: read.append(len(given[1])) or keep(*given))
     place = autoeval.rank.place
     monkeypatch.setattr(

@@ -7,7 +7,7 @@ from autoeval.data.conversations import from_series, message
 from autoeval.data.conversations import tests_of as source_of_tests
 from autoeval.data.images import from_base64, image_bytes, images_in
 from autoeval.data.readers import read_answers, read_battles
-from autoeval.method.duels import contexts_of
+from autoeval.method.sample import contexts_of
 from autoeval.runtime.spend import uncapped
 from autoeval.targets import collect_responses, open_targets
 from autoeval.targets.target import wants_images

@@ -4,7 +4,7 @@ from scipy import stats
 
 from autoeval.rating.agreement import Scored, agreement
 from autoeval.rating.bradley_terry import NO_CLUSTER
-from autoeval.rating.calibration import Estimate, calibrate, no_judge
+from autoeval.rating.calibrator import Estimate, calibrate, no_judge
 from autoeval.rating.fusion import fuse
 from autoeval.rating.target_votes import TargetVotes
 from benchmarks.coverage import CASES, run

@@ -15,7 +15,7 @@ from autoeval.data.battles import both_ways, draw, involves, single_turn, withou
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge, Refit, doubts_about
 from autoeval.rating.bradley_terry import POINTS_PER_LOGIT
-from autoeval.rating.calibration import MIN_INCUMBENTS
+from autoeval.rating.calibrator import MIN_INCUMBENTS
 from autoeval.rating.reliability import reliability
 from autoeval.rating.scaling import reward_scale
 from autoeval.runtime.spend import Account
