@@ -57,7 +57,8 @@ def new_kinds(monkeypatch):
 def test_a_new_kind_is_one_class_and_one_row(new_kinds, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     targets = [{"model": "says:good5"}, {"model": "says:good7"}]
-    ranking = rank(battles(1000), RankSettings(targets=targets, judge="counts:good", samples=100))
+    settings = RankSettings(targets=targets, judge="counts:good", samples=100, min_votes=50)
+    ranking = rank(battles(1000), settings)
     scores = {row.model: row.score for row in ranking.models}
     assert scores["m0"] < scores["good5"] < scores["good7"] < scores["m7"]
 
