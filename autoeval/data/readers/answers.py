@@ -13,7 +13,6 @@ from autoeval.data.conversations import (
     prompt_key,
     to_series,
 )
-from autoeval.data.readers.arena_hard import QUESTIONS_FILE, with_questions
 from autoeval.data.readers.attachments import (
     IMAGE_COLUMNS,
     ROWS_WITH_IMAGES,
@@ -22,6 +21,7 @@ from autoeval.data.readers.attachments import (
 )
 from autoeval.data.readers.cells import read_labels, read_names
 from autoeval.data.readers.chunk import CellError, Chunk, as_text
+from autoeval.data.readers.layouts.arena_hard import QUESTIONS_FILE, with_questions
 from autoeval.data.readers.messages import (
     is_messages,
     parse_context,

@@ -7,8 +7,8 @@ import polars as pl
 from autoeval.data.conversations import text_columns
 from autoeval.data.readers.attachments import ROWS_WITH_IMAGES, Attachments
 from autoeval.data.readers.chunk import Chunk
-from autoeval.data.readers.mmrb2 import find_pairs
-from autoeval.data.readers.preferences import preference_columns, read_sides
+from autoeval.data.readers.layouts.mmrb2 import find_pairs
+from autoeval.data.readers.layouts.preferences import preference_columns, read_sides
 from autoeval.data.readers.reader import Reader
 from autoeval.data.readers.sources import Sources
 from autoeval.data.readers.table import Table

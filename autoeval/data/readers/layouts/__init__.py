@@ -10,6 +10,7 @@ from autoeval.data.conversations import exchange, message
 from autoeval.data.readers.attachments import ROWS_WITH_IMAGES, Attachments, Row, unread_images
 from autoeval.data.readers.cells import read_whole_numbers
 from autoeval.data.readers.chunk import CellError, Chunk, as_text
+from autoeval.data.readers.layouts.preferences import preference_columns, read_sides
 from autoeval.data.readers.messages import (
     is_messages,
     parse_content,
@@ -20,7 +21,6 @@ from autoeval.data.readers.messages import (
 )
 from autoeval.data.readers.notation import parse_nested
 from autoeval.data.readers.outcomes import is_preferences
-from autoeval.data.readers.preferences import preference_columns, read_sides
 from autoeval.data.readers.table import CHUNK_ROWS, Table
 from autoeval.errors import InputError
 from data_schemas.messages import Conversation, Message
