@@ -13,6 +13,7 @@ from autoeval.data.battles import models_in, votes_by_model, without_text
 from autoeval.data.readers import Reader, Sources
 from autoeval.data.readers.answers import AnswerFile, open_answers
 from autoeval.data.readers.battles import BattleFile
+from autoeval.data.readers.layouts import ANSWER_LAYOUTS, VOTE_LAYOUTS, own_columns
 from autoeval.data.readers.mapping import find_field
 from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import VOTE_ID, VOTER
@@ -20,49 +21,11 @@ from data_schemas.board import RatingSettings
 from data_schemas.check import Check, CheckedFile
 from data_schemas.reading import ReadSettings
 
-# Each layout is known by some of its columns. The first that fits names it.
-_LAYOUTS = {
-    "Arena 55k": "winner_model_a response_a",
-    "Arena 140k": "full_conversation conversation_a",
-    "Arena 100k": "anony conversation_a dedup_tag",
-    "Arena 33k": "anony conversation_a",
-    "compar:IA, by turn": "comparison_id choice",
-    "compar:IA, by conversation": "chosen_model_name",
-    "MT-Bench": "conversation_a turn",
-    "conversations": "conversation_a",
-    "PPE": "response_1",
-    "prompt and two responses": "response_a",
-    "chosen and rejected": "chosen rejected",
-    "Pick-a-Pic": "jpg_0",
-    "prompt and two images": "image_a",
-    "BigCodeArena": "states instruction",
-    "Arena-Hard answers of 2024": "choices",
-    "Arena-Hard answers": "uid messages",
-    "AlpacaEval answers": "instruction output",
-}
 _VOTE_COLUMNS = (
-    "model_a",
-    "model_a_name",
-    "model_0",
-    "winner",
-    "chosen",
-    "chosen_model",
-    "label_0",
-    "response_a",
-    "response_1",
-    "conversation_a",
-    "image_a",
+    "model_a model_a_name model_0 winner chosen chosen_model label_0 response_a response_1 "
+    "conversation_a image_a"
 )
-_ANSWER_COLUMNS = (
-    "prompt",
-    "response",
-    "output",
-    "messages",
-    "conversation",
-    "choices",
-    "file_name",
-    "image",
-)
+_ANSWER_COLUMNS = "prompt response output messages conversation choices file_name image"
 _TELLS_APART = ("id", "key_a", "time", "visit_id")
 
 
@@ -82,11 +45,11 @@ def check(files: Sources, reading: ReadSettings | None = None) -> Check:
 
 
 def _holds_answers(tables: Sequence[Table]) -> bool:
-    mapped = tables[0].settings.columns
-    votes = any(table.find(*_VOTE_COLUMNS) for table in tables) or any(
-        name in _VOTE_COLUMNS and find_field(tables[0], field) for name, field in mapped.items()
+    names, mapped = _VOTE_COLUMNS.split(), tables[0].settings.columns
+    votes = any(table.find(*names) or own_columns(table, VOTE_LAYOUTS) for table in tables) or any(
+        name in names and find_field(tables[0], field) for name, field in mapped.items()
     )
-    return not votes and all(table.find(*_ANSWER_COLUMNS) for table in tables)
+    return not votes and all(table.find(*_ANSWER_COLUMNS.split()) for table in tables)
 
 
 def _result(holds: str, files: Sequence[BattleFile | AnswerFile], figures: dict[str, Any]) -> Check:
@@ -94,7 +57,7 @@ def _result(holds: str, files: Sequence[BattleFile | AnswerFile], figures: dict[
         CheckedFile(
             file=file.table.name,
             format=file.table.kind,
-            layout=_layout(file.table, "answers" if holds == "answers" else "votes without text"),
+            layout=_layout(file.table, holds),
             columns=list(dict.fromkeys(file.columns)),
             rows=file.table.rows,
             rows_without_vote=file.table.rows_without_vote,
@@ -111,9 +74,9 @@ def _result(holds: str, files: Sequence[BattleFile | AnswerFile], figures: dict[
     )
 
 
-def _layout(table: Table, otherwise: str) -> str:
-    fitting = (name for name, columns in _LAYOUTS.items() if all(map(table.find, columns.split())))
-    return next(fitting, otherwise)
+def _layout(table: Table, holds: str) -> str:
+    layouts = ANSWER_LAYOUTS if holds == "answers" else VOTE_LAYOUTS
+    return next((layout.name for layout in layouts if layout.fits(table)), "votes without text")
 
 
 def _about_answers(answers: pl.DataFrame) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import polars as pl
 
 from autoeval.data.readers.formats import open_table
 from autoeval.data.readers.formats.typed import PandasTable, PolarsTable
+from autoeval.data.readers.layouts import ANSWER_LAYOUTS, VOTE_LAYOUTS, own_columns
 from autoeval.data.readers.mapping import MappedTable, find_field
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.sources import InMemory, Sources, as_sources, expand_sources
@@ -66,6 +67,7 @@ class Reader:
         elif renamed and not any(find_field(table, theirs) for theirs in renamed):
             table.warnings.append(f"{table.name} has none of the mapping's columns.")
             columns = {ours: theirs for ours, theirs in columns.items() if not theirs}
+        columns = {**own_columns(table, ANSWER_LAYOUTS if answers else VOTE_LAYOUTS), **columns}
         return MappedTable(table, columns) if columns else table
 
 

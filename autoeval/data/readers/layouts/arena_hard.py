@@ -1,12 +1,12 @@
 """Arena-Hard's answers of 2024, which leave their prompts to a file of questions."""
 
-from collections.abc import Callable
 from typing import Any
 
 from autoeval.data.conversations import exchange
 from autoeval.data.readers.cells import read_labels
 from autoeval.data.readers.chunk import CellError, Chunk, as_text
 from autoeval.data.readers.formats import open_table
+from autoeval.data.readers.layouts.layout import TextColumns
 from autoeval.data.readers.messages import parse_list
 from autoeval.data.readers.table import Table
 from autoeval.errors import InputError
@@ -15,10 +15,11 @@ from data_schemas.messages import Conversation
 QUESTIONS_FILE = "question.jsonl"
 
 
-def with_questions(table: Table, ids: str, choices: str) -> Callable[[Chunk], list[Conversation]]:
+def text_columns(table: Table) -> TextColumns:
+    ids, choices = table.require("question_id", "uid"), table.require("choices")
     questions = _questions(table)
 
-    def answer(name: str | None, cell: object) -> Conversation:
+    def answer(name: str | None, cell: object) -> tuple[Conversation]:
         if name not in questions:
             raise CellError(ids, name, f"{QUESTIONS_FILE} has no such question. Use the right one.")
         first = next(iter(parse_list(choices, cell)), None)
@@ -26,11 +27,12 @@ def with_questions(table: Table, ids: str, choices: str) -> Callable[[Chunk], li
         if len(answers) != len(questions[name]):
             raise CellError(choices, cell, "Expected one answer for each turn of the question.")
         turns = zip(questions[name], answers, strict=True)
-        return tuple(message for turn in turns for message in exchange(*turn))
+        return (tuple(message for turn in turns for message in exchange(*turn)),)
 
-    return lambda chunk: chunk.each(
-        answer, read_labels(chunk, ids).to_list(), chunk.values(choices)
-    )
+    def read(chunk: Chunk, _: object) -> list[tuple[Conversation]]:
+        return chunk.each(answer, read_labels(chunk, ids).to_list(), chunk.values(choices))
+
+    return TextColumns((ids, choices), read)
 
 
 def _questions(answers: Table) -> dict[str | None, list[str]]:

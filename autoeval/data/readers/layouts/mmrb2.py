@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from autoeval.data.readers.attachments import unread_images
 from autoeval.data.readers.chunk import CellError, as_text
+from autoeval.data.readers.layouts.layout import Sides
 from autoeval.data.readers.messages import parse_list
 from autoeval.data.readers.table import Table
-from data_schemas.messages import Conversation, Message, Part
+from data_schemas.messages import Message, Part
 
 Content = tuple[Part, ...]
-Sides = tuple[Conversation, Conversation]
 
 _PLACE = re.compile(r"<image_\d+>")
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from autoeval.data.conversations import message
-from autoeval.data.readers.chunk import CellError, as_text
+from autoeval.data.readers.chunk import CellError, Chunk, as_text
+from autoeval.data.readers.layouts.layout import Sides, TextColumns
 from autoeval.data.readers.messages import (
     parse_content,
     parse_context,
@@ -13,10 +14,30 @@ from autoeval.data.readers.messages import (
     parse_prompt,
     unpacked,
 )
+from autoeval.data.readers.outcomes import is_preferences
 from autoeval.data.readers.table import Table
 from data_schemas.messages import Conversation, Message
 
 _SPEAKER = re.compile(r"(?:^\s*|\n\n)(Human|Assistant): ?")
+
+
+def fits(table: Table) -> bool:
+    return is_preferences(table) and bool(table.find("chosen"))
+
+
+def text_columns(table: Table) -> TextColumns:
+    return TextColumns(preference_columns(table), _chosen_and_rejected)
+
+
+def _chosen_and_rejected(chunk: Chunk, columns: tuple[str, ...]) -> list[Sides]:
+    def read(*cells: object) -> Sides:
+        chosen, rejected = read_sides(columns, cells)
+        if len(chosen) + len(rejected) > 2:
+            advice = "A vote has one answer a side. Only `bench` reads lists of answers."
+            raise CellError("the number of answers", len(chosen) + len(rejected), advice)
+        return chosen[0], rejected[0]
+
+    return chunk.convert(read, *columns)
 
 
 def preference_columns(table: Table) -> tuple[str, ...]:

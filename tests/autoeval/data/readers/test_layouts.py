@@ -8,7 +8,10 @@ import polars as pl
 import pytest
 
 import pipelines
+from autoeval.data.conversations import exchange
 from autoeval.data.readers import Reader, read_answers, read_battles
+from autoeval.data.readers.layouts import VOTE_LAYOUTS
+from autoeval.data.readers.layouts.layout import Layout, having, text_in
 from data_schemas.reading import ReadSettings
 from tests.support.table_files import FORMATS, battle, chat, chats, read_with, refusal, vote, write
 
@@ -77,6 +80,34 @@ def test_every_layout_from_every_format(tmp_path, name, row):
     assert same_vote(read_battles(frame))
     assert same_vote(read_battles(tmp_path / "export.csv"))
     assert pipelines.check(frame).files[0].layout == name
+
+
+def _from_log(chunk, columns):
+    def sides(log):
+        asked, *replies = log.split(" / ")
+        return tuple(exchange(asked, reply) for reply in replies)
+
+    return chunk.convert(sides, *columns)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [(text_in("log", _from_log), {}), (None, {"response_a": "first", "response_b": "second"})],
+)
+def test_a_new_layout_is_one_row_of_the_table(tmp_path, request, text, columns):
+    cells = {"left": "ada", "right": "bo", "prompt": "Hi", "first": "Hello", "second": "Yo"}
+    rows = [cells | {"pick": pick, "log": "Hi / Hello / Yo"} for pick in "aab"]
+    path = write(tmp_path / "votes.csv", rows)
+    assert "no column model_a" in refusal(pipelines.leaderboard, path)
+
+    columns = {"model_a": "left", "model_b": "right", "winner": "pick"} | columns
+    VOTE_LAYOUTS.insert(0, layout := Layout("A log", having("left right pick"), text, columns))
+    request.addfinalizer(lambda: VOTE_LAYOUTS.remove(layout))
+    found = pipelines.check(path)
+    assert (found.holds, found.files[0].layout, found.prompts) == ("votes", "A log", 1)
+    assert [row.model for row in pipelines.leaderboard(path).models] == ["ada", "bo"]
+    assert same_vote(read_battles(path).head(1))
+    assert read_with(path, columns={"model_a": "first"})["model_a"][0] == "Hello"
 
 
 def test_comparia_rows_without_a_vote_are_counted():
