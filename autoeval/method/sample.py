@@ -18,11 +18,11 @@ from autoeval.data.spool import SLICE_ROWS, with_text
 from autoeval.data.style import with_style
 from autoeval.errors import InputError, NoScore
 from autoeval.judges.base import Judge
+from autoeval.models.collect import forget, plan_responses
 from autoeval.runtime.hashing import as_numbers, lottery
 from autoeval.runtime.spend import Account, Meter, estimated_tokens
 from autoeval.runtime.store import Store
 from autoeval.targets import Target, collect_responses
-from autoeval.targets.collect import forget, plan_responses
 from autoeval.targets.target import as_message
 from data_schemas.messages import Conversation
 from data_schemas.placement import PackSettings, SamplingSettings

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from data_schemas.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from autoeval.targets.collect import collect_responses
+    from autoeval.models.collect import collect_responses
     from autoeval.targets.kinds import settings_taken
     from autoeval.targets.opening import open_target, open_targets
     from autoeval.targets.target import Target

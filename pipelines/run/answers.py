@@ -9,7 +9,7 @@ from autoeval.data.readers import Reader, Sources
 from autoeval.data.readers.answers import iter_answers
 from autoeval.data.readers.tags import Tagger
 from autoeval.data.spool import Spool
-from autoeval.targets.reasoning import strip_reasoning
+from autoeval.models.reasoning import strip_reasoning
 from data_schemas.targets import Response, TargetSettings
 
 _TAGS = TargetSettings.model_fields["reasoning_tags"].default

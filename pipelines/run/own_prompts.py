@@ -14,10 +14,10 @@ from autoeval.data.conversations import (
 from autoeval.data.readers.answers import answers_table
 from autoeval.data.spool import with_text
 from autoeval.errors import InputError
+from autoeval.models.collect import plan_responses
 from autoeval.runtime.spend import Account
 from autoeval.runtime.store import Store
 from autoeval.targets import Target, collect_responses
-from autoeval.targets.collect import plan_responses
 from autoeval.targets.target import as_message
 from data_schemas.messages import Conversation
 

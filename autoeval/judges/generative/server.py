@@ -10,11 +10,11 @@ from autoeval.data.conversations import conversation_key, from_series, message
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge, in_both_orders
 from autoeval.judges.generative.prompts import TWO_ANSWERS, filled, read_prompt, slot_texts
+from autoeval.models.collect import collect_responses, plan_responses
+from autoeval.models.served import ServerTarget
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.spend import Account
 from autoeval.runtime.store import Store
-from autoeval.targets.collect import collect_responses, plan_responses
-from autoeval.targets.server import ServerTarget
 from data_schemas.judges import JudgeSettings
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings

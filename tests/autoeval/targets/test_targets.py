@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from autoeval.errors import InputError
 from autoeval.models import weights
+from autoeval.models.reasoning import strip_reasoning
 from autoeval.runtime.hashing import digest_files
 from autoeval.targets import open_target, settings_taken
 from autoeval.targets.kinds import TARGET_KINDS
-from autoeval.targets.reasoning import strip_reasoning
 from data_schemas.targets import Response, TargetSettings
 from tests.support.tiny_chat_model import ask, contexts_of
 

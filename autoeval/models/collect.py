@@ -7,11 +7,11 @@ from contextlib import closing
 from autoeval.data.conversations import instructed, text_of
 from autoeval.data.images import as_data_url, encoded, images_in
 from autoeval.errors import RunError
+from autoeval.models.reasoning import strip_reasoning
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import track
 from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens, uncapped
 from autoeval.runtime.store import Namespace, Store
-from autoeval.targets.reasoning import strip_reasoning
 from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, Status
