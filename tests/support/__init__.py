@@ -1,6 +1,7 @@
 """What the tests share: made-up arenas, tiny models and stand-in servers."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,3 +14,9 @@ def unavailable(reason):
     if os.environ.get("AUTOEVAL_REQUIRE_DATA"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+def needs(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            unavailable(f"needs {program} on PATH")

@@ -9,6 +9,7 @@ from PIL import Image
 
 from autoeval.data.images import image_part
 from data_schemas.messages import Message, Part
+from tests.support.loopback_server import Reply
 from tests.support.text_arenas import strengths
 
 
@@ -52,3 +53,11 @@ brightness_judge.version = "1"
 
 def looking_at(*colours, text="w1 w2"):
     return (Message("user", (*(image_part(picture(c)) for c in colours), Part("text", text))),)
+
+
+def drawn_for(prompt):
+    return drawing(np.random.default_rng(list(prompt.encode())), 0.5)
+
+
+def draws(request):
+    return Reply({"data": [{"b64_json": base64.b64encode(drawn_for(request.prompt)).decode()}]})

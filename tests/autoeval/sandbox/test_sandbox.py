@@ -15,16 +15,10 @@ from autoeval.sandbox.bubblewrap import Limits
 from autoeval.sandbox.isolation import NoSandbox, run_sandboxed
 from autoeval.sandbox.pages import render_page
 from autoeval.sandbox.running import Job, Outcome, run_program
-from tests.support import unavailable
+from tests.support import needs
 
 MB = 2**20
 START = "import json, os, sys\nos.write(json.load(sys.stdin)['report'], b'started\\n')\n"
-
-
-def needs(*programs):
-    for program in programs:
-        if not shutil.which(program):
-            unavailable(f"needs {program} on PATH")
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,3 @@
-import base64
 import json
 import shutil
 
@@ -15,7 +14,7 @@ from autoeval.runtime.store import cache_path
 from data_schemas.messages import Message, Part
 from tests.support.command_line import command
 from tests.support.loopback_server import Reply, completion, failure, serving
-from tests.support.pictures import drawing, image_battles, looking_at, picture
+from tests.support.pictures import drawn_for, draws, image_battles, looking_at, picture
 from tests.support.ranking import api, bounds, row
 from tests.support.text_arenas import points, saved
 from tests.support.tiny_chat_model import answers_to, ask, save_chat_model
@@ -35,14 +34,6 @@ def votes():
 @pytest.fixture
 def rank_images(rank, votes):
     return lambda *options, **more: rank(*options, *SIZES, votes=votes, judge=JUDGE, **more)
-
-
-def drawn_for(prompt):
-    return drawing(np.random.default_rng(list(prompt.encode())), 0.5)
-
-
-def draws(request):
-    return Reply({"data": [{"b64_json": base64.b64encode(drawn_for(request.prompt)).decode()}]})
 
 
 @pytest.fixture

@@ -17,10 +17,9 @@ from data_schemas.targets import TargetSettings
 from pipelines.run.inputs import Inputs
 from pipelines.run.own_prompts import own_answers
 from pipelines.run.run_folder import run_store
-from tests.autoeval.targets.test_images import drawn_for, draws
 from tests.support.command_line import command
 from tests.support.loopback_server import serving
-from tests.support.pictures import image_battles, picture
+from tests.support.pictures import drawn_for, draws, image_battles, picture
 from tests.support.text_arenas import saved
 from tests.support.tiny_vision_models import save_tiny_clip
 

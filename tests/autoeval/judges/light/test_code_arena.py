@@ -17,7 +17,7 @@ from autoeval.sandbox import pages, running
 from autoeval.sandbox.isolation import NoSandbox
 from data_schemas.messages import Message, Part
 from data_schemas.training import FeatureSettings
-from tests.autoeval.sandbox.test_sandbox import needs
+from tests.support import needs
 from tests.support.command_line import command
 from tests.support.text_arenas import saved
 from tests.support.tiny_vision_models import save_tiny_clip

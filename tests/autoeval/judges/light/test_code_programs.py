@@ -10,7 +10,7 @@ from autoeval.judges.light.code.static import StaticSignals
 from autoeval.judges.light.code.syntax import check_syntax
 from autoeval.sandbox.bubblewrap import Limits
 from autoeval.sandbox.running import Job, Outcome, run_program
-from tests.autoeval.sandbox.test_sandbox import needs
+from tests.support import needs
 
 STUB = 'from math import floor\n\ndef half(n: int) -> int:\n    """Rounds down."""\n'
 CHECK = "def check(candidate):\n    assert candidate(5) == 2\n"
