@@ -125,7 +125,7 @@ def with_splits(index: pl.DataFrame, settings: TrainSettings) -> pl.DataFrame:
 
 
 def held_out_models(index: pl.DataFrame, settings: TrainSettings) -> list[str]:
-    """The models kept out of training, so that the judge can be calibrated on strangers."""
+    """The models kept out of training, so that the judge can be calibrated on them."""
     known = sorted(models_in(index))
     for name in settings.hold_out_models:
         if name not in known and not settings.update:  # an update may bring only new votes

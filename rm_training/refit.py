@@ -1,4 +1,4 @@
-"""The light reward model, refitted on cached features so that it meets models as strangers."""
+"""The light reward model, refitted on cached features with some models held out."""
 
 from functools import cached_property
 

@@ -1,7 +1,7 @@
 """What a judge earns for each row of a benchmark.
 
 A credit table has a row for each thing earned: `subset`, `part` (of the subset's score, with its
-`weight` there), `prompt` (what it shares its luck with), `count` and `credit`.
+`weight` there), `prompt` (the cluster whose errors it shares), `count` and `credit`.
 """
 
 from collections import defaultdict

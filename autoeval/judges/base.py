@@ -24,7 +24,7 @@ _WHO_CAN = {
 
 @dataclass(frozen=True)
 class TrainingData:
-    """What a judge was trained on. An outside judge counts everyone a stranger."""
+    """What a judge was trained on. For an outside judge, every model counts as held out."""
 
     models: frozenset[str] = frozenset()
     prompts: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
@@ -55,6 +55,7 @@ class Judge(ABC):
         reads_text: False for a judge that can vote on battles without text.
         costly: True when a vote takes a call to a model, so that calibration uses a sample.
         raw: True when its rewards have a scale of their own, to be put on that of human votes.
+        runs_code: True when it runs the programs in the answers, which takes the user's consent.
     """
 
     training_data = TrainingData()
@@ -63,6 +64,7 @@ class Judge(ABC):
     reads_text = True
     costly = False
     raw = False
+    runs_code = False
 
     def __init__(self, name: str, identity: Mapping[str, JsonValue]) -> None:
         self.name = name

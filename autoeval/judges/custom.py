@@ -11,7 +11,7 @@ from autoeval.data.conversations import chat_messages
 from autoeval.errors import InputError, RunError
 from autoeval.judges.base import Judge, TrainingData
 from autoeval.judges.reward import RewardJudge
-from autoeval.judges.scorer import Scores
+from autoeval.judges.scorer import Scorer, Scores
 from data_schemas.judges import judge_name
 from data_schemas.messages import Conversation
 
@@ -55,7 +55,7 @@ def object_judge(classifier: Any, name: str | None = None) -> Judge:
     )
 
 
-class _Scorer:
+class _Scorer(Scorer):
     def __init__(self, name: str, classifier: Callable[[list[Any]], Any]) -> None:
         self._name, self._classifier = name, classifier
 
@@ -73,6 +73,3 @@ class _Scorer:
                 f"{repr(given)[:80]}. It must return one number for each."
             )
         return Scores(rewards, np.zeros(len(rewards), bool))
-
-    def close(self) -> None:
-        pass

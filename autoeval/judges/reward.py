@@ -13,9 +13,7 @@ from autoeval.data.conversations import from_series, text_of
 from autoeval.data.spool import measured
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge, TrainingData
-from autoeval.judges.light.scorer import LightScorer
-from autoeval.judges.neural.transformer import TransformerScorer
-from autoeval.judges.scorer import Portable, Scorer, Scores
+from autoeval.judges.scorer import Scorer, Scores
 from autoeval.runtime.progress import track
 from autoeval.runtime.spend import Account, Tokens, estimated_tokens, uncapped
 from autoeval.runtime.store import Store
@@ -41,10 +39,9 @@ class RewardJudge(Judge):
     ) -> None:
         super().__init__(name, identity)
         self.abilities = frozenset({"votes", "rewards"})
-        self._gpus = scorer.gpus if isinstance(scorer, Portable) else None
-        if isinstance(scorer, TransformerScorer):
+        if scorer.inspectable:
             self.abilities |= {"inspection"}
-            self._gpus = 1
+        self.runs_code = scorer.runs_code
         self.scorer = scorer
         self.raw = raw
         self.training_data = training_data
@@ -111,8 +108,7 @@ class RewardJudge(Judge):
         return values
 
     def pictures(self, conversation: Conversation) -> list[Part]:
-        blocks = self.scorer.featurizer.blocks if isinstance(self.scorer, LightScorer) else []
-        return [picture for block in blocks for picture in block.pictures(conversation)]
+        return self.scorer.pictures(conversation)
 
     def close(self) -> None:
         release(self.scorer)
@@ -121,12 +117,12 @@ class RewardJudge(Judge):
         self, missing: pl.DataFrame, store: Store, account: Account
     ) -> Iterator[dict[str, str]]:
         """Each batch's scores, once they are stored."""
-        workers = worker_count() if self._gpus else 0
+        workers = worker_count() if self.scorer.gpus else 0
         for rows in missing.iter_slices(_ROUND * workers or _BATCH):
             texts = dict(zip(rows["key"], from_series(rows["conversation"]), strict=True))
             for wave in account.waves(list(texts.items()), lambda row: _tokens(row[1])):
                 portions = in_portions(wave, _BATCH)
-                with closing(spread(_scores, self.scorer, portions, self._gpus)) as arriving:
+                with closing(spread(_scores, self.scorer, portions, self.scorer.gpus)) as arriving:
                     for batch in arriving:
                         scores = Scores(*map(np.array, zip(*batch.values(), strict=True)))
                         stored = self.remember(list(batch), scores, store)

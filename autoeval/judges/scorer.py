@@ -1,12 +1,13 @@
 """What a pointwise reward model has to offer."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from data_schemas.messages import Conversation
+from data_schemas.messages import Conversation, Part
 
 
 class Scores(NamedTuple):
@@ -14,21 +15,26 @@ class Scores(NamedTuple):
     cut: NDArray[np.bool_]  # whether the conversation was too long to be read whole
 
 
-class Scorer(Protocol):
+class Scorer(ABC):
+    """A reward model. What it can do besides scoring, it declares here.
+
+    Attributes:
+        gpus: What one copy runs on, if workers can load it for themselves. Otherwise None.
+        inspectable: Whether the lens can look inside it.
+        runs_code: Whether it runs the programs in the answers that it scores.
+    """
+
+    gpus: int | None = None
+    inspectable = False
+    runs_code = False
+
+    @abstractmethod
     def score(self, conversations: Sequence[Conversation]) -> Scores:
         """A reward for the last message of each conversation, whatever else is in the batch."""
-        ...
 
-    def close(self) -> None:
+    def pictures(self, conversation: Conversation) -> list[Part]:
+        """What it made of the response in order to score it, such as a screenshot."""
+        return []
+
+    def close(self) -> None:  # noqa: B027 (not every scorer holds a model)
         """Frees the memory of a loaded model. Scoring again loads it again."""
-        ...
-
-
-@runtime_checkable
-class Portable(Protocol):
-    """A scorer that workers can load for themselves."""
-
-    @property
-    def gpus(self) -> int | None:
-        """What one copy runs on. None if its weights are only in this process's memory."""
-        ...

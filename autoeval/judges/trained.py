@@ -53,6 +53,7 @@ class TrainedJudge(RewardJudge):
                 )
             featurizer = Featurizer(card.settings, card.feature_versions)
             scorer = LightScorer(read_head(folder), featurizer)
+            costly = featurizer.costly
         else:
             # Not the card's trust_remote_code: a folder must not grant itself that right.
             scorer = TransformerScorer(
@@ -61,12 +62,13 @@ class TrainedJudge(RewardJudge):
                 attention=card.settings.fine_tune.attention,
                 trust_remote_code=trust_remote_code,
             )
+            costly = True
         super().__init__(
             str(folder),
             scorer,
             {"judge": card.backbone, "checksum": card.checksum} | precision_key(precision),
             TrainingData(frozenset(card.models), self.seen.prompts),
-            costly=not isinstance(scorer, LightScorer) or scorer.featurizer.costly,
+            costly=costly,
         )
 
 
@@ -86,9 +88,7 @@ def training_data_of(weights: Weights) -> TrainingData:
 
 def check_consent(judge: Judge, run_code: bool | None) -> None:
     """A saved judge must not grant itself the right to run generated code."""
-    scorer = judge.scorer if isinstance(judge, RewardJudge) else None
-    runs = isinstance(scorer, LightScorer) and scorer.featurizer.settings.run_code
-    if runs and not run_code:
+    if judge.runs_code and not run_code:
         raise InputError(
             f"The judge {judge.name} runs the code in each answer, in a sandbox. Allow that with "
             "--run-code, or train one without it."

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from autoeval.lens.probe import Probe
+from autoeval.models.devices import needing_memory
 from autoeval.models.token_ids import shared_start
 
 _NO_GAP = 1e-8
@@ -59,11 +60,13 @@ def patching(probe: Probe, chosen: list[int], rejected: list[int]) -> dict[str, 
     return effects
 
 
+@needing_memory()
 def gradient(probe: Probe, ids: list[int], site: str) -> Tensor:
     """Tokens x width: of the reward, in what the site writes at each token."""
     return _differentiated(probe, ids, site, again=False)[1]
 
 
+@needing_memory()
 def hessian_products(probe: Probe, ids: list[int], site: str, vectors_kd: Tensor) -> Tensor:
     """The reward's Hessian in the site's write at the last token, times each vector."""
     nudge_td, gradient_td = _differentiated(probe, ids, site, again=True)

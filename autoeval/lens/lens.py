@@ -18,6 +18,7 @@ from autoeval.judges.reward import RewardJudge
 from autoeval.lens import instruments
 from autoeval.lens.planted import check_instruments
 from autoeval.lens.probe import Probe, unsupported
+from autoeval.models.devices import needing_memory
 from autoeval.models.encoding import Encoded
 from autoeval.models.token_ids import before_padding, shared_start
 from data_schemas.judges import JudgeSettings
@@ -38,6 +39,7 @@ class Lens:
         judge: As for any command: `rm:MODEL`, a trained folder, `llm:MODEL` or a GenerativeJudge.
     """
 
+    @needing_memory()
     def __init__(self, judge: Any, settings: JudgeSettings | None = None) -> None:
         self.judge = opened = open_judge(judge, settings=settings)
         opened.require("inspection")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from autoeval.errors import InputError
+from autoeval.models.devices import needing_memory
 
 Edit = Callable[[Tensor], Tensor]
 
@@ -54,6 +55,7 @@ class Probe:
     def sites(self) -> list[str]:
         return ["embed", *self._writers]
 
+    @needing_memory()
     def run(self, ids: list[int], edits: Mapping[str, Edit] | None = None) -> Trace:
         edits, seen = edits or {}, dict[str, Tensor]()
         if unknown := edits.keys() - set(self.sites):

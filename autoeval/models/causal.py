@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING, Any, Self
 
 from autoeval.errors import InputError
-from autoeval.models.devices import best_device, free_memory
+from autoeval.models.devices import best_device, compute_dtype, free_memory, needing_memory
 from autoeval.models.encoding import Encoder, reward_template
+from autoeval.models.loading import loading
 from autoeval.models.weights import Weights, find_weights
 
 if TYPE_CHECKING:
@@ -26,8 +27,7 @@ class CausalModel:
     ) -> None:
         self.name = name
         self.weights: Weights | None = find_weights(name, "config.json", revision)
-        commit = self.weights.commit
-        self._options = {"revision": commit, "trust_remote_code": trust_remote_code}
+        self._checkpoint = self.weights.checkpoint(trust_remote_code)
         self._float32 = float32
         self._model: Any = None
         self._tokenizer: Any = None
@@ -93,8 +93,6 @@ class CausalModel:
     def _load_model(self) -> Any:
         from transformers import AutoModelForCausalLM
 
-        from autoeval.judges.neural.classifier import compute_dtype
-
         device = best_device()
         model, report = self._load(
             AutoModelForCausalLM,
@@ -108,12 +106,9 @@ class CausalModel:
                 f"{self.name} is not a complete causal language model: it lacks weights, or has a "
                 "classifier's head. For a reward model, use rm: instead."
             )
-        return model.to(device).eval()
+        with needing_memory():
+            return model.to(device).eval()
 
     def _load(self, kind: Any, **options: object) -> Any:
-        from autoeval.judges.neural.classifier import loading
-
         with loading(self.name, "a causal language model"):
-            return kind.from_pretrained(
-                self.weights and self.weights.location, **self._options, **options
-            )
+            return self._checkpoint.load(kind, **options)

@@ -253,15 +253,15 @@ class ChatClient:
                     f"{_KEY_VARIABLE} is not sent there unasked: name the key's variable with "
                     "--api-key-env, or --judge-api-key-env"
                 )
-            raise self._stop(f"{problem} ({detail})", fix)
+            raise self._stop(problem, fix, detail)
         if status == 402 or _NO_QUOTA in complaint:
-            raise self._stop(f"has no quota left for this key ({detail})", "Add credit")
+            raise self._stop("has no quota left for this key", "Add credit", detail)
         if status in (404, 405) or _NO_SUCH_MODEL.search(complaint):
-            raise self._stop(f"does not serve {self._model!r} ({detail})", self._name_advice())
+            raise self._stop(f"does not serve {self._model!r}", self._name_advice(), detail)
         if status < 400:
-            raise self._stop(f"redirects elsewhere ({detail})", "Give the final --base-url")
+            raise self._stop("redirects elsewhere", "Give the final --base-url", detail)
         if status < 500 and _UNSUPPORTED.search(complaint):
-            raise self._stop(f"refuses a setting ({detail})", "Change that setting")
+            raise self._stop("refuses a setting", "Change that setting", detail)
         return Response(status="error", error=detail)
 
     def served(self, retries: int) -> list[str]:
@@ -271,8 +271,9 @@ class ChatClient:
             return sorted(model.id for model in listing.data if model.id.strip())
         except (openai.OpenAIError, ValueError, AttributeError, TypeError) as error:
             raise self._stop(
-                f"gave no list of its models ({brief(self._hide_key(str(error)))})",
+                "gave no list of its models",
                 "Check that it is up, its key, and its address, which usually ends in /v1",
+                brief(self._hide_key(str(error))),
             ) from None
 
     def _name_advice(self) -> str:
@@ -291,9 +292,12 @@ class ChatClient:
         key = f"Bearer {self._key}" if self._key else openai.omit
         return {**dict.fromkeys(withheld, openai.omit), "Authorization": key}
 
-    def _stop(self, problem: str, fix: str) -> RunError:
+    def _stop(self, problem: str, fix: str, quote: str | None = None) -> RunError:
+        said = "" if quote is None else f" ({quote})"
         return RunError(
-            f"The server at {self._settings.base_url} {problem}. {fix}. Finished answers are kept."
+            f"The server at {self._settings.base_url} {problem}{said}. {fix}. Finished answers "
+            "are kept.",
+            quote=quote,
         )
 
     def _hide_key(self, text: str) -> str:

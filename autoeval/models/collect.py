@@ -1,4 +1,4 @@
-"""Getting a target's responses: from the store where possible, and into it as they arrive."""
+"""Getting a model's responses: from the store where possible, and into it as they arrive."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -8,11 +8,11 @@ from autoeval.data.conversations import instructed, text_of
 from autoeval.data.images import as_data_url, encoded, images_in
 from autoeval.errors import RunError
 from autoeval.models.reasoning import strip_reasoning
+from autoeval.models.responder import Responder
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import track
 from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens, uncapped
 from autoeval.runtime.store import Namespace, Store
-from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, Status
 
@@ -31,15 +31,15 @@ _FIXES: dict[Status, str] = {
 
 
 def collect_responses(
-    target: Target,
+    model: Responder,
     contexts: Mapping[str, Conversation],
     store: Store,
     account: Account | None = None,
 ) -> dict[str, Response]:
-    """The target's response to every context, with reasoning set apart.
+    """The model's response to every context, with reasoning set apart.
 
     Args:
-        target: Its model is loaded only if the store lacks something, and freed afterwards.
+        model: It is loaded only if the store lacks something, and freed afterwards.
         contexts: Conversations that stop before the response, keyed by `context_key`.
         store: Keeps each response as it arrives, so that a killed run goes on where it stopped.
         account: Counts the requests, and stops them at its cap.
@@ -47,29 +47,29 @@ def collect_responses(
     Raises:
         RunError: Most requests fail, or one fails in a way that all the others would.
     """
-    namespace, responses = _namespace(target, store), _stored(target, contexts, store)
+    namespace, responses = _namespace(model, store), _stored(model, contexts, store)
     tally = Counter(response.status for response in responses.values())
-    _stop_if_most_fail(target, responses, tally, len(contexts), store)
+    _stop_if_most_fail(model, responses, tally, len(contexts), store)
     # Keys are hashes, so their order is a shuffle that does not depend on the order of the rows.
     wanted = {key: contexts[key] for key in sorted(contexts) if key not in responses}
     if wanted:
-        with closing(target.generate(wanted, account or uncapped())) as arriving:
-            for key, raw in track(arriving, f"Asking {target.name}", len(contexts), len(responses)):
-                response = responses[key] = strip_reasoning(raw, target.settings.reasoning_tags)
+        with closing(model.generate(wanted, account or uncapped())) as arriving:
+            for key, raw in track(arriving, f"Asking {model.name}", len(contexts), len(responses)):
+                response = responses[key] = strip_reasoning(raw, model.settings.reasoning_tags)
                 if response.status != "error":
                     namespace.put({key: response.model_dump_json()})
                 tally[response.status] += 1
-                _stop_if_most_fail(target, responses, tally, len(contexts), store)
+                _stop_if_most_fail(model, responses, tally, len(contexts), store)
     if len(responses) != len(contexts):
         raise RunError(
-            f"{target.name} gave {len(responses)} responses to {len(contexts)} prompts. Run again "
+            f"{model.name} gave {len(responses)} responses to {len(contexts)} prompts. Run again "
             "to ask for the rest."
         )
     return {key: responses[key] for key in contexts}
 
 
 def plan_responses(
-    target: Target,
+    model: Responder,
     contexts: Mapping[str, Conversation],
     answer_tokens: int,
     store: Store,
@@ -79,23 +79,23 @@ def plan_responses(
 
     Gives what is at hand, and for the rest a stand-in of that length.
     """
-    if target.recorded:
-        return collect_responses(target, contexts, store)
-    settings, responses = target.settings, _stored(target, contexts, store)
+    if model.recorded:
+        return collect_responses(model, contexts, store)
+    settings, responses = model.settings, _stored(model, contexts, store)
     requests = {}
     for key in contexts.keys() - responses.keys():
         chat = instructed(contexts[key], settings.system_prompt)
         prompt = sum(estimated_tokens(text_of(turn)) + _TOKENS_A_MESSAGE for turn in chat)
-        answer = IMAGE_TOKENS if target.draws else min(answer_tokens, settings.max_tokens)
+        answer = IMAGE_TOKENS if model.draws else min(answer_tokens, settings.max_tokens)
         requests[key] = Tokens(prompt + IMAGE_TOKENS * len(images_in(chat)), answer)
-    account.foresee(target.identity, requests)
-    return dict.fromkeys(contexts, _stand_in(target, answer_tokens)) | responses
+    account.foresee(model.identity, requests)
+    return dict.fromkeys(contexts, _stand_in(model, answer_tokens)) | responses
 
 
-def _stand_in(target: Target, tokens: int) -> Response:
-    """Each target's differs, so that the judge's work on it is counted apart."""
-    name = digest(target.identity)
-    if not target.draws:
+def _stand_in(model: Responder, tokens: int) -> Response:
+    """Each model's differs, so that the judge's work on it is counted apart."""
+    name = digest(model.identity)
+    if not model.draws:
         return Response(text=name.ljust(tokens * 4, "."))
     from PIL import Image
 
@@ -103,26 +103,26 @@ def _stand_in(target: Target, tokens: int) -> Response:
     return Response(image=as_data_url(encoded(image), "png"))
 
 
-def forget(target: Target, keys: Iterable[str], store: Store) -> None:
+def forget(model: Responder, keys: Iterable[str], store: Store) -> None:
     """For failures that stopped a run: once their cause is mended, they must be asked again."""
-    _namespace(target, store).drop(keys)
+    _namespace(model, store).drop(keys)
 
 
 def _stored(
-    target: Target, contexts: Mapping[str, Conversation], store: Store
+    model: Responder, contexts: Mapping[str, Conversation], store: Store
 ) -> dict[str, Response]:
-    if target.recorded:  # which file answers which prompt can change with the votes' ids
+    if model.recorded:  # which file answers which prompt can change with the votes' ids
         return {}
-    stored = _namespace(target, store).get(contexts)
+    stored = _namespace(model, store).get(contexts)
     return {key: Response.model_validate_json(response) for key, response in stored.items()}
 
 
-def _namespace(target: Target, store: Store) -> Namespace[str]:
-    return store.namespace({"responses_of": target.identity}, str)
+def _namespace(model: Responder, store: Store) -> Namespace[str]:
+    return store.namespace({"responses_of": model.identity}, str)
 
 
 def _stop_if_most_fail(
-    target: Target,
+    model: Responder,
     responses: Mapping[str, Response],
     tally: Counter[Status],
     total: int,
@@ -134,11 +134,12 @@ def _stop_if_most_fail(
     already_lost = 2 * (seen - tally["ok"]) > total
     if seen < _ENOUGH_TO_TELL or not (hopeless or already_lost):
         return
-    forget(target, [key for key, response in responses.items() if response.status != "ok"], store)
+    forget(model, [key for key, response in responses.items() if response.status != "ok"], store)
     commonest = max(_FIXES, key=lambda status: tally[status])
     example = next(response for response in responses.values() if response.status == commonest)
     detail = f" ({example.error})" if example.error else ""
     raise RunError(
-        f"Stopped asking {target.name}: {seen - tally['ok']} of {seen} prompts got no answer, most "
-        f"often with status {commonest}{detail}. {_FIXES[commonest]} Finished answers are kept."
+        f"Stopped asking {model.name}: {seen - tally['ok']} of {seen} prompts got no answer, most "
+        f"often with status {commonest}{detail}. {_FIXES[commonest]} Finished answers are kept.",
+        quote=example.error,
     )

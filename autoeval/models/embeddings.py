@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from pickle import UnpicklingError
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autoeval.errors import InputError, brief
-from autoeval.models.devices import best_device
+from autoeval.models.devices import best_device, needing_memory
 from autoeval.models.weights import Weights
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.store import Store, computed_once
@@ -37,21 +36,21 @@ def _embedded(texts: list[str], weights: Weights) -> Iterator[NDArray[np.float32
     from transformers import AutoModel, AutoTokenizer
 
     device = best_device()
-    options: dict[str, Any] = {"revision": weights.commit, "trust_remote_code": False}
     try:
-        tokenizer = AutoTokenizer.from_pretrained(weights.location, **options)
-        model = AutoModel.from_pretrained(weights.location, dtype=torch.float32, **options)
+        tokenizer = weights.checkpoint().load(AutoTokenizer)
+        model = weights.checkpoint().load(AutoModel, dtype=torch.float32)
     except (OSError, ValueError, UnpicklingError) as error:
         raise InputError(
             f"{weights.location} cannot be loaded ({brief(error)}). Name a sentence encoder as the "
             "domain's embedder."
         ) from error
-    model.to(device)
+    with needing_memory():
+        model.to(device)
     for start in range(0, len(texts), _BATCH):
         batch = texts[start : start + _BATCH]
         tokens = tokenizer(
             batch, padding=True, truncation=True, max_length=_TOKENS, return_tensors="pt"
         ).to(device)
-        with torch.inference_mode():
+        with torch.inference_mode(), needing_memory():
             states = model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]
         yield from torch.nn.functional.normalize(states.sum(dim=1)).cpu().numpy()

@@ -2,34 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from copy import copy
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
-from typing import Self
 
-import polars as pl
 from pydantic import JsonValue
 
 from autoeval.data.conversations import chat_messages
-from autoeval.errors import InputError
 from autoeval.models.chat_client import ChatClient, find_base_url, find_key, refuse_clashes
 from autoeval.models.image_client import ImageClient
-from autoeval.runtime.spend import Account
-from autoeval.targets.target import (
+from autoeval.models.responder import (
+    Responder,
     Responses,
-    Target,
     image_prompt,
     sampling_identity,
     sampling_seed,
-    wants_images,
 )
+from autoeval.runtime.spend import Account
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 
-_FOR_TEXT = {"temperature", "top_p", "system_prompt"}
 
-
-class ServerTarget(Target):
+class ServedModel(Responder):
     """The server is first called when an answer is needed, so a finished run does without it."""
 
     def __init__(self, model: str, settings: TargetSettings, *, logprobs: bool = False) -> None:
@@ -51,18 +44,6 @@ class ServerTarget(Target):
             **self.settings.model_dump(include={"base_url", "revision", "extra_body"}),
             **sampling_identity(self.settings),
         }
-
-    def suited_to(self, battles: pl.DataFrame) -> Self:
-        """In an image arena it is the server's images endpoint that is asked."""
-        suited = copy(self)
-        suited.draws = wants_images(battles)
-        chosen = self.settings.model_dump(exclude_defaults=True, include=_FOR_TEXT)
-        if suited.draws and chosen:
-            raise InputError(
-                f"{self.name} draws here, and cannot honour {min(chosen)}. Remove the setting; a "
-                "size or a quality goes in extra_body."
-            )
-        return suited
 
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         settings, kind = self.settings, ImageClient if self.draws else ChatClient

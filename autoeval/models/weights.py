@@ -9,6 +9,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
 from autoeval.errors import InputError, RunError, brief
+from autoeval.models.loading import Checkpoint
 from autoeval.runtime.hashing import digest, digest_files
 from autoeval.runtime.store import Store, cache_path
 
@@ -38,6 +39,9 @@ class Weights:
         # A pipeline keeps each of its parts in a folder.
         files = folder.rglob("*") if (folder / PIPELINE_FILE).is_file() else folder.iterdir()
         return _remembered_digest(sorted(filter(_shapes_answers, files)))
+
+    def checkpoint(self, trust_remote_code: bool = False) -> Checkpoint:
+        return Checkpoint(self.location, self.commit, trust_remote_code)
 
     def file(self, name: str) -> Path | None:
         """One small file, if the model has it."""

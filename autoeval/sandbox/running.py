@@ -2,13 +2,14 @@
 
 import secrets
 import signal
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from autoeval.judges.light.code.programs import Language
 from autoeval.sandbox import runtimes
 from autoeval.sandbox.bubblewrap import Limits
 from autoeval.sandbox.isolation import run_sandboxed
 from autoeval.sandbox.scripts import script
+
+Language = Literal["python", "javascript", "html", "braces", "other"]
 
 LIMITS = Limits()
 

@@ -32,11 +32,7 @@ class ChatFormat:
         """`blind` says why it takes no images, and the fix."""
         self._settings, self._blind = settings, blind
         try:
-            self.tokenizer: Any = AutoTokenizer.from_pretrained(
-                weights.location,
-                revision=weights.commit,
-                trust_remote_code=settings.trust_remote_code,
-            )
+            self.tokenizer = weights.checkpoint(settings.trust_remote_code).load(AutoTokenizer)
         except (OSError, ValueError, ImportError) as error:
             raise InputError(
                 f"The tokenizer of {settings.model} cannot be loaded: {brief(error)}."

@@ -9,13 +9,13 @@ from typing import Any
 from pydantic import JsonValue
 
 from autoeval.data.images import as_data_url, encoded
-from autoeval.errors import InputError, RunError, brief
-from autoeval.models.devices import free_memory
+from autoeval.errors import InputError, brief
+from autoeval.models.devices import free_memory, needing_memory
+from autoeval.models.responder import Responses, image_prompt, sampling_seed
 from autoeval.models.weights import PIPELINE_FILE, find_weights
 from autoeval.runtime.extras import require_extra
 from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
 from autoeval.targets.loadable import Answer, LoadableTarget
-from autoeval.targets.target import Responses, image_prompt, sampling_seed
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 
@@ -52,8 +52,6 @@ class DiffusersTarget(LoadableTarget):
 
     @contextmanager
     def loaded(self) -> Iterator[Answer]:
-        import torch
-
         pipeline, size = None, self.settings.batch_size
 
         def answer(contexts: Mapping[str, Conversation], account: Account) -> Responses:
@@ -67,13 +65,12 @@ class DiffusersTarget(LoadableTarget):
                         yield key, response
 
         try:
-            pipeline = self._load()
-            yield answer
-        except torch.OutOfMemoryError as error:
-            raise RunError(
+            with needing_memory(
                 f"{self.name} ran out of memory at batch_size {size}. Lower it and run again. "
                 "Finished images are kept."
-            ) from error
+            ):
+                pipeline = self._load()
+                yield answer
         finally:
             pipeline = None
             free_memory()
@@ -86,11 +83,8 @@ class DiffusersTarget(LoadableTarget):
         options: dict[str, Any] = {"use_safetensors": True, **self.settings.engine_args}
         dtype = options.pop("dtype", "bfloat16" if device else "float32")
         try:
-            pipeline = DiffusionPipeline.from_pretrained(
-                self._weights.location,
-                revision=self._weights.commit,
-                dtype=getattr(torch, dtype),
-                **options,
+            pipeline = self._weights.checkpoint().load(
+                DiffusionPipeline, dtype=getattr(torch, dtype), **options
             )
         except (OSError, ValueError, TypeError, AttributeError, ImportError) as error:
             raise InputError(

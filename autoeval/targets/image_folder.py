@@ -14,9 +14,10 @@ from autoeval.data.conversations import context_key, from_series, text_of
 from autoeval.data.images import BadImage, data_url, image_part
 from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.errors import InputError
+from autoeval.models.responder import Responses
 from autoeval.runtime.hashing import digest_files
 from autoeval.runtime.spend import Account
-from autoeval.targets.target import Responses, Target
+from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 

@@ -8,12 +8,12 @@ from jinja2 import TemplateError
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, brief
+from autoeval.models.responder import Responses, sampling_identity, sampling_seed
 from autoeval.models.weights import find_weights
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.spend import Account, Tokens
 from autoeval.targets.chat_format import Prompt
 from autoeval.targets.loadable import LoadableTarget
-from autoeval.targets.target import Responses, sampling_identity, sampling_seed
 from autoeval.targets.visual_format import open_format
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings

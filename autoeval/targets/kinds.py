@@ -49,7 +49,7 @@ TARGET_KINDS = {
         "autoeval.targets.transformers_model:TransformersTarget",
         _LOADED | {"batch_size"},
     ),
-    "api": TargetKind("api:MODEL", "autoeval.models.served:ServerTarget", _SERVED, name=str),
+    "api": TargetKind("api:MODEL", "autoeval.targets.server:ServerTarget", _SERVED, name=str),
     "diffusers": TargetKind(
         "diffusers:MODEL", "autoeval.targets.diffusion:DiffusersTarget", _DRAWN
     ),

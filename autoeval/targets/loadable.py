@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 
 from autoeval.data.conversations import text_of
+from autoeval.models.responder import Responses
 from autoeval.runtime.spend import Account, Tokens, uncapped
 from autoeval.runtime.workers import in_portions, release, spread, worker_count
-from autoeval.targets.target import Responses, Target
+from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response
 

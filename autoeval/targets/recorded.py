@@ -11,11 +11,12 @@ from autoeval.data.images import data_url, images_in
 from autoeval.data.readers import Reader, read_answers
 from autoeval.data.readers.returned import read_returned
 from autoeval.errors import InputError
+from autoeval.models.responder import Responses
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note
 from autoeval.runtime.spend import Account
 from autoeval.targets.image_folder import ImageFolder, image_files
-from autoeval.targets.target import Responses, Target, wants_images
+from autoeval.targets.target import Target, wants_images
 from data_schemas.messages import Conversation, Message
 from data_schemas.reading import ReadSettings
 from data_schemas.targets import Response, TargetSettings

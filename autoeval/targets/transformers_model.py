@@ -21,10 +21,10 @@ from transformers import (
 )
 
 from autoeval.errors import InputError, RunError, brief
-from autoeval.models.devices import free_memory
+from autoeval.models.devices import free_memory, needing_memory
+from autoeval.models.responder import Responses
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.loadable import Answer
-from autoeval.targets.target import Responses
 from autoeval.targets.visual_format import VisualFormat
 from data_schemas.targets import TargetSettings
 
@@ -58,20 +58,19 @@ class TransformersTarget(InProcessTarget):
     def loaded(self) -> Iterator[Answer]:
         model = None
         try:
-            model = self._load()
-            context_length = getattr(
-                model.config.get_text_config(),
-                "max_position_embeddings",
-                self._format.tokenizer.model_max_length,
-            )
-            yield lambda contexts, account: self._answer(
-                contexts, context_length, partial(self._run, model), account
-            )
-        except torch.OutOfMemoryError as error:
-            raise RunError(
+            with needing_memory(
                 f"{self.name} ran out of memory at batch_size {self.settings.batch_size}. Lower it "
                 "and run again. Finished answers are kept."
-            ) from error
+            ):
+                model = self._load()
+                context_length = getattr(
+                    model.config.get_text_config(),
+                    "max_position_embeddings",
+                    self._format.tokenizer.model_max_length,
+                )
+                yield lambda contexts, account: self._answer(
+                    contexts, context_length, partial(self._run, model), account
+                )
         finally:
             model = None
             free_memory()
@@ -83,12 +82,8 @@ class TransformersTarget(InProcessTarget):
         sees = isinstance(self._format, VisualFormat)
         kind = AutoModelForImageTextToText if sees else AutoModelForCausalLM
         try:
-            loaded: Any = kind.from_pretrained(
-                self._weights.location,
-                revision=self._weights.commit,
-                trust_remote_code=self.settings.trust_remote_code,
-                output_loading_info=True,
-                **options | self._engine_args,
+            model, report = self._weights.checkpoint(self.settings.trust_remote_code).load(
+                kind, output_loading_info=True, **options | self._engine_args
             )
         except torch.OutOfMemoryError:
             raise
@@ -97,7 +92,6 @@ class TransformersTarget(InProcessTarget):
                 f"{self.settings.model} cannot be loaded: {brief(error)}. Check engine_args, and "
                 "that it is a causal language model with safetensors weights."
             ) from error
-        model, report = loaded
         if report["missing_keys"]:
             raise InputError(
                 f"{self.settings.model} lacks weights, such as {min(report['missing_keys'])}, so "
@@ -118,16 +112,16 @@ class TransformersTarget(InProcessTarget):
             return model
         from peft import PeftConfig, PeftModel
 
-        location, commit = self._adapter.location, self._adapter.commit
+        adapter = self._adapter.checkpoint()
         try:
-            config = PeftConfig.from_pretrained(location, revision=commit)
+            config = adapter.load(PeftConfig)
             # peft would import whichever module the adapter names for it.
             if getattr(config, "megatron_config", None) and not self.settings.trust_remote_code:
                 raise ValueError("its megatron_config needs trust_remote_code")
             with warnings.catch_warnings():
                 # peft would go on with those layers unadapted.
                 warnings.filterwarnings("error", message=".*missing adapter keys")
-                return PeftModel.from_pretrained(model, location, revision=commit)
+                return adapter.load(PeftModel, model)
         except (*_LOADING_ERRORS, UnpicklingError, UserWarning) as error:
             raise InputError(
                 f"The adapter {self.settings.lora} does not fit {self.settings.model}: "

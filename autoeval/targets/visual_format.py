@@ -21,11 +21,7 @@ def open_format(weights: Weights, settings: TargetSettings) -> ChatFormat:
     try:
         config, _ = PreTrainedConfig.get_config_dict(weights.location, revision=weights.commit)
         if "vision_config" in config:
-            processor = AutoProcessor.from_pretrained(
-                weights.location,
-                revision=weights.commit,
-                trust_remote_code=settings.trust_remote_code,
-            )
+            processor = weights.checkpoint(settings.trust_remote_code).load(AutoProcessor)
             if hasattr(processor, "image_processor"):
                 return VisualFormat(processor, weights, settings)
     except InputError:

@@ -2,13 +2,9 @@
 
 import gc
 import json
-import multiprocessing
-import os
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -17,22 +13,15 @@ from pydantic import JsonValue
 
 from autoeval.data.images import load_image
 from autoeval.errors import InputError, RunError, brief
-from autoeval.models.weights import Weights
-from autoeval.runtime.extras import require_extra
+from autoeval.models.responder import Responses
+from autoeval.models.vllm_process import gpus_of, require_vllm, start_vllm, stop_vllm
 from autoeval.runtime.workers import in_portions
 from autoeval.targets.chat_format import Prompt
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.loadable import Answer, Contexts
-from autoeval.targets.target import Responses
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 
-_ENVIRONMENT = {
-    "VLLM_NO_USAGE_STATS": "1",  # nothing goes to a host that the user did not name
-    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # stdout is for results
-    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # forking hangs once torch or polars has threads
-}
-_SECONDS_TO_END = 60
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the only limits that vLLM accepts
 
 
@@ -134,49 +123,6 @@ class VllmTarget(InProcessTarget):
         return self._response(request, completion.token_ids, truncated=reason == "length")
 
 
-def require_vllm(who: str, alternative: str) -> None:
-    require_extra("vllm", f"{who} needs vLLM", alternative)
-    for variable, value in _ENVIRONMENT.items():  # vLLM reads some when it is imported
-        os.environ.setdefault(variable, value)
-
-
-def gpus_of(engine_args: Mapping[str, JsonValue]) -> int:
-    sizes = (engine_args.get(f"{kind}_parallel_size") for kind in ("tensor", "pipeline", "data"))
-    return prod(size for size in sizes if isinstance(size, int) and size > 0)
-
-
-def start_vllm(weights: Weights, trust_remote_code: bool, options: Mapping[str, JsonValue]) -> Any:
-    try:
-        with _stdout_to_stderr():
-            from vllm import LLM
-
-            return LLM(
-                weights.location,
-                revision=weights.commit,
-                tokenizer_revision=weights.commit,
-                trust_remote_code=trust_remote_code,
-                **options,
-            )
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"vLLM refuses {weights.location}: {brief(error)}. Check engine_args."
-        ) from error
-    except (RuntimeError, OSError, ImportError) as error:
-        raise RunError(
-            f"vLLM could not start {weights.location}: {brief(error)}. Its log is above. If "
-            "memory is short, set max_model_len or gpu_memory_utilization in engine_args."
-        ) from error
-
-
-def stop_vllm(engine: Any) -> None:
-    """The weights live in the engine's own processes, which garbage collection may not end."""
-    engine.engine_core.shutdown()
-    # vLLM kills a slow one without waiting, and the next model may need its memory.
-    for process in multiprocessing.active_children():
-        if process.name.startswith("EngineCore"):
-            process.join(_SECONDS_TO_END)
-
-
 def _lora_options(adapter: Path) -> dict[str, JsonValue]:
     path = adapter / "adapter_config.json"
     try:
@@ -188,17 +134,3 @@ def _lora_options(adapter: Path) -> dict[str, JsonValue]:
         ) from error
     limit = next((limit for limit in _LORA_RANKS if limit >= rank), rank)
     return {"enable_lora": True, "max_lora_rank": limit}
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Processes started in the block keep the redirection; their native libraries print."""
-    sys.stdout.flush()
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(stdout, 1)
-        os.close(stdout)

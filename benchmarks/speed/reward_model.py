@@ -8,7 +8,7 @@ import polars as pl
 import torch
 
 from autoeval.data.readers import read_battles
-from autoeval.judges.neural.classifier import load_classifier
+from autoeval.judges.neural.architectures import load_reward_model
 
 BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -24,7 +24,7 @@ def decisive_battles(data: Path, count: int, longest: float = math.inf) -> pl.Da
 def save_reward_model(folder: Path) -> int:
     """The backbone with an untrained head. Gives the weights that each token is multiplied by."""
     torch.manual_seed(0)
-    network = load_classifier(BACKBONE)
+    network = load_reward_model(BACKBONE)
     network.save(folder)
     return network.model.num_parameters(exclude_embeddings=True)
 

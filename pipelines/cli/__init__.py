@@ -59,11 +59,6 @@ def main(arguments: list[str] | None = None) -> None:
     except AutoEvalError as error:
         note(f"Error: {error}")
         sys.exit(2)
-    except RuntimeError as error:
-        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here
-            raise
-        note("Error: The GPU ran out of memory. Lower --judge-max-length, or use a smaller model.")
-        sys.exit(2)
     except OSError as error:
         if error.filename is None:
             raise

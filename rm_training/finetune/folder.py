@@ -8,6 +8,7 @@ import polars as pl
 
 from autoeval.errors import InputError
 from autoeval.judges.neural.classifier import load_config
+from autoeval.models.loading import Checkpoint
 from autoeval.models.weights import find_weights
 from autoeval.runtime.files import read_record, write_record
 from data_schemas.finetune import FineTuneRun
@@ -74,7 +75,7 @@ def data_version(index: pl.DataFrame) -> str:
 
 def backbone_version(backbone: str, trust_remote_code: bool) -> str:
     """The hub's commit, or a digest of a folder's weights, tokenizer and template."""
-    load_config(backbone, trust_remote_code)  # says best why a model cannot be a backbone
+    load_config(Checkpoint(backbone, None, trust_remote_code))  # says best why it is no backbone
     return find_weights(backbone, "config.json").version
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from autoeval.errors import InputError
 from autoeval.judges.neural.architectures import load_reward_model
-from autoeval.judges.neural.classifier import quietly
+from autoeval.models.loading import quietly
 from autoeval.models.weights import pinned_weights
 from autoeval.runtime.files import replacing_together
 from data_schemas.finetune import LONGEST_DEFAULT_LENGTH, FineTuneRun

@@ -7,9 +7,8 @@ from pathlib import Path
 import polars as pl
 import torch
 
-from autoeval.errors import InputError, RunError, needing_room
-from autoeval.judges.neural.classifier import compute_dtype
-from autoeval.models.devices import free_memory
+from autoeval.errors import InputError, needing_room
+from autoeval.models.devices import compute_dtype, free_memory, needing_memory
 from autoeval.runtime.progress import note
 from data_schemas.finetune import FineTuned, FineTuneRun, FineTuneSettings, Progress
 from rm_training.dataset import TrainingSet
@@ -66,14 +65,12 @@ def fine_tune(
         processes.wait()
         if run.result and (out / "config.json").exists():
             return run.result
-        try:
+        with needing_memory(
+            "The device ran out of memory. Turn gradient_checkpointing on or, with several "
+            "processes, lower micro_batch_tokens, and run again to resume. If that is not "
+            "enough, train into a new folder with a lower max_length, or with tuning lora."
+        ):
             progress = _train(data, run, folder, processes, _rate_offsets(votes), mean_weight)
-        except torch.OutOfMemoryError as error:
-            raise RunError(
-                "The device ran out of memory. Turn gradient_checkpointing on or, with several "
-                "processes, lower micro_batch_tokens, and run again to resume. If that is not "
-                "enough, train into a new folder with a lower max_length, or with tuning lora."
-            ) from error
         free_memory()
         if is_main_process():
             _export(folder, progress, compute_dtype(settings.precision, processes.device))

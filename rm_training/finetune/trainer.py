@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from autoeval.errors import RunError
-from autoeval.judges.neural.dual_encoder import DualEncoder
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note, track
 from data_schemas.finetune import FineTuneRun, Progress
@@ -50,7 +49,7 @@ class Trainer:
             self._micro_batch_tokens = min(self._micro_batch_tokens, _MOST_CPU_TOKENS)
         self._has_new_head = bool(model.network.new_weights)
         # A cosine is bounded, and with no bias to move, the penalty would only shrink its scale.
-        self._centring = 0.0 if isinstance(model.network, DualEncoder) else run.settings.centring
+        self._centring = run.settings.centring if model.network.centred else 0.0
         self._train = TokenFile(folder.tokens, "train")
         self._validation = TokenFile(folder.tokens, "validation")
         self._checkpoints = Checkpoints(folder.checkpoints)

@@ -88,7 +88,7 @@ def hub(tmp_path, monkeypatch):
     )
     for name, value in settings.items():
         monkeypatch.setattr(huggingface_hub.constants, name, value)
-    monkeypatch.setenv("HF_TOKEN", "a-stranger")
+    monkeypatch.setenv("HF_TOKEN", "an-outsider")
     yield server
     stop(server)
 

@@ -8,7 +8,7 @@ import polars as pl
 from autoeval.data.conversations import text_of
 from autoeval.judges.base import TrainingData
 from autoeval.judges.reward import RewardJudge
-from autoeval.judges.scorer import Scores
+from autoeval.judges.scorer import Scorer, Scores
 from autoeval.rating.bradley_terry import POINTS_PER_LOGIT
 
 START = datetime(2025, 1, 1)
@@ -91,7 +91,7 @@ def saved(table, path):
     return str(path)
 
 
-class PlantedScorer:
+class PlantedScorer(Scorer):
     """Reads the planted quality, and counts its work."""
 
     def __init__(self, quality=word_quality):
@@ -101,9 +101,6 @@ class PlantedScorer:
         self.scored += len(conversations)
         rewards = np.array([self.quality(text_of(turns[-1])) for turns in conversations], float)
         return Scores(rewards, np.zeros(len(rewards), bool))
-
-    def close(self):
-        pass
 
 
 def planted_judge(training_data=None, costly=False):

@@ -25,6 +25,7 @@ from autoeval.judges.generative.prompts import (
     slot_texts,
 )
 from autoeval.models.causal import CausalModel
+from autoeval.models.devices import needing_memory
 from autoeval.models.encoding import Encoded
 from autoeval.models.tiny import tiny_causal_lm
 from data_schemas.judges import JudgeSettings, JudgmentCheck, Readout
@@ -175,6 +176,7 @@ class GenerativeJudge:
         ids = self.encoder.reply_ids(label)
         return ids if len(ids) == 1 and ids[0] not in self.causal.tokenizer.all_special_ids else []
 
+    @needing_memory()
     def _logits(self, question: list[int], label_ids: list[int], positions: int) -> Tensor:
         model = self.causal.model
         tokens = torch.tensor([question], device=model.device)

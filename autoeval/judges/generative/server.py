@@ -11,7 +11,7 @@ from autoeval.errors import InputError
 from autoeval.judges.base import Judge, in_both_orders
 from autoeval.judges.generative.prompts import TWO_ANSWERS, filled, read_prompt, slot_texts
 from autoeval.models.collect import collect_responses, plan_responses
-from autoeval.models.served import ServerTarget
+from autoeval.models.served import ServedModel
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.spend import Account
 from autoeval.runtime.store import Store
@@ -47,7 +47,7 @@ class ServerJudge(Judge):
         asked = TargetSettings.model_validate(
             {"model": name, "name": f"the judge {model}", **shared}
         )
-        self._server = ServerTarget(model, asked, logprobs=True)
+        self._server = ServedModel(model, asked, logprobs=True)
         super().__init__(
             name, {"judge": name, **self._server.identity, "prompt": digest(self._prompt)}
         )

@@ -14,7 +14,7 @@ from autoeval.data.conversations import from_series, text_of
 from autoeval.judges.base import Judge, TrainingData, in_both_orders
 from autoeval.judges.generative.readout import GenerativeJudge
 from autoeval.judges.reward import RewardJudge
-from autoeval.judges.scorer import Scores
+from autoeval.judges.scorer import Scorer, Scores
 from autoeval.models.causal import CausalModel
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note, track
@@ -57,8 +57,6 @@ class VerdictRewards(RewardJudge):
         self._reader = _Reader(generative)
         super().__init__(name, self._reader, identity, TrainingData(), costly=True, raw=True)
         self.generative = generative
-        if generative.readout == "verdict":
-            self.abilities |= {"inspection"}
 
     def rewards(
         self, table: pl.DataFrame, store: Store, account: Account | None = None
@@ -68,12 +66,13 @@ class VerdictRewards(RewardJudge):
         return super().rewards(table, store, account)
 
 
-class _Reader:
+class _Reader(Scorer):
     """All that takes the model's weights."""
 
     def __init__(self, generative: GenerativeJudge) -> None:
         self._generative = generative
         self.gpus = 1 if generative.causal.weights else None
+        self.inspectable = generative.readout == "verdict"
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
         rewards, cut = zip(*(_read(self._generative, (one,)) for one in conversations), strict=True)

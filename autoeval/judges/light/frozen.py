@@ -12,6 +12,7 @@ from autoeval.judges.light.blocks import Block
 from autoeval.judges.light.text_features import FEATURES_VERSION, LONGEST_TEXT
 from autoeval.judges.light.turns import exchanges_of
 from autoeval.models.causal import CausalModel
+from autoeval.models.devices import needing_memory
 from autoeval.models.weights import pinned_weights
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.store import computed_once
@@ -71,7 +72,7 @@ class FrozenFeatures(Block):
         start = tokenizer.encode("User:")  # with the model's BOS, if it has one
         tokens = torch.tensor([start + asked + ids("\n\nAssistant:") + answer], device=model.device)
         size = len(answer)
-        with torch.inference_mode():
+        with torch.inference_mode(), needing_memory():
             output = model(tokens, output_hidden_states=True, logits_to_keep=size + 1)
             logits = output.logits[0, -size - 1 : -1].float()
             losses = torch.nn.functional.cross_entropy(logits, tokens[0, -size:], reduction="none")

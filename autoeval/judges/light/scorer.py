@@ -10,8 +10,8 @@ from safetensors.numpy import load, save
 
 from autoeval.judges.light.features import Features, Featurizer
 from autoeval.judges.light.text_features import MEASURES
-from autoeval.judges.scorer import Scores
-from data_schemas.messages import Conversation
+from autoeval.judges.scorer import Scorer, Scores
+from data_schemas.messages import Conversation, Part
 from data_schemas.training import Signal
 
 WEIGHTS_FILE = "light.safetensors"
@@ -53,15 +53,19 @@ class LightHead:
         return cls(**{name: array.astype(np.float64) for name, array in load(stored).items()})
 
 
-class LightScorer:
+class LightScorer(Scorer):
     def __init__(self, head: LightHead, featurizer: Featurizer) -> None:
         self.head = head
         self.featurizer = featurizer
+        self.runs_code = featurizer.settings.run_code
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
         if not conversations:
             return Scores(np.zeros(0), np.zeros(0, dtype=bool))
         return self.head.score(self.featurizer(conversations))
+
+    def pictures(self, conversation: Conversation) -> list[Part]:
+        return [each for block in self.featurizer.blocks for each in block.pictures(conversation)]
 
     def signals(self, batches: Iterable[Features]) -> list[Signal]:
         """The named features; then, as one each, the text's and all others in these `batches`."""

@@ -1,14 +1,11 @@
 """A transformers sequence classifier as a reward model: loading it, and running it on token ids."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import cast
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import (
     AutoConfig,
@@ -18,7 +15,6 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
-from transformers.utils import logging
 
 from autoeval.data.conversations import exchange
 from autoeval.errors import InputError
@@ -35,16 +31,13 @@ from autoeval.judges.neural.reward_model import (
     set_dropout,
 )
 from autoeval.models.encoding import Encoder, Inputs, reward_template
+from autoeval.models.loading import Checkpoint, loading
 from autoeval.models.token_ids import before_padding
-from data_schemas.judges import ScoringPrecision
 
 
 @dataclass(frozen=True)
 class Classifier(RewardModel):
     """A model with one output and a float32 head, and a tokenizer with a template and a pad."""
-
-    saved_labels: int | None  # outputs of the checkpoint's head; None if it had no head
-    had_template: bool
 
     def rewards(self, batch: Sequence[Inputs], on: torch.device) -> Tensor:
         pad = self.model.config.get_text_config().pad_token_id
@@ -88,31 +81,24 @@ class Classifier(RewardModel):
 
 
 def load_classifier(
-    name: str,
-    *,
-    dtype: torch.dtype = torch.float32,
-    attention: str | None = None,
-    dropout: float | None = None,
-    trust_remote_code: bool = False,
-    revision: str | None = None,
+    checkpoint: Checkpoint,
+    config: PreTrainedConfig,
+    dtype: torch.dtype,
+    attention: str | None,
+    dropout: float | None,
 ) -> Classifier:
-    """Loads a text backbone on the CPU. Whether a new head is acceptable is the caller's to say."""
-    config = load_config(name, trust_remote_code, revision)
+    name = checkpoint.name
     labels, config.num_labels = config.num_labels, 1
     set_dropout(dropout, config.get_text_config())
     with loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(
-            name, revision=revision, trust_remote_code=trust_remote_code
-        )
+        tokenizer = checkpoint.load(AutoTokenizer)
         had_template = bool(tokenizer.chat_template)
         tokenizer.chat_template = reward_template(tokenizer)
-        model, report = AutoModelForSequenceClassification.from_pretrained(
-            name,
-            revision=revision,
+        model, report = checkpoint.load(
+            AutoModelForSequenceClassification,
             config=config,
             dtype=dtype,
             attn_implementation=attention_for(config, attention),
-            trust_remote_code=trust_remote_code,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
@@ -129,21 +115,20 @@ def load_classifier(
     if attention is None:
         enable_packing(model)
     saved_labels = None if missing else labels if new_weights else 1
-    return Classifier(model, tokenizer, new_weights, saved_labels, had_template)
+    return Classifier(
+        model, tokenizer, new_weights, saved_labels=saved_labels, had_template=had_template
+    )
 
 
-def load_config(
-    name: str, trust_remote_code: bool, revision: str | None = None
-) -> PreTrainedConfig:
-    with loading(name):
-        config = AutoConfig.from_pretrained(
-            name, revision=revision, trust_remote_code=trust_remote_code
-        )
+def load_config(checkpoint: Checkpoint) -> PreTrainedConfig:
+    with loading(checkpoint.name):
+        config: PreTrainedConfig = checkpoint.load(AutoConfig)
     if config.is_encoder_decoder:
         raise InputError(
-            f"{name} is an encoder-decoder ({config.model_type}). Use an encoder or a decoder."
+            f"{checkpoint.name} is an encoder-decoder ({config.model_type}). Use an encoder or a "
+            "decoder."
         )
-    return cast(PreTrainedConfig, config)
+    return config
 
 
 def require_vocabulary(name: str, tokenizer: PreTrainedTokenizerBase, offsets: bool = True) -> None:
@@ -154,45 +139,6 @@ def require_vocabulary(name: str, tokenizer: PreTrainedTokenizerBase, offsets: b
 
 def head_modules(model: PreTrainedModel) -> list[nn.Module]:
     return [module for module in model.children() if module is not model.base_model]
-
-
-def compute_dtype(precision: ScoringPrecision, device: torch.device) -> torch.dtype:
-    if precision == "auto" and device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float32
-    return torch.bfloat16 if precision == "bf16" else torch.float32
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hides the bars and load reports of transformers. What they would say is checked here."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
-@contextmanager
-def loading(name: str, kind: str = "a sequence classifier") -> Iterator[None]:
-    try:
-        with quietly():
-            yield
-    except UnpicklingError as error:
-        raise InputError(
-            f"The weights of {name} are a pickle that is damaged or holds more than tensors, which "
-            "is never loaded. Use a copy with safetensors weights."
-        ) from error
-    except (OSError, ValueError, ImportError, SafetensorError) as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(
-            f"{name} cannot be loaded as {kind}: {reason}. Give the folder or hub "
-            "name of a transformers model. One that brings its own code needs trust_remote_code."
-        ) from error
 
 
 def _settle_padding(

@@ -14,8 +14,9 @@ from torch import Tensor
 from autoeval.errors import InputError
 from autoeval.judges.base import TrainingData
 from autoeval.judges.reward import RewardJudge
-from autoeval.judges.scorer import Scores
+from autoeval.judges.scorer import Scorer, Scores
 from autoeval.models.causal import CausalModel
+from autoeval.models.devices import needing_memory
 from data_schemas.judges import JudgeSettings, ReferenceFree
 from data_schemas.messages import Conversation
 
@@ -49,7 +50,7 @@ def dpo_judge(model: str, settings: JudgeSettings) -> RewardJudge:
     return judge
 
 
-class ImplicitReward:
+class ImplicitReward(Scorer):
     gpus = 1
 
     def __init__(
@@ -91,6 +92,7 @@ class ImplicitReward:
                 model.close()
 
 
+@needing_memory()
 def _log_probabilities(causal: CausalModel, ids: list[int], start: int) -> Tensor:
     """Of the tokens from `start` on, each given all before it."""
     tokens = torch.tensor([ids], device=causal.model.device)

@@ -14,10 +14,11 @@ from torch.nn.functional import normalize
 from transformers import AutoModel, AutoProcessor, PreTrainedConfig
 
 from autoeval.data.images import load_image
-from autoeval.judges.neural.classifier import loading, require_vocabulary
+from autoeval.judges.neural.classifier import require_vocabulary
 from autoeval.judges.neural.image_encoding import PairEncoder
 from autoeval.judges.neural.reward_model import RewardModel, require_whole, set_dropout
 from autoeval.models.encoding import Inputs
+from autoeval.models.loading import Checkpoint, loading
 
 DUAL_ENCODERS = ("clip", "siglip", "siglip2")
 
@@ -37,6 +38,8 @@ class DualEncoder(RewardModel):
     processor: Any
 
     sees_images = True
+    float32_weights = True
+    centred = False
 
     def rewards(self, batch: Sequence[Inputs], on: torch.device) -> Tensor:
         """`logits_per_image`; with several images, their mean."""
@@ -78,20 +81,19 @@ class DualEncoder(RewardModel):
 
 
 def load_dual_encoder(
-    name: str, config: PreTrainedConfig, attention: str | None, dropout: float | None, **source: Any
+    checkpoint: Checkpoint, config: PreTrainedConfig, attention: str | None, dropout: float | None
 ) -> DualEncoder:
-    """`source` holds the revision, and whether remote code is trusted."""
+    name = checkpoint.name
     set_dropout(dropout, config.text_config, config.vision_config)
     with loading(name, "a CLIP-like model with its processor"):
-        processor = AutoProcessor.from_pretrained(name, **source)
-        model, report = AutoModel.from_pretrained(
-            name,
+        processor = checkpoint.load(AutoProcessor)
+        model, report = checkpoint.load(
+            AutoModel,
             config=config,
             dtype=torch.float32,
             attn_implementation=attention,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
-            **source,
         )
     require_whole(name, [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
     require_vocabulary(name, processor.tokenizer, offsets=False)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -21,8 +21,13 @@ class RewardModel(ABC):
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
     new_weights: frozenset[str]  # not in the checkpoint, so drawn at random
+    _: KW_ONLY
+    saved_labels: int | None = None  # outputs of the checkpoint's classifier head, if it had one
+    had_template: bool = True
 
     sees_images: ClassVar[bool] = False
+    float32_weights: ClassVar[bool] = False  # whichever dtype it was asked to load in
+    centred: ClassVar[bool] = True  # training may pull its rewards toward zero
 
     def encoder(self, max_length: int | None, default_cap: int | None = None) -> InputEncoder:
         """Without `max_length`, reads as much as the checkpoint says it can, up to the cap."""

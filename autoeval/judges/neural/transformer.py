@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
-from autoeval.judges.scorer import Scores
-from autoeval.models.devices import best_device, free_memory
+from autoeval.judges.scorer import Scorer, Scores
+from autoeval.models.devices import best_device, compute_dtype, free_memory, needing_memory
 from autoeval.models.encoding import Encoder, InputEncoder, Inputs
 from autoeval.runtime.progress import note
 from data_schemas.judges import ScoringPrecision
@@ -30,7 +30,7 @@ def precision_key(precision: ScoringPrecision | None) -> dict[str, JsonValue]:
     return {} if precision in (None, "auto") else {"precision": precision}
 
 
-class TransformerScorer:
+class TransformerScorer(Scorer):
     """A reward model that is loaded when it first scores.
 
     Args:
@@ -41,6 +41,9 @@ class TransformerScorer:
         attention: The `attn_implementation` of transformers. Naming one turns packing off.
         trust_remote_code: Whether the checkpoint's own Python code may run.
     """
+
+    gpus = 1
+    inspectable = True
 
     def __init__(
         self,
@@ -132,15 +135,14 @@ class TransformerScorer:
         return []
 
     def _ready(self) -> tuple["RewardModel", InputEncoder]:
-        self._loaded = self._loaded or self._load()
+        with needing_memory():
+            self._loaded = self._loaded or self._load()
         return self._loaded
 
     def _load(self) -> tuple["RewardModel", InputEncoder]:
         import torch
 
         from autoeval.judges.neural.architectures import load_reward_model
-        from autoeval.judges.neural.classifier import Classifier, compute_dtype
-        from autoeval.judges.neural.dual_encoder import DualEncoder
         from autoeval.judges.neural.int8 import to_int8
 
         device = best_device()
@@ -153,25 +155,24 @@ class TransformerScorer:
             revision=self._revision,
         )
         if network.new_weights:
-            labels = network.saved_labels if isinstance(network, Classifier) else None
             fault = (
-                f"has {labels} labels, and a reward model has one"
-                if labels
+                f"has {network.saved_labels} labels, and a reward model has one"
+                if network.saved_labels
                 else f"has no reward head ({min(network.new_weights)} is not in its weights)"
             )
             raise InputError(
                 f"{self._name} {fault}. Choose a reward model, or train one from it: "
                 f"autoeval train VOTES --backbone {self._name} --out DIR"
             )
-        if isinstance(network, Classifier) and not network.had_template:
+        if not network.had_template:
             note(
                 f"Warning: {self._name} has no chat template, so a plain one is used. If it was "
                 "trained on another layout, save that in its folder as chat_template.jinja."
             )
-        if isinstance(network, DualEncoder) and dtype == torch.bfloat16:
+        if network.float32_weights and dtype == torch.bfloat16:
             network.compute_in_bf16(device)
         if self._precision == "int8":
-            if not isinstance(network, Classifier):
+            if network.sees_images:
                 raise InputError(f"int8 is for text models, not {self._name}. Leave it out.")
             to_int8(network.model.base_model, device)
         torch.nn.Module.to(network.model, device)

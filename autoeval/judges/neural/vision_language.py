@@ -16,7 +16,7 @@ from transformers.utils.hub import cached_file
 from autoeval.data.conversations import exchange
 from autoeval.data.images import load_image
 from autoeval.errors import InputError
-from autoeval.judges.neural.classifier import loading, require_vocabulary
+from autoeval.judges.neural.classifier import require_vocabulary
 from autoeval.judges.neural.image_encoding import VisionEncoder, processed
 from autoeval.judges.neural.reward_model import (
     RewardModel,
@@ -25,6 +25,7 @@ from autoeval.judges.neural.reward_model import (
     set_dropout,
 )
 from autoeval.models.encoding import Inputs, reward_template
+from autoeval.models.loading import Checkpoint, loading
 
 HEAD_FILE = "reward_head.safetensors"
 
@@ -68,41 +69,38 @@ class VisionLanguageModel(RewardModel):
         return state_ntd[range(len(batch)), tensors["attention_mask"].sum(dim=1) - 1]
 
 
-def head_file(name: str, revision: str | None) -> str | None:
-    with loading(name, "a vision-language model"):
+def head_file(checkpoint: Checkpoint) -> str | None:
+    with loading(checkpoint.name, "a vision-language model"):
         return cached_file(
-            name,
+            checkpoint.name,
             HEAD_FILE,
-            revision=revision,
+            revision=checkpoint.revision,
             _raise_exceptions_for_missing_entries=False,
             _raise_exceptions_for_connection_errors=False,  # offline, only the cache can say
         )
 
 
 def load_vision_language(
-    name: str,
+    checkpoint: Checkpoint,
     config: PreTrainedConfig,
     dtype: torch.dtype,
     attention: str | None,
     dropout: float | None,
     image_splitting: bool | None,
-    **source: Any,
 ) -> VisionLanguageModel:
-    """`source` holds the revision, and whether remote code is trusted."""
+    name = checkpoint.name
     set_dropout(dropout, config.get_text_config(), config.vision_config)
     with loading(name, "a vision-language model with its processor"):
-        processor = AutoProcessor.from_pretrained(name, **source)
+        processor = checkpoint.load(AutoProcessor)
         _settle_text(name, processor)
-        loaded: Any = AutoModelForImageTextToText.from_pretrained(
-            name,
+        model, report = checkpoint.load(
+            AutoModelForImageTextToText,
             config=config,
             dtype=dtype,
             attn_implementation=attention_for(config, attention),
             ignore_mismatched_sizes=True,
             output_loading_info=True,
-            **source,
         )
-    model, report = loaded
     require_whole(name, [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
     body = model.base_model
     if body is model or "pixel_values" not in inspect.signature(body.forward).parameters:
@@ -111,7 +109,7 @@ def load_vision_language(
             "takes no reward head. Use another architecture, such as LLaVA or SmolVLM."
         )
     head = nn.Linear(config.get_text_config().hidden_size, 1, bias=False)
-    if saved := head_file(name, source["revision"]):
+    if saved := head_file(checkpoint):
         _restore(head, saved)
     else:
         # Small, as some backbones' last states are large, and rewards should start near zero.

@@ -8,21 +8,22 @@ from transformers import AutoTokenizer
 
 from autoeval.errors import InputError
 from autoeval.judges.neural.architectures import kind_of
-from autoeval.judges.neural.classifier import load_config, loading
-from autoeval.judges.scorer import Scores
+from autoeval.judges.neural.classifier import load_config
+from autoeval.judges.scorer import Scorer, Scores
 from autoeval.models.encoding import Encoder, reward_template
+from autoeval.models.loading import loading
 from autoeval.models.token_ids import before_padding
+from autoeval.models.vllm_process import gpus_of, require_vllm, start_vllm, stop_vllm
 from autoeval.models.weights import Weights
-from autoeval.targets.vllm_engine import gpus_of, require_vllm, start_vllm, stop_vllm
 from data_schemas.judges import JudgeSettings
 from data_schemas.messages import Conversation
 
 
-class VllmScorer:
+class VllmScorer(Scorer):
     def __init__(self, weights: Weights, settings: JudgeSettings) -> None:
-        name, trusted = weights.location, bool(settings.trust_remote_code)
-        config = load_config(name, trusted, weights.commit)
-        if kind_of(name, config, weights.commit) != "classifier":
+        name, checkpoint = weights.location, weights.checkpoint(bool(settings.trust_remote_code))
+        config = load_config(checkpoint)
+        if kind_of(checkpoint, config) != "classifier":
             raise InputError(
                 f"{name} sees images, and only text reward models run on vLLM. Leave "
                 "--judge-engine out."
@@ -37,9 +38,7 @@ class VllmScorer:
                 "Choose a reward model."
             )
         with loading(name):
-            self._tokenizer = AutoTokenizer.from_pretrained(
-                name, revision=weights.commit, trust_remote_code=trusted
-            )
+            self._tokenizer = checkpoint.load(AutoTokenizer)
         self._tokenizer.chat_template = reward_template(self._tokenizer)
         self._weights, self._settings = weights, settings
         self._pad = getattr(config.get_text_config(), "pad_token_id", None)

@@ -41,6 +41,30 @@ def models(tmp_path_factory):
     return folder
 
 
+@pytest.mark.parametrize(
+    ("line", "method"),
+    [
+        ("score answers.parquet --judge dpo:{}/policy --reference-free sum", "__call__"),
+        ("score answers.parquet --judge llm:{}/policy", "__call__"),
+        ("score answers.parquet --judge llm:{}/policy", "to"),
+        ("score answers.parquet --judge rm:{}/reward", "to"),
+        ("train votes.parquet --out out --features {}/policy", "__call__"),
+        ("inspect --judge rm:{}/reward --prompt Hi --chosen Yes --rejected No", "__call__"),
+    ],
+)
+def test_a_full_gpu_is_explained(models, tmp_path, monkeypatch, capsys, line, method):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.chdir(tmp_path)
+    saved(votes := battles(100), tmp_path / "votes.parquet")
+    saved(answers(votes, 0), tmp_path / "answers.parquet")
+    monkeypatch.setattr(torch.nn.Module, method, full)
+    assert command(capsys, *line.format(models).split()).error == (
+        "Error: The GPU ran out of memory. Lower --judge-max-length, or use a smaller model."
+    )
+
+
 def own_logits(model, tokenizer, judge, item, readout):
     ids = judge.question([exchange(item[0], answer) for answer in item[1:]], readout).ids
     assert tokenizer.decode(ids).endswith("assistant\n")

@@ -1,4 +1,4 @@
-"""A stranger's model, pack or trained folder runs none of its code unless the user says so."""
+"""Someone else's model, pack or trained folder runs none of its code unless the user says so."""
 
 import builtins
 import json
@@ -42,7 +42,7 @@ OWN_CODE = {
 
 @pytest.fixture(autouse=True)
 def marker(tmp_path, monkeypatch):
-    """The file that a stranger's code writes. A user who is asked says yes, so none may be."""
+    """The file that untrusted code writes. A user who is asked says yes, so none may be."""
     monkeypatch.setattr(builtins, "input", lambda *_: "y")
     monkeypatch.setattr(dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.setattr(sys, "path", [*sys.path])
@@ -63,8 +63,8 @@ def with_code(folder, marker):
 
 
 @pytest.fixture
-def stranger(tmp_path, marker):
-    folder = with_code(save_chat_model(tmp_path / "stranger"), marker)
+def untrusted(tmp_path, marker):
+    folder = with_code(save_chat_model(tmp_path / "untrusted"), marker)
     edit(folder / "config.json", **OWN_CODE, vision_config={})
     own_tokenizer = {"AutoTokenizer": ["own.Own", None]}
     edit(folder / "tokenizer_config.json", tokenizer_class="Own", auto_map=own_tokenizer)
@@ -74,33 +74,33 @@ def stranger(tmp_path, marker):
 @pytest.mark.parametrize(
     "line",
     [
-        "rank votes.parquet --judge length --target hf:stranger",
-        "score answers.parquet --judge rm:stranger",
-        "score answers.parquet --judge rm:stranger --judge-engine vllm",
-        "score answers.parquet --judge dpo:stranger --reference-free sum",
-        "score answers.parquet --judge llm:stranger",
-        "train votes.parquet --out out --backbone stranger",
-        "train votes.parquet --out out --features stranger",
+        "rank votes.parquet --judge length --target hf:untrusted",
+        "score answers.parquet --judge rm:untrusted",
+        "score answers.parquet --judge rm:untrusted --judge-engine vllm",
+        "score answers.parquet --judge dpo:untrusted --reference-free sum",
+        "score answers.parquet --judge llm:untrusted",
+        "train votes.parquet --out out --backbone untrusted",
+        "train votes.parquet --out out --features untrusted",
     ],
 )
-def test_a_models_own_code_is_neither_run_nor_offered(stranger, capsys, line):
+def test_a_models_own_code_is_neither_run_nor_offered(untrusted, capsys, line):
     assert "trust_remote_code" in command(capsys, *line.split()).error
 
 
-def test_nor_is_an_embedders(stranger):
+def test_nor_is_an_embedders(untrusted):
     with pytest.raises(InputError, match="custom code"):
-        embed(["Hi"], find_weights("stranger", "config.json"))
+        embed(["Hi"], find_weights("untrusted", "config.json"))
 
 
-def test_the_code_runs_when_it_is_trusted(stranger, marker):
+def test_the_code_runs_when_it_is_trusted(untrusted, marker):
     with pytest.raises(AttributeError, match="Own"):
-        open_judge("llm:stranger", settings=JudgeSettings(trust_remote_code=True))
+        open_judge("llm:untrusted", settings=JudgeSettings(trust_remote_code=True))
     marker.unlink()
 
 
-def test_rewards_from_a_models_own_code_are_stored_apart(stranger):
-    trusting = open_judge("rm:stranger", settings=JudgeSettings(trust_remote_code=True))
-    assert trusting.identity != open_judge("rm:stranger").identity
+def test_rewards_from_a_models_own_code_are_stored_apart(untrusted):
+    trusting = open_judge("rm:untrusted", settings=JudgeSettings(trust_remote_code=True))
+    assert trusting.identity != open_judge("rm:untrusted").identity
 
 
 @pytest.mark.parametrize(
@@ -112,9 +112,9 @@ def test_rewards_from_a_models_own_code_are_stored_apart(stranger):
         {"tokenizer": ["transformers", "AutoTokenizer"]},
     ],
 )
-def test_nor_is_a_pipelines(stranger, marker, tmp_path, index):
+def test_nor_is_a_pipelines(untrusted, marker, tmp_path, index):
     (folder := tmp_path / "pipeline").mkdir()
-    stranger.rename(with_code(folder, marker) / next(iter(index)))
+    untrusted.rename(with_code(folder, marker) / next(iter(index)))
     absent = ["vae", "unet", "scheduler", "text_encoder", "tokenizer"]
     plain = dict.fromkeys([*absent, "safety_checker", "feature_extractor"], (None, None))
     plain["_class_name"] = "StableDiffusionPipeline"

@@ -1,4 +1,5 @@
 import json
+import pickle
 import signal
 import socket
 import subprocess
@@ -264,6 +265,15 @@ collect_responses(target, contexts, Store(Path({str(path)!r})))
         server.respond, server.requests = echo, []
         collect_responses(target, {key: (message("user", key),) for key in "abcde"}, store)
     assert sorted(request.prompt for request in server.requests) == ["d", "e"]
+
+
+@pytest.mark.parametrize("status", [400, 401, 402, 404])
+def test_an_error_marks_what_the_server_said(server, status):
+    server.respond = lambda _: failure(status, "I saw (your secret) prompt")
+    with pytest.raises(RunError, match="your secret") as raised:
+        ask("api:m", [f"prompt {number}" for number in range(30)])
+    error = pickle.loads(pickle.dumps(raised.value))  # as it comes back from a worker
+    assert "secret" not in str(error).replace(f"({error.quote})", "")
 
 
 def test_the_key_is_sent_and_never_shown(server, monkeypatch):

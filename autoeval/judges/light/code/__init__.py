@@ -21,12 +21,8 @@ def code_blocks(settings: FeatureSettings, versions: Mapping[str, str]) -> list[
     behaviour = Behaviour()
     if not settings.image_encoder:
         return [StaticSignals(), behaviour]
-    from autoeval.judges.light.code.screenshots import (
-        EncodedScreenshots,  # it brings the encoders' libraries
-    )
+    # Late: it brings the encoders' libraries.
+    from autoeval.judges.light.code.screenshots import EncodedScreenshots
 
-    return [
-        StaticSignals(),
-        behaviour,
-        EncodedScreenshots(behaviour, settings.image_encoder, versions),
-    ]
+    screenshots = EncodedScreenshots(behaviour, settings.image_encoder, versions)
+    return [StaticSignals(), behaviour, screenshots]

@@ -15,13 +15,13 @@ from pydantic import JsonValue
 from autoeval.data.conversations import tests_of
 from autoeval.data.images import cached_image, image_digest, image_part
 from autoeval.judges.light.blocks import Block
-from autoeval.judges.light.code.programs import Language, find_program, last_exchange
+from autoeval.judges.light.code.programs import find_program, last_exchange
 from autoeval.judges.light.code.static import UNKNOWN
 from autoeval.judges.light.code.syntax import check_syntax
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.store import computed_once
 from autoeval.sandbox import pages, running, runtimes
-from autoeval.sandbox.running import Job, Outcome
+from autoeval.sandbox.running import Job, Language, Outcome
 from autoeval.sandbox.scripts import script
 from data_schemas.messages import Conversation, Part
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from autoeval.data.images import image_digest, load_image
 from autoeval.errors import InputError, RunError, brief
-from autoeval.models.devices import best_device
+from autoeval.models.devices import best_device, needing_memory
 from autoeval.models.weights import Weights
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.store import computed_once
@@ -83,7 +83,7 @@ class Encoder:
         for start in range(0, len(parts), _BATCH):
             images = [load_image(part) for part in parts[start : start + _BATCH]]
             pixels = processor(images, return_tensors="pt", input_data_format="channels_first")
-            with torch.inference_mode():
+            with torch.inference_mode(), needing_memory():
                 output = see(**pixels.to(model.device), output_hidden_states=True)
             # A plain encoder's pooler is often missing from its checkpoint, and so is random.
             whole = output.pooler_output if self.reads_text else _mean(output.last_hidden_state)
@@ -99,7 +99,7 @@ class Encoder:
                 name: torch.cat([own[name] for own in windows]).to(self._model.device)
                 for name in windows[0]
             }
-            with torch.inference_mode():
+            with torch.inference_mode(), needing_memory():
                 pieces = _unit(self._model.get_text_features(**inputs).pooler_output)
             texts_pieces = pieces.split([len(own["input_ids"]) for own in windows])
             yield from self._finite(_unit(torch.stack([own.sum(dim=0) for own in texts_pieces])))
@@ -129,7 +129,8 @@ class Encoder:
         model = self._loaded(AutoModel, dtype=torch.float32)
         if self.reads_text and not hasattr(model, "get_text_features"):
             raise self._unusable("it gives no text embeddings")
-        return model.to(best_device())
+        with needing_memory():
+            return model.to(best_device())
 
     @cached_property
     def _processor(self) -> Any:
@@ -146,12 +147,7 @@ class Encoder:
 
     def _loaded(self, kind: Any, **options: Any) -> Any:
         try:
-            return kind.from_pretrained(
-                self.weights.location,
-                revision=self.weights.commit,
-                trust_remote_code=False,
-                **options,
-            )
+            return self.weights.checkpoint().load(kind, **options)
         except (OSError, ValueError, ImportError, UnpicklingError) as error:
             raise self._unusable(brief(error)) from error
 
