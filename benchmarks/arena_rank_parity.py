@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from autoeval.boards.board import leaderboard
-from autoeval.data.readers import read_battles
+from autoeval.data.readers import load_votes
 from autoeval.data.style import FEATURES, style_gaps, with_style
 from benchmarks.speed.rating import TOLERANCE, ask_peer, side_by_side
 from data_schemas.board import RatingSettings
@@ -27,7 +27,7 @@ CASES = {
 
 
 def main(sources: list[str]) -> int:
-    battles = with_style(read_battles(sources).filter(pl.col("model_a") != pl.col("model_b")))
+    battles = with_style(load_votes(sources).table().filter(pl.col("model_a") != pl.col("model_b")))
     votes = battles.select("model_a", "model_b", winner="p_a")
     votes = votes.hstack(pl.DataFrame(style_gaps(battles, FEATURES), FEATURES, orient="row"))
     votes = votes[np.repeat(np.arange(votes.height), battles["count"])]

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from autoeval.data.conversations import from_series
-from autoeval.data.readers import iter_battles
+from autoeval.data.readers import load_votes
 from autoeval.judges.light.code.behaviour import Behaviour
 from autoeval.judges.light.features import Featurizer
 from autoeval.judges.light.scorer import LightScorer
@@ -66,7 +66,7 @@ def humanevalpack(data: Path) -> None:
         ]
         print(table([f"judge, {problems.height} problems", "right beats buggy"], rows))
         print_signals(votes, JUDGES["with --run-code"])
-        battles = pl.concat(iter_battles([path], names=False))
+        battles = pl.concat(load_votes([path], names=False).text_chunks())
     counts = [
         (Behaviour()(from_series(battles[f"conversation_{seat}"])) == 1).sum(axis=0)
         for seat in "ab"

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from autoeval.data.readers import iter_battles
+from autoeval.data.readers import load_votes
 from autoeval.judges.base import TrainingData
 from autoeval.judges.light.features import Featurizer
 from autoeval.judges.light.scorer import LightScorer
@@ -42,7 +42,7 @@ class Fold(NamedTuple):
 
 
 def read(votes: str) -> TrainingSet:
-    return index_battles([lambda: iter_battles([votes], names=False)])
+    return index_battles([lambda: load_votes([votes], names=False).text_chunks()])
 
 
 def cross_validate(

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import torch
 
-from autoeval.data.readers import read_battles
+from autoeval.data.readers import load_votes
 from autoeval.judges.neural.architectures import load_reward_model
 
 BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -16,7 +16,7 @@ BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def decisive_battles(data: Path, count: int, longest: float = math.inf) -> pl.DataFrame:
     rows = pl.read_parquet(data / "text/arena2023-battles.parquet")
     sides = pl.col("response_a", "response_b").str.len_chars() + pl.col("prompt").str.len_chars()
-    battles = read_battles(rows.filter(pl.max_horizontal(sides) <= longest))
+    battles = load_votes(rows.filter(pl.max_horizontal(sides) <= longest)).table()
     battles = battles.filter(pl.col("outcome").is_in(["a", "b"]))
     return battles.sort("prompt_key", "key_a", "key_b").sample(count, seed=0)
 

@@ -14,7 +14,7 @@ from autoeval.bench.rewardbench import missing_subsets, section_weights
 from autoeval.boards.judge_board import prompt_of
 from autoeval.data.arena_kinds import kinds_of
 from autoeval.data.battles import draw, exchange_texts, has_text, with_ids
-from autoeval.data.readers import Reader, Sources, read_battles, read_verdicts, source_names
+from autoeval.data.readers import Reader, Sources, load_votes, read_verdicts, source_names
 from autoeval.data.readers.benchmarks import read_benchmark
 from autoeval.data.spool import response_lengths
 from autoeval.errors import InputError
@@ -90,13 +90,13 @@ def _read(
 ) -> tuple[pl.DataFrame, list[str]]:
     """Battles with `subset`, and `p_a` for which side is better."""
     columns = sorted({judge.column for judge in judges if isinstance(judge, ColumnJudge)})
-    reading = Reader(settings.reading)
-    battles = read_benchmark(files, reading, columns)
+    reader = Reader(settings.reading)
+    battles = read_benchmark(files, reader, columns)
     if battles is None:
-        votes = read_battles(files, reading, names=False, keep=columns)
+        votes = load_votes(files, reader, names=False, keep=columns).table()
         votes, warnings = _decisive_votes(votes, judges)
         sample = _with_prompts(draw(votes, settings.samples, "bench", settings.seed))
-        return sample, reading.warnings + warnings
+        return sample, reader.warnings + warnings
     battles = battles.with_columns(
         pl.col("subset").fill_null("all"),
         count=pl.lit(1, pl.Int64),
@@ -112,7 +112,7 @@ def _read(
         battles = battles.with_columns(unit=unit).filter(
             pl.col("unit").rank("dense").over("subset") <= settings.samples
         )
-    return battles, [*reading.warnings, *_gaps_in(battles)]
+    return battles, [*reader.warnings, *_gaps_in(battles)]
 
 
 def _gaps_in(benchmark: pl.DataFrame) -> Iterator[str]:

@@ -10,9 +10,10 @@ from scipy.sparse.csgraph import connected_components
 
 from autoeval.boards.board import leaderboard
 from autoeval.data.battles import models_in, votes_by_model, without_text
-from autoeval.data.readers import Reader, Sources
+from autoeval.data.readers import Reader, Sources, load_votes
 from autoeval.data.readers.answers import AnswerFile, open_answers
 from autoeval.data.readers.battles import BattleFile
+from autoeval.data.readers.filters import NO_VOTE
 from autoeval.data.readers.layouts import ANSWER_LAYOUTS, VOTE_LAYOUTS, own_columns
 from autoeval.data.readers.mapping import find_field
 from autoeval.data.readers.table import Table
@@ -32,16 +33,14 @@ _TELLS_APART = ("id", "key_a", "time", "visit_id")
 def check(files: Sources, reading: ReadSettings | None = None) -> Check:
     """Reads all of some files of votes or of answers. Bad rows are in the result, not raised."""
     settings = (reading or ReadSettings()).model_copy(update={"skip_bad_rows": True})
-    read = Reader(settings)
-    if _holds_answers(tables := open_answers(files, read)):
+    reader = Reader(settings)
+    if _holds_answers(tables := open_answers(files, reader)):
         answers = [AnswerFile(table) for table in tables]
-        frames = [frame.drop("conversation") for file in answers for frame in file.frames(read)]
+        frames = [frame.drop("conversation") for file in answers for frame in file.frames(reader)]
         return _result("answers", answers, _about_answers(pl.concat(frames)) if frames else {})
-    tags = {"id": VOTE_ID, "voter": VOTER}
-    votes = [BattleFile(table, names=False, tags=tags) for table in read.open(files)]
-    frames = [without_text(frame) for file in votes for frame in file.frames(read)]
-    figures = _about_votes(pl.concat(frames, how="diagonal")) if frames else {}
-    return _result("votes", votes, figures)
+    votes = load_votes(files, reader, names=False, tags={"id": VOTE_ID, "voter": VOTER})
+    frames = list(map(without_text, votes.chunks()))
+    return _result("votes", votes.files, _about_votes(pl.concat(frames)) if frames else {})
 
 
 def _holds_answers(tables: Sequence[Table]) -> bool:
@@ -60,7 +59,7 @@ def _result(holds: str, files: Sequence[BattleFile | AnswerFile], figures: dict[
             layout=_layout(file.table, holds),
             columns=list(dict.fromkeys(file.columns)),
             rows=file.table.rows,
-            rows_without_vote=file.table.rows_without_vote,
+            rows_without_vote=file.table.left_out[NO_VOTE.reason],
             bad_rows=sorted(file.table.bad_rows),
             reasons=file.table.reasons,
         )

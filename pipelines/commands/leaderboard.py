@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from autoeval.boards.board import leaderboard as fit_leaderboard
 from autoeval.boards.board import needs_text, ranked
-from autoeval.data.readers import Reader, Sources, read_battles
+from autoeval.data.readers import Reader, Sources, load_votes
 from autoeval.method.domains import ResolvedDomain, files_of, resolve_domains, taggers
 from autoeval.runtime.store import Store, cache_path
 from data_schemas.board import Leaderboard, PublishedBoard, RatingSettings
@@ -29,8 +29,8 @@ def leaderboard(
     rating, asked = settings or RatingSettings(), validated(PlacementSettings, {"domains": domains})
     embeds = bool(files_of(asked.domains))
     text = embeds or needs_text(rating)
-    read = Reader(reading)
-    battles = read_battles(votes, read, text=text, tags=taggers(asked.domains), lean=True)
+    reader = Reader(reading)
+    battles = load_votes(votes, reader, text=text, tags=taggers(asked.domains), lean=True).table()
     with Store(cache_path() if embeds else None) as store:
         scopes = resolve_domains(asked.domains, battles, battles.clear(), asked.min_votes, store)
 
@@ -39,7 +39,7 @@ def leaderboard(
         return _linked(human, board_for(scope, board, len(scopes))) if board else human
 
     result = over_domains(scopes, fit)
-    return result.model_copy(update={"warnings": read.warnings + result.warnings})
+    return result.model_copy(update={"warnings": reader.warnings + result.warnings})
 
 
 def _linked(human: Leaderboard, board: PublishedBoard) -> Leaderboard:

@@ -37,9 +37,9 @@ def score(
     scorer = open_judge(judge, settings=settings)
     scorer.require("rewards")
     assert isinstance(scorer, RewardJudge)
-    read = Reader(reading)
+    reader = Reader(reading)
     answers = as_sources(answers)
-    table = _in_their_rows(load_answers(answers, read), open_answers(answers, read))
+    table = _in_their_rows(load_answers(answers, reader), open_answers(answers, reader))
     with run_store(None if out is None else Path(out)) as store:
         scored = scorer.rewards(table.filter(~pl.col("failed")), store)
         scorer.close()
@@ -54,7 +54,7 @@ def score(
         result = Rewards(
             rewards=[Reward(**row) for row in table.select(*Reward.model_fields).to_dicts()],
             judge=scorer.identity,
-            warnings=read.warnings
+            warnings=reader.warnings
             + scorer.cautions
             + [f"{n:,} of {table.height:,} answers {why}." for why, n in counts.items() if n],
         )

@@ -1,11 +1,10 @@
 """`train`: a reward model from files of votes."""
 
-from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from autoeval.data.readers import Reader, Sources, as_sources, iter_battles, source_names
+from autoeval.data.readers import Reader, Sources, as_sources, load_votes, source_names
 from autoeval.errors import InputError
 from autoeval.judges.trained import CARD_FILE, TrainedJudge, check_consent
 from autoeval.runtime.progress import note
@@ -31,17 +30,18 @@ def train(
     if previous:
         settings = _inheriting(settings, previous)
     check_settings(settings, len(votes))
-    reading = Reader(settings.reading)
-    if len(reading.open(votes)) < sum(len(reading.open(source)) for source in votes):
+    reader = Reader(settings.reading)
+    if len(reader.open(votes)) < sum(len(reader.open(source)) for source in votes):
         raise InputError("A file of votes is named twice. Name each once; --weight weighs it more.")
     if previous and previous.folder.resolve() == out.resolve():
         raise InputError(
             f"An update keeps the old model in {out}. Choose another folder with --out."
         )
     out.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
-    data = index_battles([partial(iter_battles, source, reading, names=False) for source in votes])
+    loaded = [load_votes(source, reader, names=False) for source in votes]
+    data = index_battles([source.text_chunks for source in loaded])
 
-    for warning in reading.warnings:  # now, as the training may take days
+    for warning in reader.warnings:  # now, as the training may take days
         note(f"Warning: {warning}")
 
     settings = with_arena(settings, data.index)
@@ -67,7 +67,7 @@ def train(
             name=str(source),
             votes=counts[number],
             weight=weight,
-            skipped_rows=sum(len(table.bad_rows) for table in reading.open(source)),
+            skipped_rows=sum(len(table.bad_rows) for table in reader.open(source)),
         )
         for number, (source, weight) in enumerate(zip(votes, weights, strict=True))
     ]

@@ -17,12 +17,12 @@ _TAGS = TargetSettings.model_fields["reasoning_tags"].default
 
 def load_answers(
     sources: Sources,
-    reading: Reader,
+    reader: Reader,
     tags: Mapping[str, Tagger] | None = None,
     spool: Spool | None = None,
 ) -> pl.DataFrame:
     """The answers without their reasoning, as a target's are. One that is all reasoning failed."""
-    chunks = map(_stripped, iter_answers(sources, reading, tags))
+    chunks = map(_stripped, iter_answers(sources, reader, tags))
     return pl.concat(map(spool.keep, chunks) if spool else chunks)
 
 

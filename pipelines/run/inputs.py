@@ -9,7 +9,7 @@ import polars as pl
 
 from autoeval.data.arena_kinds import holds
 from autoeval.data.battles import has_text, models_in, single_turn
-from autoeval.data.readers import Reader, Sources, read_battles, read_verdicts
+from autoeval.data.readers import Reader, Sources, load_votes, read_verdicts
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.tags import Tagger
 from autoeval.data.spool import SLICE_ROWS, Spool
@@ -54,7 +54,7 @@ class Inputs:
         if isinstance(judge, ColumnJudge):
             battles = _with_verdicts(votes, reading, judge, settings, tags, spool)
         else:
-            battles = read_battles(votes, reading, tags=tags, spool=spool)
+            battles = load_votes(votes, reading, tags=tags, spool=spool).table()
         if settings.answers:
             answers = load_answers(settings.answers, reading, tags, spool)
         return replace(cls.of(battles, answers, spool, judge, settings), left_out=reading.warnings)
@@ -212,7 +212,7 @@ def _with_verdicts(
             f"{judge.name} holds verdicts on the voted battles, and cannot judge other answers. "
             "Leave --answers out, or choose another judge."
         )
-    battles = read_battles(votes, reading, keep=[judge.column], tags=tags, spool=spool)
+    battles = load_votes(votes, reading, keep=[judge.column], tags=tags, spool=spool).table()
     raw = f"raw.{judge.column}"
     return battles.with_columns(verdict=read_verdicts(battles[raw].alias(judge.column))).drop(raw)
 

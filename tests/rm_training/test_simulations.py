@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 
 import pipelines
-from autoeval.data.readers import read_battles
 from autoeval.judges.trained import TrainedJudge
 from autoeval.runtime.store import Store
 from data_schemas.training import TrainSettings
+from tests.support.table_files import read_battles
 from tests.support.text_arenas import battles, outcome_chances, saved, word_quality
 
 

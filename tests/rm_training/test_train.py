@@ -7,7 +7,7 @@ import pytest
 
 import pipelines
 from autoeval.data.conversations import exchange, message
-from autoeval.data.readers import iter_battles
+from autoeval.data.readers import load_votes
 from autoeval.judges.trained import TrainedJudge
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.training import TrainSettings
@@ -38,7 +38,9 @@ def taste(folder):
 
 def indexed(tmp_path, *sources, **settings):
     paths = [saved(votes, tmp_path / f"{at}.parquet") for at, votes in enumerate(sources)]
-    data = index_battles([lambda path=path: iter_battles([path], names=False) for path in paths])
+    data = index_battles(
+        [lambda path=path: load_votes([path], names=False).text_chunks() for path in paths]
+    )
     settings = TrainSettings(**settings)
     return with_weights(with_splits(data.index, settings), settings)
 

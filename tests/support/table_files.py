@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from autoeval.data.conversations import as_chat, from_series
-from autoeval.data.readers import Reader, read_battles
+from autoeval.data.readers import Reader, load_votes
 from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
 
@@ -59,6 +59,10 @@ def workbook(path, **sheets):
             sheet.append(cells)
     book.save(path)
     return path
+
+
+def read_battles(*arguments, **options):
+    return load_votes(*arguments, **options).table()
 
 
 def read_with(source, **settings):

@@ -1,22 +1,21 @@
 """Users' files, as the tables of `data_schemas.tables`."""
 
 from autoeval.data.readers.answers import read_answers
-from autoeval.data.readers.battles import iter_battles, read_battles
 from autoeval.data.readers.boards import read_board
 from autoeval.data.readers.outcomes import read_verdicts
 from autoeval.data.readers.prompts import read_prompts
 from autoeval.data.readers.reader import Reader
 from autoeval.data.readers.releases import read_release_dates
 from autoeval.data.readers.sources import Sources, as_sources, expand_sources, source_names
+from autoeval.data.readers.votes import load_votes
 
 __all__ = [
     "Reader",
     "Sources",
     "as_sources",
     "expand_sources",
-    "iter_battles",
+    "load_votes",
     "read_answers",
-    "read_battles",
     "read_board",
     "read_prompts",
     "read_release_dates",

@@ -28,27 +28,27 @@ FAILURE_MARKS = ("", "$ERROR$")
 Cells = pl.Series | Sequence[str] | None
 
 
-def read_answers(sources: Sources, reading: Reader | None = None) -> pl.DataFrame:
+def read_answers(sources: Sources, reader: Reader | None = None) -> pl.DataFrame:
     """Reads recorded answers into an ANSWERS table, one row for each row of the sources."""
-    return pl.concat(iter_answers(sources, reading or Reader(), None))
+    return pl.concat(iter_answers(sources, reader or Reader(), None))
 
 
 def iter_answers(
-    sources: Sources, reading: Reader, tags: Mapping[str, Tagger] | None
+    sources: Sources, reader: Reader, tags: Mapping[str, Tagger] | None
 ) -> Iterator[pl.DataFrame]:
     """The table of `read_answers`, a chunk at a time."""
-    files, empty = [AnswerFile(table, tags) for table in open_answers(sources, reading)], True
+    files, empty = [AnswerFile(table, tags) for table in open_answers(sources, reader)], True
     for file in files:
-        for frame in file.frames(reading):
+        for frame in file.frames(reader):
             empty = False
             yield frame
     if empty:
-        raise InputError(f"No answer is left. {' '.join(reading.warnings)}")
+        raise InputError(f"No answer is left. {' '.join(reader.warnings)}")
 
 
-def open_answers(sources: Sources, reading: Reader) -> list[Table]:
+def open_answers(sources: Sources, reader: Reader) -> list[Table]:
     """Arena-Hard's folders also hold its questions."""
-    tables = reading.open(sources, answers=True)
+    tables = reader.open(sources, answers=True)
     return [table for table in tables if not table.name.endswith(QUESTIONS_FILE)] or tables
 
 
@@ -94,9 +94,9 @@ class AnswerFile:
             *(column for tagging in self._tags.values() for column in tagging.columns),
         ]
 
-    def frames(self, reading: Reader) -> Iterator[pl.DataFrame]:
+    def frames(self, reader: Reader) -> Iterator[pl.DataFrame]:
         for frame in self.table.read(self.columns, self._frame, self._text.chunk_rows):
-            yield reading.names.applied(frame, self.table.name)
+            yield reader.names.applied(frame, self.table.name)
 
     def _frame(self, chunk: Chunk) -> pl.DataFrame:
         return answers_table(

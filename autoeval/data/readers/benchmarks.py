@@ -17,14 +17,14 @@ from data_schemas.messages import Conversation
 
 
 def read_benchmark(
-    sources: Sources, reading: Reader, keep: Sequence[str] = ()
+    sources: Sources, reader: Reader, keep: Sequence[str] = ()
 ) -> pl.DataFrame | None:
     """Battles of each row's first right answer, as A, against each of its other answers.
 
     Beside the TEXT columns: `item` (the row), `id`, `subset`, `best_of` (the row has lists of
     answers), `b_is_right`, `mmrb2`, and `raw.NAME` for each kept column. None for files of votes.
     """
-    tables = reading.open(sources)
+    tables = reader.open(sources)
     if not any(table.find("chosen", "rejected") for table in tables):
         return None
     frames, items = [], 0
@@ -33,7 +33,7 @@ def read_benchmark(
             frames.append(frame.with_columns(pl.col("item") + items))
             items += rows
     if not frames:
-        raise InputError(f"No row is left. {' '.join(reading.warnings)}")
+        raise InputError(f"No row is left. {' '.join(reader.warnings)}")
     return pl.concat(frames, how="vertical_relaxed")
 
 

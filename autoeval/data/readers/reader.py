@@ -78,5 +78,5 @@ def _left_out(table: Table) -> Iterator[str]:
             f"{table.name}: skipped {len(table.bad_rows):,} bad rows of {table.rows:,}. The first "
             f"is row {first.row}: {first.reason}"
         )
-    if table.rows_without_vote:
-        yield f"{table.name}: {table.rows_without_vote:,} of {table.rows:,} rows have no vote."
+    for reason, rows in table.left_out.items():
+        yield f"{table.name}: {rows:,} of {table.rows:,} rows {reason}."

@@ -14,10 +14,10 @@ from autoeval.runtime.hashing import digest
 ID_PREFIX = "autoeval-"  # then the context's key; it also keeps a spreadsheet from seeing a number
 
 
-def read_returned(source: str | Path, reading: Reader) -> pl.DataFrame | None:
+def read_returned(source: str | Path, reader: Reader) -> pl.DataFrame | None:
     """`model`, `context_key`, `response`, its `key` and `failed`; None without exported ids."""
     frames: list[pl.DataFrame] = []
-    for table in open_answers(source, reading):
+    for table in open_answers(source, reader):
         ids, model = table.find("prompt_id", "id"), table.find("model")
         if ids is None or not any(table.scan([ids], partial(_has_exported_id, ids=ids))):
             return None
@@ -26,7 +26,7 @@ def read_returned(source: str | Path, reading: Reader) -> pl.DataFrame | None:
         response = table.require("response")
         convert = partial(_frame, ids=ids, model=model, response=response)
         read = table.read([column for column in (ids, model, response) if column], convert)
-        frames += (reading.names.applied(frame, table.name) for frame in read)
+        frames += (reader.names.applied(frame, table.name) for frame in read)
     return pl.concat(frames) if frames else None
 
 

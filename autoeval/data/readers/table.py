@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -30,10 +31,15 @@ class Table(ABC):
         self.name, self.folder, self.kind, self.settings = name, folder, kind, settings
         self.columns = list(columns)
         # What the reading found. A file may be read several times, and a row counts once.
-        self.rows = self.rows_without_vote = 0
+        self.rows = 0
+        self.left_out = Counter[str]()  # good rows, by the reason of the filter that dropped them
         self.bad_rows: set[int] = set()
         self.reasons: list[BadRow] = []
         self.warnings: list[str] = []
+
+    @property
+    def rows_kept(self) -> int:
+        return self.rows - len(self.bad_rows) - self.left_out.total()
 
     @abstractmethod
     def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]: ...

@@ -7,14 +7,13 @@ import pytest
 
 from autoeval.boards.board import fit_board, leaderboard, needs_text, rank_spread, to_votes
 from autoeval.data.conversations import exchange, text_columns
-from autoeval.data.readers import read_battles
 from autoeval.data.readers.formats import ParquetTable
 from autoeval.errors import InputError
 from data_schemas.board import Anchor, Leaderboard, RatingSettings
 from data_schemas.tables import VOTES
 from pipelines import human_board
 from tests.support.rating_arenas import half_widths, table
-from tests.support.table_files import battle, write
+from tests.support.table_files import battle, read_battles, write
 
 DEFAULT = RatingSettings()
 P_A = {"a": 1.0, "b": 0.0, "tie": 0.5, "both_bad": 0.5}

@@ -14,11 +14,12 @@ from autoeval.data.arena_kinds import arena_of, kinds_of
 from autoeval.data.conversations import context_key, from_series, message, text_of
 from autoeval.data.conversations import tests_of as source_of_tests
 from autoeval.data.images import data_url, image_bytes, image_part, images_in, load_image
-from autoeval.data.readers import Reader, read_answers, read_battles
+from autoeval.data.readers import Reader, read_answers
 from autoeval.data.readers.benchmarks import read_benchmark
 from autoeval.errors import InputError
 from tests.support.command_line import command
 from tests.support.pictures import last_image, picture
+from tests.support.table_files import read_battles
 from tests.support.text_arenas import saved
 
 RED, BLUE = picture("red"), picture("blue")

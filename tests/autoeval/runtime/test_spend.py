@@ -7,7 +7,6 @@ from itertools import count
 import polars as pl
 import pytest
 
-from autoeval.data.readers import read_battles
 from autoeval.errors import CapReached
 from autoeval.judges.generative.server import read_verdict
 from autoeval.runtime.spend import Meter
@@ -18,6 +17,7 @@ from data_schemas.targets import Response, TargetSettings
 from tests.support.command_line import command
 from tests.support.loopback_server import Reply, completion, failure, serving
 from tests.support.ranking import api, bounds, row, varied
+from tests.support.table_files import read_battles
 from tests.support.text_arenas import planted_judge, saved
 from tests.support.tiny_chat_model import contexts_of, save_chat_model
 

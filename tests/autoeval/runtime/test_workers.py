@@ -16,7 +16,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import pipelines
-from autoeval.data.readers import read_battles
 from autoeval.errors import CapReached, InputError, RunError
 from autoeval.judges.opening import open_judge
 from autoeval.models.tiny import tiny_causal_lm
@@ -34,6 +33,7 @@ from data_schemas.targets import TargetSettings
 from tests.support import unavailable
 from tests.support.command_line import command
 from tests.support.nightly_folder import NightlyFolder
+from tests.support.table_files import read_battles
 from tests.support.text_arenas import battles, saved, strengths
 from tests.support.tiny_chat_model import contexts_of, save_chat_model
 from tests.support.tiny_reward_models import save_tiny_model

@@ -6,7 +6,7 @@ import pytest
 from autoeval.data.conversations import from_series, message
 from autoeval.data.conversations import tests_of as source_of_tests
 from autoeval.data.images import from_base64, image_bytes, images_in
-from autoeval.data.readers import read_answers, read_battles
+from autoeval.data.readers import read_answers
 from autoeval.method.sample import contexts_of
 from autoeval.runtime.spend import uncapped
 from autoeval.targets import collect_responses, open_targets
@@ -20,6 +20,7 @@ from pipelines.run.run_folder import run_store
 from tests.support.command_line import command
 from tests.support.loopback_server import serving
 from tests.support.pictures import drawn_for, draws, image_battles, picture
+from tests.support.table_files import read_battles
 from tests.support.text_arenas import saved
 from tests.support.tiny_vision_models import save_tiny_clip
 

@@ -5,8 +5,8 @@ from datetime import datetime
 import polars as pl
 import pytest
 
-from autoeval.data.readers import Reader, read_answers, read_battles
-from tests.support.table_files import read_with, refusal, vote
+from autoeval.data.readers import Reader, read_answers
+from tests.support.table_files import read_battles, read_with, refusal, vote
 
 
 def votes(*rows):
@@ -56,9 +56,9 @@ def test_names_that_differ_only_in_case():
     ):
         table = read_with(files, **settings)
         assert {*table["model_a"], *table["model_b"]} == {"y", *names}
-    read_battles(files[0], reading := Reader())
+    read_battles(files[0], reader := Reader())
     answers = pl.DataFrame([{"model": "gpt-4", "prompt": "Hi", "response": "Yo"}])
-    assert "--name-case" in refusal(read_answers, answers, reading)
+    assert "--name-case" in refusal(read_answers, answers, reader)
 
 
 def times(*cells, **settings):
@@ -111,8 +111,8 @@ def test_seat_or_name_is_a_question_about_the_whole_file():
 
 
 def test_halves_alone_are_probabilities_with_a_warning():
-    read_battles(votes(("x", "y", 1.0), ("x", "y", 0.5)), reading := Reader())
-    assert "read as P(A wins)" in reading.warnings[0]
+    read_battles(votes(("x", "y", 1.0), ("x", "y", 0.5)), reader := Reader())
+    assert "read as P(A wins)" in reader.warnings[0]
     assert read_with(votes(("x", "y", 0)), winner_is="probability")["p_a"].to_list() == [0]
 
 

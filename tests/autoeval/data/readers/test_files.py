@@ -11,18 +11,13 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from autoeval.data.readers import (
-    expand_sources,
-    iter_battles,
-    read_answers,
-    read_battles,
-    read_prompts,
-)
+from autoeval.data.readers import expand_sources, load_votes, read_answers, read_prompts
 from tests.support.table_files import (
     FORMATS,
     as_csv,
     battle,
     chats,
+    read_battles,
     read_with,
     refusal,
     vote,
@@ -54,16 +49,16 @@ def expected(tmp_path_factory):
 def test_every_format_gives_one_table_whole_or_in_chunks(tmp_path, kind, expected):
     files = [write(tmp_path / f"votes [1].{kind}", ROWS)]
     assert read_battles(files).equals(expected)
-    chunks = list(iter_battles(files, rows=2))
+    chunks = list(load_votes(files).text_chunks(rows=2))
     assert [chunk.height for chunk in chunks] == [2, 2, 1]
     assert pl.concat(chunks).equals(expected)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl"])
 def test_a_chunk_comes_before_later_rows_are_checked(tmp_path, kind):
-    chunks = iter_battles(
-        [write(tmp_path / f"votes.{kind}", [*ROWS, ROWS[0] | {"count": -1}])], rows=5
-    )
+    chunks = load_votes(
+        [write(tmp_path / f"votes.{kind}", [*ROWS, ROWS[0] | {"count": -1}])]
+    ).text_chunks(rows=5)
     assert next(chunks).height == 5
     assert "row 6" in refusal(next, chunks)
 
@@ -176,7 +171,10 @@ def test_a_header_is_not_found_inside_a_cell(tmp_path):
 
 def test_a_json_column_that_starts_late_is_not_missed(tmp_path):
     path = write(tmp_path / "votes.jsonl", [battle(), battle(language="pl")])
-    assert [chunk["language"].item() for chunk in iter_battles([path], rows=1)] == [None, "pl"]
+    assert [chunk["language"].item() for chunk in load_votes([path]).text_chunks(rows=1)] == [
+        None,
+        "pl",
+    ]
 
 
 BROKEN = [

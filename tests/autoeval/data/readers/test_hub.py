@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from autoeval.data.readers import read_battles
 from autoeval.errors import RunError
 from tests.support.hub_stand_in import ARENA, COMMITS, SHARDS, stop
-from tests.support.table_files import refusal, vote, write
+from tests.support.table_files import read_battles, refusal, vote, write
 
 
 def outcomes(*sources):

@@ -9,11 +9,21 @@ import pytest
 
 import pipelines
 from autoeval.data.conversations import exchange
-from autoeval.data.readers import Reader, read_answers, read_battles
+from autoeval.data.readers import Reader, read_answers
 from autoeval.data.readers.layouts import VOTE_LAYOUTS
 from autoeval.data.readers.layouts.layout import Layout, having, text_in
 from data_schemas.reading import ReadSettings
-from tests.support.table_files import FORMATS, battle, chat, chats, read_with, refusal, vote, write
+from tests.support.table_files import (
+    FORMATS,
+    battle,
+    chat,
+    chats,
+    read_battles,
+    read_with,
+    refusal,
+    vote,
+    write,
+)
 
 A, B = chat("Hi", "Hello"), chat("Hi", "Yo")
 SIDES = {"conversation_a": A, "conversation_b": B}
@@ -115,11 +125,11 @@ def test_comparia_rows_without_a_vote_are_counted():
     by_turn = pl.DataFrame([BY_TURN | {"choice": choice, "turn": 1} for choice in choices])
     votes = [("bo", False), (None, True), (None, None), (None, False)]
     older = pl.DataFrame([COMPARIA | {"chosen_model_name": c, "both_equal": e} for c, e in votes])
-    table = read_battles([by_turn, older], reading := Reader())
+    table = read_battles([by_turn, older], reader := Reader())
     assert table["outcome"].to_list() == ["b", "tie", "both_bad", "b", "tie"]
     assert table["turns"].to_list() == [2, 2, 2, 1, 1]
     assert table["visit_id"].to_list() == ["1"] * 5
-    assert reading.warnings == [
+    assert reader.warnings == [
         "<table 1>: 2 of 5 rows have no vote.",
         "<table 2>: 2 of 4 rows have no vote.",
     ]
@@ -216,11 +226,11 @@ def test_a_mapping_describes_any_schema(tmp_path, kind):
 
 
 def test_a_mapping_leaves_files_in_our_own_layout_alone():
-    reading = Reader(ReadSettings(**MAPPING))
-    table = read_battles([pl.DataFrame([own(-1)]), pl.DataFrame([battle()])], reading)
+    reader = Reader(ReadSettings(**MAPPING))
+    table = read_battles([pl.DataFrame([own(-1)]), pl.DataFrame([battle()])], reader)
     assert same_vote(table.head(1))
     assert same_vote(table.tail(1))
-    assert reading.warnings == ["<table 2> has none of the mapping's columns."]
+    assert reader.warnings == ["<table 2> has none of the mapping's columns."]
 
 
 @pytest.mark.parametrize(

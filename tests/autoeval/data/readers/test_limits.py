@@ -9,9 +9,8 @@ import zipfile
 import polars as pl
 import pytest
 
-from autoeval.data.readers import read_battles
 from autoeval.data.readers.limits import FREELY_UNPACKED, MIB, MOST_CELL, MOST_DEPTH, MOST_MODELS
-from tests.support.table_files import as_csv, battle, chat, refusal, vote, write
+from tests.support.table_files import as_csv, battle, chat, read_battles, refusal, vote, write
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import pipelines
 from autoeval.data.conversations import without_lone_surrogates
-from autoeval.data.readers import Reader, read_battles
+from autoeval.data.readers import Reader
 from autoeval.data.readers.notation import parse_json, parse_nested
 from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
-from tests.support.table_files import battle, chat, chats, vote, write
+from tests.support.table_files import battle, chat, chats, read_battles, vote, write
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 
@@ -53,9 +53,9 @@ FAULTS = [{"winner": "?"}, {"model_b": ""}, {"prompt": ""}, {"count": "-1"}, {"d
 @seeded
 def test_every_row_is_a_vote_or_is_counted(faults):
     rows = [battle(count="1", date="2025-01-01") | fault for fault in [{}, *faults]]
-    reading = Reader(ReadSettings(skip_bad_rows=True, outcomes={"skip": "no_vote"}))
-    table = read_battles(pl.DataFrame(rows), reading)
-    (file,) = pipelines.check(pl.DataFrame(rows), reading.settings).files
+    reader = Reader(ReadSettings(skip_bad_rows=True, outcomes={"skip": "no_vote"}))
+    table = read_battles(pl.DataFrame(rows), reader)
+    (file,) = pipelines.check(pl.DataFrame(rows), reader.settings).files
     assert file.bad_rows == [row for row, fault in enumerate(faults, 2) if fault in FAULTS]
     assert [reason.row for reason in file.reasons] == file.bad_rows
     assert (

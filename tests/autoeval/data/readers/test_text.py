@@ -7,11 +7,11 @@ import pytest
 
 from autoeval.data.conversations import conversation_key, exchange, from_series, message
 from autoeval.data.images import image_part
-from autoeval.data.readers import iter_battles, read_answers, read_battles
+from autoeval.data.readers import load_votes, read_answers
 from data_schemas.messages import Part
 from data_schemas.tables import ANSWERS, TEXT
 from tests.support.pictures import picture
-from tests.support.table_files import battle, chat, chats, refusal, vote, write
+from tests.support.table_files import battle, chat, chats, read_battles, refusal, vote, write
 
 ONE_HOT = {
     "model_a": "x",
@@ -144,7 +144,7 @@ def test_images_are_parts(tmp_path):
 def test_a_bad_conversation(tmp_path, conversation, cause):
     good = vote(conversation_a=chat("Hi", "Yo"), conversation_b=chat("Hi", "Yo"))
     files = [write(tmp_path / "votes.jsonl", [good, good | {"conversation_b": conversation}])]
-    said = refusal(lambda: list(iter_battles(files, rows=1)))
+    said = refusal(lambda: list(load_votes(files).text_chunks(rows=1)))
     assert "votes.jsonl, row 2" in said
     assert cause in said
     assert read_battles(files, text=False).height == 2

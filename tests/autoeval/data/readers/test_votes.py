@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
-from autoeval.data.readers import iter_battles, read_battles, read_release_dates, read_verdicts
+from autoeval.data.readers import load_votes, read_release_dates, read_verdicts
 from data_schemas.tables import DETAILS, TEXT, VOTES
-from tests.support.table_files import battle, refusal, vote, write
+from tests.support.table_files import battle, read_battles, refusal, vote, write
 
 TYPED_AND_NOT = ["parquet", "csv", "jsonl"]
 
@@ -44,7 +44,7 @@ def test_an_unknown_winner_is_named_with_its_file_and_row(save, winner, shown):
 
 def test_soft_votes_are_a_fact_about_the_file_and_not_a_chunk(save):
     files = save([battle(winner=p) for p in (1.0, 0.0, 1.0, 0.25)])
-    table = pl.concat(iter_battles(files, rows=1))
+    table = pl.concat(load_votes(files).text_chunks(rows=1))
     assert table.select("outcome", "p_a").rows() == [("soft", p) for p in (1, 0, 1, 0.25)]
 
 
@@ -162,7 +162,7 @@ def test_a_source_lacks_what_another_has(tmp_path):
         (None, "p1", 1),
     ]
     assert "conversation_a" not in read_battles(files, text=False)
-    assert "old.csv has no text" in refusal(iter_battles, files)
+    assert "old.csv has no text" in refusal(load_votes(files).text_chunks)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl"])

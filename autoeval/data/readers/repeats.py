@@ -1,0 +1,107 @@
+"""The filter for a vote that is in the files more than once."""
+
+import polars as pl
+
+from autoeval.data.battles import with_ids
+from autoeval.data.readers.filters import TableFilter
+from autoeval.data.readers.tags import VOTE_ID, VOTER
+from data_schemas.tables import DETAILS, TEXT
+
+_SAME_START = 20  # rows; two files that differ will not begin with this many equal ones
+_BATCH = 10  # different votes with one time: it is that of an import, not of a vote
+_OPTIONAL = {name: (DETAILS | TEXT)[name] for name in ("time", "visit_id", "key_a", "key_b")}
+_CONTENT = ("battle", "first_wins", "both_bad", "time", "visit_id", "voter", "count")
+
+
+def _repeats(battles: pl.DataFrame) -> tuple[pl.Series, list[str]]:
+    marks, warnings = _marks(battles), []
+    if (clash := _reused_id(marks)) is not None:
+        warnings.append(
+            f"The id {clash} stands for different battles, so ids were not used to tell repeats."
+        )
+        marks = marks.with_columns(vote_id=pl.lit(None, pl.String))
+
+    has_id = pl.col("vote_id").is_not_null()
+    if disputed := _disputed_ids(marks.filter(has_id)):
+        warnings.append(
+            f"{disputed:,} ids have different votes within one file, and only the last of each "
+            "counts. If an id names a battle that several people vote on, add a `voter` column."
+        )
+    has_text, time = pl.col("key_a").is_not_null(), pl.col("time")
+    # Several people can cast the same vote on one day, or, without text, in one minute.
+    exact = (time != time.dt.truncate("1m")) | (has_text & (time != time.dt.truncate("1d")))
+    marks = marks.with_columns(batch=pl.struct(_CONTENT).hash().n_unique().over("time") > _BATCH)
+    exact = exact.fill_null(False) & ~pl.col("batch")
+    traceable = has_id | exact | has_text | pl.col("visit_id").is_not_null()
+    content = pl.struct(_CONTENT)
+    nth_in_file = pl.int_range(pl.len()).over(*_CONTENT, "file")
+    marks = marks.with_columns(nth=pl.when(exact).then(0).otherwise(nth_in_file))
+    repeated = (
+        pl.when(has_id)
+        .then(~pl.struct("vote_id", "voter").is_last_distinct())  # a later file may correct a vote
+        .when(traceable)
+        .then(
+            ~pl.struct(*_CONTENT, "nth").is_first_distinct()
+            | content.is_in(content.filter(has_id).implode())
+        )
+        .otherwise(pl.col("file").is_in(_copies(marks)))
+    )
+    again = marks.select(repeated).to_series()
+    if marks.filter(~traceable & ~again)["file"].n_unique() > 1:
+        warnings.append(
+            "Some votes have no id, text or exact time, so one that is in two files counts twice, "
+            "unless one file is a copy or the start of the other. Add an `id` column."
+        )
+    return again, warnings
+
+
+REPEATS = TableFilter("repeat another", _repeats, {"vote_id": VOTE_ID, "voter": VOTER})
+
+
+def _marks(battles: pl.DataFrame) -> pl.DataFrame:
+    """What tells one vote from another, whatever its seats."""
+    absent = {name: pl.lit(None, kind) for name, kind in _OPTIONAL.items() if name not in battles}
+    a, b = (
+        pl.concat_str(f"model_{s}", f"key_{s}", separator="\0", ignore_nulls=True) for s in "ab"
+    )
+    # If only some files name the voter, the same vote would look different in the others.
+    voter = pl.lit("") if battles["voter"].has_nulls() else pl.col("voter")
+    return with_ids(battles.with_columns(**absent)).select(
+        "battle",
+        "file",
+        "count",
+        *_OPTIONAL,
+        vote_id=pl.col("vote_id").replace("", None),
+        voter=voter,
+        first_model=pl.min_horizontal("model_a", "model_b"),
+        second_model=pl.max_horizontal("model_a", "model_b"),
+        first_key=pl.min_horizontal("key_a", "key_b"),
+        first_wins=pl.when(a <= b).then("p_a").otherwise(1 - pl.col("p_a")).round(9),
+        both_bad=pl.col("outcome") == "both_bad",
+    )
+
+
+def _reused_id(marks: pl.DataFrame) -> str | None:
+    """Such as a row number that starts again in each file."""
+    named = marks.filter(pl.col("vote_id").is_not_null() & pl.col("vote_id").is_duplicated())
+    traits = pl.col("first_model", "second_model", "first_key")
+    kinds = named.group_by("vote_id").agg(traits.drop_nulls().n_unique())
+    return min(kinds.filter(pl.any_horizontal(traits > 1))["vote_id"], default=None)
+
+
+def _disputed_ids(named: pl.DataFrame) -> int:
+    verdicts = named.unique(["file", "vote_id", "voter", "first_wins", "both_bad"])
+    disputed = verdicts.filter(pl.struct("file", "vote_id", "voter").is_duplicated())
+    return disputed["vote_id"].n_unique()
+
+
+def _copies(marks: pl.DataFrame) -> list[int]:
+    """The files that are a copy of another, or its start, as with an export that grows."""
+    rows = marks.group_by("file", maintain_order=True).agg(row=pl.struct(_CONTENT).hash())
+    longest: dict[tuple[int, ...], pl.Series] = {}
+    copies = []
+    for file, own in sorted(zip(rows["file"], rows["row"], strict=True), key=lambda f: -len(f[1])):
+        whole = longest.setdefault(tuple(own.head(_SAME_START)), own)
+        if whole is not own and len(own) >= _SAME_START and own.equals(whole.head(len(own))):
+            copies.append(file)
+    return copies
