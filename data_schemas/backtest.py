@@ -13,12 +13,18 @@ from data_schemas.spend import Purpose, Usage
 
 
 class BacktestSettings(PlacementSettings):
-    """Described one by one in docs/backtests.md."""
+    """Which models are held out, and how each is placed. See docs/method.md."""
 
-    samples: int | None = Field(None, ge=1)  # None: all of a model's battles
-    cutoff: date | None = None  # the last day whose votes are known, in UTC
-    released: str | None = None
-    human_votes: int = Field(0, ge=0)
+    samples: int | None = Field(None, ge=1, description="Battles a model. By default, all.")
+    cutoff: date | None = Field(
+        None, description="Place the models first seen after this day, in UTC."
+    )
+    released: str | None = Field(
+        None, description="A file of model and released, for votes without dates."
+    )
+    human_votes: int = Field(
+        0, ge=0, description="Also combine each estimate with this many human votes."
+    )
 
 
 class Agreement(Record):
@@ -50,7 +56,7 @@ class HeldOutModel(Interval):
 
     model: str
     informed: bool  # False where the judge had no say, and the estimate is the incumbents' mean
-    verified: bool  # the judge met the incumbents as strangers
+    verified: bool  # the incumbents were held out of their judge's training
     live: Interval
     arena: Interval
     no_judge: Interval

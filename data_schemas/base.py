@@ -1,10 +1,15 @@
 """The bases of every settings model and stored record.
 
 Each is built when first used, so `--help` builds none. For that, a default that is itself a model
-is a `default_factory`.
+is a `default_factory`. A setting with a `description` is an option of the command line, with that
+help. One without is only for a config.
 """
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Seed = Annotated[int, Field(ge=0, description="Fixes every random choice.")]
 
 
 class Settings(BaseModel):

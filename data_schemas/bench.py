@@ -2,18 +2,18 @@
 
 from pydantic import Field, JsonValue
 
-from data_schemas.base import Record, Settings, Stored
+from data_schemas.base import Record, Seed, Settings, Stored
 from data_schemas.judges import JudgeSettings, JudgeSpec
 from data_schemas.reading import ReadSettings
 from data_schemas.spend import Purpose, SpendSettings, Usage
 
 
 class BenchSettings(Settings):
-    judges: tuple[JudgeSpec, ...] = Field(min_length=1)
+    judges: tuple[JudgeSpec, ...] = Field(min_length=1, description="The judges to measure.")
     # Each goes to the judges that take it.
     judge_settings: JudgeSettings = Field(default_factory=JudgeSettings)
-    samples: int | None = Field(None, ge=1)  # rows of each subset; None is all
-    seed: int = Field(0, ge=0)
+    samples: int | None = Field(None, ge=1, description="Rows of each subset. By default, all.")
+    seed: Seed = 0
     reading: ReadSettings = Field(default_factory=ReadSettings)
     spend: SpendSettings = Field(default_factory=SpendSettings)
 

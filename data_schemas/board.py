@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from data_schemas.base import Record, Settings, Stored
+from data_schemas.base import Record, Seed, Settings, Stored
 
 StyleFeature = Literal["length", "headers", "bold", "lists"]
 
@@ -19,26 +19,35 @@ class Anchor(Settings):
 class RatingSettings(Settings):
     """How votes become scores."""
 
-    reweight: bool = False
-    arena_exact: bool = False
-    ci: Literal["sandwich", "bootstrap"] = "sandwich"
-    bootstrap_rounds: int = Field(100, ge=10)
-    ties: Literal["half", "drop"] = "half"
-    cluster: Literal["auto", "prompt", "none"] = "auto"
-    style_control: bool = False
-    style_features: tuple[StyleFeature, ...] = Field(
-        ("length", "headers", "bold", "lists"), min_length=1
+    reweight: bool = Field(False, description="Weigh every pair of models alike.")
+    arena_exact: bool = Field(False, description="Arena's own formulas, quirks included.")
+    ci: Literal["sandwich", "bootstrap"] = Field("sandwich", description="How intervals are found.")
+    bootstrap_rounds: int = Field(100, ge=10, description="Resamples.")
+    ties: Literal["half", "drop"] = Field("half", description="What becomes of ties.")
+    cluster: Literal["auto", "prompt", "none"] = Field(
+        "auto",
+        description="Groups dependent votes: auto by prompt_id, prompt by text.",
     )
-    anchor: Anchor | None = None
-    seed: int = Field(0, ge=0)
+    style_control: bool = Field(False, description="Take out length and markdown.")
+    style_features: tuple[StyleFeature, ...] = Field(
+        ("length", "headers", "bold", "lists"),
+        min_length=1,
+        description="What style control takes out.",
+    )
+    anchor: Anchor | None = Field(None, description="Shifts every score to fit.")
+    seed: Seed = 0
 
 
 class PublishedBoard(Settings):
     """A leaderboard whose scale the scores are given on."""
 
-    file: str
-    category: str | None = None  # of Arena's JSON; None is the overall board
-    aliases: dict[str, str] = {}  # from a name in the votes to the name on that board
+    file: str = Field(
+        description="Give scores on this published board's scale: Arena's JSON, or a CSV."
+    )
+    category: str | None = Field(None, description="Of Arena's JSON. By default, full.")
+    aliases: dict[str, str] = Field(
+        {}, description="A model's name in the votes, and on that board."
+    )
 
 
 class LinkReport(Record):

@@ -11,12 +11,17 @@ OVERALL = "overall"
 
 
 class Domain(Settings):
-    """Described in docs/domains.md. A text alone stands for `select`."""
+    """Described in docs/ranking.md. A text alone stands for `select`."""
 
-    select: Text = OVERALL
+    select: Text = Field(OVERALL, description="Which votes count.")
     name: Text | None = None  # by default, `select`
-    embedder: Text = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-    similarity: float = Field(0.35, gt=0, le=1)  # the least cosine to one of the examples
+    embedder: Text = Field(
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        description="The sentence encoder of like:FILE.",
+    )
+    similarity: float = Field(
+        0.35, gt=0, le=1, description="The least cosine to an example of like:FILE."
+    )
 
 
 def _selecting(value: object) -> object:

@@ -18,17 +18,17 @@ LONGEST_DEFAULT_INTERVAL = 500
 
 
 class FineTuneSettings(Settings):
-    """Described one by one in docs/fine-tuning.md."""
+    """Described one by one in docs/training.md."""
 
-    tuning: Tuning = "full"
+    tuning: Tuning = Field("full", description="What is trained.")
     lora_rank: int = Field(16, ge=1)
-    max_length: int | None = Field(None, ge=16)
+    max_length: int | None = Field(None, ge=16, description="Tokens read of a conversation.")
     image_splitting: bool | None = None  # None: off for a new head, else as it was trained
 
-    epochs: float = Field(1.0, gt=0)
-    max_steps: int | None = Field(None, ge=1)
-    batch_size: int = Field(16, ge=1)  # battles a step, over all processes
-    learning_rate: float | None = Field(None, gt=0)
+    epochs: float = Field(1.0, gt=0, description="Passes over the votes.")
+    max_steps: int | None = Field(None, ge=1, description="Stop after this many steps.")
+    batch_size: int = Field(16, ge=1, description="Battles a step, over all processes.")
+    learning_rate: float | None = Field(None, gt=0, description="The peak rate.")
     offset_learning_rate: float = Field(0.01, ge=0)
     warmup: float = Field(0.1, ge=0, le=1)  # share of the steps
     decay: Literal["linear", "cosine", "constant"] = "linear"

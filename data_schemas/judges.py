@@ -33,29 +33,39 @@ JudgeSpec = Annotated[
 class JudgeSettings(Settings):
     """Described one by one in docs/judges.md. One that is not set has its kind's default."""
 
-    revision: Text | None = None
-    max_length: int | None = Field(None, ge=16)
-    trust_remote_code: bool | None = None
-    run_code: bool | None = None
-    precision: ScoringPrecision | None = None
-    engine: Literal["transformers", "vllm"] | None = None
-    engine_args: Arguments | None = None
+    revision: Text | None = Field(
+        None, description="A hub branch, tag or commit. For a server, a label of its weights."
+    )
+    max_length: int | None = Field(None, ge=16, description="Tokens that it reads.")
+    trust_remote_code: bool | None = Field(None, description="Run the model's own Python code.")
+    run_code: bool | None = Field(None, description="Let it run each answer's code, in a sandbox.")
+    precision: ScoringPrecision | None = Field(
+        None, description="Its arithmetic. int8 is for a CPU."
+    )
+    engine: Literal["transformers", "vllm"] | None = Field(None, description="What runs it.")
+    engine_args: Arguments | None = Field(None, description="For vLLM's LLM.")
 
-    reference: Text | None = None
-    reference_free: ReferenceFree | None = None
+    reference: Text | None = Field(None, description="The model that it was trained from.")
+    reference_free: ReferenceFree | None = Field(
+        None, description="The reward without a reference."
+    )
 
-    readout: Readout | None = None
-    labels: tuple[Text, ...] | None = Field(None, min_length=2)
-    prompt: Text | None = None  # text, or a file
+    readout: Readout | None = Field(None, description="How its logits become a score.")
+    labels: tuple[Text, ...] | None = Field(
+        None, min_length=2, description="Its verdict words, such as Yes,No."
+    )
+    prompt: Text | None = Field(None, description="The judging prompt, or its file.")
 
-    base_url: Text | None = None
-    api_key_env: Text | None = None
-    temperature: float | None = Field(None, ge=0)
-    max_tokens: int | None = Field(None, ge=1)
-    extra_body: Arguments | None = None
-    concurrency: int | None = Field(None, ge=1)
-    retries: int | None = Field(None, ge=0)
-    timeout: float | None = Field(None, gt=0)
+    base_url: Text | None = Field(None, description="The judge's own server.")
+    api_key_env: Text | None = Field(None, description="The variable that holds that server's key.")
+    temperature: float | None = Field(
+        None, ge=0, description="Of its sampling. By default, 0: greedy."
+    )
+    max_tokens: int | None = Field(None, ge=1, description="The longest reply.")
+    extra_body: Arguments | None = Field(None, description="Added to each request.")
+    concurrency: int | None = Field(None, ge=1, description="Requests at once.")
+    retries: int | None = Field(None, ge=0, description="Further tries after a passing fault.")
+    timeout: float | None = Field(None, gt=0, description="Seconds for a request.")
 
 
 class JudgmentCheck(Record):

@@ -11,20 +11,20 @@ from data_schemas.training import FeatureSettings
 
 
 class Opponents(Record):
-    """Fixed scores, and the worth of style in points, to read a challenger's votes against."""
+    """Fixed scores, and the worth of style in points, to read a target's votes against."""
 
     scores: dict[str, float]
-    style_worth: dict[StyleFeature, float] = {}  # for each unit of gap in the challenger's favour
+    style_worth: dict[StyleFeature, float] = {}  # for each unit of gap in the target's favour
     style_base: float = 0.0
 
 
 class Survey(Record):
-    """How a judge sees the incumbents, from its own votes alone."""
+    """The incumbents' judge scores, from the judge's own votes alone."""
 
     opponents: Opponents
     reward_scale: float | None  # logits for a unit of reward; None if votes need no scaling
     typical_dispersion: float  # of one of this judge's votes
-    # Each one's score as a challenger, its variance, and its covariance with its human score.
+    # Each one's score as a target, its variance, and its covariance with its human score.
     readings: dict[str, tuple[float, float, float]]
     reliability: Reliability | None  # None where people did not vote on the judged battles
     known: list[str]  # those that their judge had been trained on

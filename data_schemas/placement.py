@@ -2,7 +2,7 @@
 
 from pydantic import Field, JsonValue
 
-from data_schemas.base import Record, Settings, Stored
+from data_schemas.base import Record, Seed, Settings, Stored
 from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, RatingSettings
 from data_schemas.domains import Domains
 from data_schemas.judges import JudgeSettings, JudgeSpec, Reliability
@@ -16,46 +16,66 @@ from data_schemas.training import ArenaKind
 class PlacementSettings(Settings):
     """What `rank`, `pack` and `backtest` share. Described one by one in docs/ranking.md."""
 
-    judge: JudgeSpec = None  # None: the light reward model, trained on the votes
+    judge: JudgeSpec = Field(
+        None, description="The judge, if not the light model trained on the votes."
+    )
     judge_settings: JudgeSettings = Field(default_factory=JudgeSettings)
-    arena: ArenaKind | None = None  # for the default judge; None: as the votes look
-    answers: str | None = None
+    arena: ArenaKind | None = Field(
+        None, description="The default judge's kind of arena, if not as the votes look."
+    )
+    answers: str | None = Field(
+        None, description="The incumbents' responses, for votes that have no text."
+    )
     domains: Domains = ()
-    opponents: tuple[TargetSettings, ...] = ()  # incumbents, to answer a domain's own prompts
-    min_votes: int = Field(300, ge=1)
-    enough_votes: int = Field(1000, ge=1)
-    calibration_samples: int = Field(500, ge=20)
-    seed: int = Field(0, ge=0)
-    workers: int | None = Field(None, ge=1)  # None: models run in this process
+    opponents: tuple[TargetSettings, ...] = Field(
+        (), description="Incumbents that answer your own prompts."
+    )
+    min_votes: int = Field(300, ge=1, description="Votes that a model needs to be calibrated on.")
+    enough_votes: int = Field(1000, ge=1, description="Human votes that replace the judge.")
+    calibration_samples: int = Field(500, ge=20, description="Battles judged for each incumbent.")
+    seed: Seed = 0
+    workers: int | None = Field(
+        None,
+        ge=1,
+        description="Generate and score on this many Ray workers, here or at RAY_ADDRESS.",
+    )
     reading: ReadSettings = Field(default_factory=ReadSettings)
     rating: RatingSettings = Field(default_factory=RatingSettings)
     spend: SpendSettings = Field(default_factory=SpendSettings)
 
 
 class PackSettings(PlacementSettings):
-    samples: int = Field(2000, ge=1)  # the most that a later `rank` can use
-    multi_turn: bool = False
+    samples: int = Field(2000, ge=1, description="Battles kept for targets.")
+    multi_turn: bool = Field(
+        False, description="Also sample conversations; generate their last turn."
+    )
 
 
 class SamplingSettings(PackSettings):
     """What `rank` and `nightly` share."""
 
-    samples: int = Field(500, ge=1)
-    stop_early: bool = False
-    max_lost: float = Field(0.2, ge=0, le=0.5)
-    no_text: bool = False  # leave prompts and responses out of the results and the report
+    samples: int = Field(500, ge=1, description="Battles for each target.")
+    stop_early: bool = Field(
+        False, description="Stop sampling once more would not narrow the interval."
+    )
+    max_lost: float = Field(
+        0.2, ge=0, le=0.5, description="Give no score if a larger share of answers fail."
+    )
+    no_text: bool = Field(
+        False, description="Leave prompts and responses out of the report and JSON."
+    )
 
 
 class RankSettings(SamplingSettings):
     targets: tuple[TargetSettings, ...] = ()
-    top_k: int = Field(3, ge=1)
+    top_k: int = Field(3, ge=1, description="For each candidate's P(top k).")
     board: PublishedBoard | None = None
 
 
 class CalibrationReport(Record):
     incumbents: list[str]
     skilled: bool  # the judge's scores go with the human ones beyond chance
-    verified: bool  # the judge met these incumbents as strangers
+    verified: bool  # these incumbents were held out of their judge's training
     slope: float
     correlation: float | None
     residual_sd: float

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from data_schemas.base import Settings
 from data_schemas.targets import Text
 
@@ -38,11 +40,17 @@ class ReadSettings(Settings):
     """Described one by one in docs/data.md. What is None is worked out, or else asked for."""
 
     columns: dict[Column, str] = {}  # the file's column or nested field; "" for none
-    outcomes: dict[str, Meaning] = {}  # by the winner's value
-    winner_is: Literal["seat", "name", "probability"] | None = None
+    outcomes: dict[str, Meaning] = Field({}, description="What a winner's value means.")
+    winner_is: Literal["seat", "name", "probability"] | None = Field(
+        None, description="What the winner column holds."
+    )
     aliases: dict[Text, Text] = {}  # from an old name to today's
-    name_case: Literal["keep", "lower"] | None = None
-    date_order: Literal["day-first", "month-first"] | None = None
-    encoding: str | None = None  # of files that are not Unicode
-    sheet: str | None = None
-    skip_bad_rows: bool = False
+    name_case: Literal["keep", "lower"] | None = Field(
+        None, description="For names that differ only in case."
+    )
+    date_order: Literal["day-first", "month-first"] | None = Field(
+        None, description="For dates such as 01/02/2025."
+    )
+    encoding: str | None = Field(None, description="Of files that are not Unicode.")
+    sheet: str | None = Field(None, description="Of an Excel workbook.")
+    skip_bad_rows: bool = Field(False, description="Leave bad rows out, and count them.")

@@ -19,11 +19,11 @@ class Price(Settings):
 class SpendSettings(Settings):
     """Each cap is for one run, over targets, judge and calibration together."""
 
-    max_requests: int | None = Field(None, ge=0)
-    max_total_tokens: int | None = Field(None, ge=0)
-    max_cost: float | None = Field(None, ge=0)
-    target_price: Price | None = None
-    judge_price: Price | None = None
+    max_requests: int | None = Field(None, ge=0, description="Stop before sending more.")
+    max_total_tokens: int | None = Field(None, ge=0, description="Stop before using more.")
+    max_cost: float | None = Field(None, ge=0, description="Stop before spending more.")
+    target_price: Price | None = Field(None, description="A target's, for a million tokens.")
+    judge_price: Price | None = Field(None, description="The judge's, for a million tokens.")
 
 
 class Usage(Record):

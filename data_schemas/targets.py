@@ -33,29 +33,33 @@ Text = Annotated[str, Field(min_length=1)]
 class TargetSettings(Settings):
     """One model to place. Results record all of this, so no secret belongs in it."""
 
-    model: str  # vllm:MODEL, hf:MODEL, api:MODEL, diffusers:MODEL or file:PATH
-    name: Text | None = None
-    temperature: float = Field(0.7, ge=0)
-    top_p: float = Field(1.0, gt=0, le=1)
-    max_tokens: int = Field(4096, ge=1)
-    seed: int = Field(0, ge=0)
-    system_prompt: Text | None = None
-    reasoning_tags: tuple[Text, Text] = ("<think>", "</think>")
-    revision: Text | None = None  # for a server, a label to change when its weights change
-    chat_template: Text | None = None  # Jinja text, or the path of a file
-    chat_template_args: Arguments = {}
-    lora: Text | None = None
-    trust_remote_code: bool = False
-    engine_args: Arguments = {}  # for vLLM's LLM, or for from_pretrained
-    processor_args: Arguments = {}  # for a vision model's processor
-    pipeline_args: Arguments = {}  # for each call of a diffusers pipeline
-    batch_size: int = Field(8, ge=1)
-    base_url: Text | None = None
-    api_key_env: Text | None = None  # the variable's name, never the key
-    extra_body: Arguments = {}
-    concurrency: int = Field(8, ge=1)
-    retries: int = Field(4, ge=0)
-    timeout: float = Field(600.0, gt=0)  # seconds for one request
+    model: str = Field(description="A model to place.")
+    name: Text | None = Field(None, description="Its name on the board.")
+    temperature: float = Field(0.7, ge=0, description="0 is greedy.")
+    top_p: float = Field(1.0, gt=0, le=1, description="Nucleus sampling.")
+    max_tokens: int = Field(4096, ge=1, description="The longest answer, with its reasoning.")
+    seed: int = Field(0, ge=0, description="Fixes its sampling alone, in place of --seed.")
+    system_prompt: Text | None = Field(None, description="Put before every prompt.")
+    reasoning_tags: tuple[Text, Text] = Field(
+        ("<think>", "</think>"), description="The tags that open and close its reasoning."
+    )
+    revision: Text | None = Field(
+        None, description="A hub branch, tag or commit. For a server, a label of its weights."
+    )
+    chat_template: Text | None = Field(None, description="Jinja text, or a file.")
+    chat_template_args: Arguments = Field({}, description="Arguments for the template.")
+    lora: Text | None = Field(None, description="An adapter's folder or hub name.")
+    trust_remote_code: bool = Field(False, description="Run the model's own Python code.")
+    engine_args: Arguments = Field({}, description="For vLLM's LLM, or for from_pretrained.")
+    processor_args: Arguments = Field({}, description="For a vision model's processor.")
+    pipeline_args: Arguments = Field({}, description="For each call of the pipeline.")
+    batch_size: int = Field(8, ge=1, description="Prompts at once.")
+    base_url: Text | None = Field(None, description="The server of api: models.")
+    api_key_env: Text | None = Field(None, description="The variable that holds the server's key.")
+    extra_body: Arguments = Field({}, description="Added to each request.")
+    concurrency: int = Field(8, ge=1, description="Requests at once.")
+    retries: int = Field(4, ge=0, description="Further tries after a passing fault.")
+    timeout: float = Field(600.0, gt=0, description="Seconds for a request.")
 
 
 class Response(Record):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from data_schemas.base import Record, Settings, Stored
+from data_schemas.base import Record, Seed, Settings, Stored
 from data_schemas.finetune import FineTuned, FineTuneSettings
 from data_schemas.judges import ReliabilityBin
 from data_schemas.reading import ReadSettings
@@ -18,29 +18,43 @@ ArenaKind = Literal["text", "vision", "image", "code"]
 class FeatureSettings(Settings):
     """What the light reward model reads."""
 
-    arena: ArenaKind | None = None  # None: as the votes look
-    features: str | None = None  # a causal language model whose features the head also reads
-    image_encoder: str | None = None  # None: the arena's default
-    run_code: bool = False
+    arena: ArenaKind | None = Field(
+        None, description="The kind of arena, if not as the votes look."
+    )
+    features: str | None = Field(
+        None, description="A causal language model whose features the light head reads."
+    )
+    image_encoder: str | None = Field(
+        None, description="The frozen model through which the light head sees images."
+    )
+    run_code: bool = Field(False, description="Let the judge run each answer's code, in a sandbox.")
 
 
 class TrainSettings(FeatureSettings):
     """Described one by one in docs/training.md."""
 
-    backbone: str = LIGHT
-    reserve: float = Field(0.2, ge=0, lt=1)
-    hold_out_models: tuple[str, ...] = ()
-    hold_out_newest: int = Field(0, ge=0)
+    backbone: str = Field(LIGHT, description="light, or a transformers model.")
+    reserve: float = Field(0.2, ge=0, lt=1, description="Share of prompts not trained on.")
+    hold_out_models: tuple[str, ...] = Field((), description="Models not to train on.")
+    hold_out_newest: int = Field(
+        0, ge=0, description="Do not train on this many of the newest models."
+    )
 
-    source_weights: tuple[Annotated[float, Field(gt=0)], ...] = ()
-    half_life_days: float | None = Field(None, gt=0)
-    frontier_points: float | None = Field(None, gt=0)
+    source_weights: tuple[Annotated[float, Field(gt=0)], ...] = Field(
+        (), description="One for each source of votes."
+    )
+    half_life_days: float | None = Field(
+        None, gt=0, description="Days in which a vote's weight halves."
+    )
+    frontier_points: float | None = Field(
+        None, gt=0, description="Points behind the best at which a weight halves."
+    )
     repeat_damping: float = Field(0.5, ge=0, le=1)
 
-    update: str | None = None  # the folder of the model to start from
-    replay: float = Field(4.0, ge=0)  # old battles for each new one
+    update: str | None = Field(None, description="A trained folder to start from.")
+    replay: float = Field(4.0, ge=0, description="Old battles for each new one, in an update.")
 
-    seed: int = Field(0, ge=0)
+    seed: Seed = 0
     reading: ReadSettings = Field(default_factory=ReadSettings)
     fine_tune: FineTuneSettings = Field(default_factory=FineTuneSettings)
 

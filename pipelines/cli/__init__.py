@@ -7,14 +7,8 @@ import typer
 
 from autoeval.errors import AutoEvalError, CapReached, needing_room
 from autoeval.runtime.progress import note
-from pipelines.cli.board_commands import backtest, demo, leaderboard, pack, rank
-from pipelines.cli.check_command import check
 from pipelines.cli.help_page import SectionedCommand
-from pipelines.cli.judge_commands import bench, inspect, score
-from pipelines.cli.nightly_command import nightly
-from pipelines.cli.report_command import report
-from pipelines.cli.schema_command import schema
-from pipelines.cli.train_command import train
+from pipelines.cli.verbs import COMMANDS
 
 app = typer.Typer(
     help="Rank a new model on the day it is released: Arena scores with honest intervals.",
@@ -23,21 +17,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"max_content_width": 100},
-)
-COMMANDS = (
-    rank,
-    pack,
-    check,
-    leaderboard,
-    backtest,
-    nightly,
-    report,
-    train,
-    score,
-    bench,
-    inspect,
-    schema,
-    demo,
 )
 for command in COMMANDS:
     app.command(cls=SectionedCommand, short_help=command.__doc__)(command)

@@ -58,11 +58,15 @@ def output_and_imports(*arguments):
     return run.stdout, {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
 
 
-def test_help_loads_no_numerical_library():
-    out, imported = output_and_imports("rank", "--help")
+@pytest.mark.parametrize(
+    ("verb", "in_order"),
+    [([], ["Commands:", "rank", "demo"]), (["rank"], ["Spending:", "--max-cost", "Board:"])],
+)
+def test_help_loads_no_numerical_library(verb, in_order):
+    out, imported = output_and_imports(*verb, "--help")
     assert "typer" in imported
     assert not imported & {"polars", "numpy", "scipy", "torch", "matplotlib", "rich", "ray"}
-    assert out.index("Spending:") < out.index("--max-cost") < out.index("Board:")
+    assert sorted(in_order, key=out.index) == in_order
 
 
 def test_a_leaderboard_loads_no_heavy_library(tmp_path):
