@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -68,6 +68,15 @@ def refuse_newer(path: object, version: int, newest: int) -> None:
             f"{path} has format {version}, and this AutoEval reads up to {newest}. "
             "Upgrade AutoEval."
         )
+
+
+def listed(items: Sequence[object], most: int = 10) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
+def first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def brief(error: object) -> str:

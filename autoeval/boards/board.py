@@ -8,7 +8,7 @@ import polars as pl
 
 from autoeval.data.battles import models_in
 from autoeval.data.style import style_gaps
-from autoeval.errors import InputError
+from autoeval.errors import InputError, listed
 from autoeval.rating.bradley_terry import NO_CLUSTER, Floats, Integers, Mask, Votes, sum_by
 from autoeval.rating.ratings import Ratings, rate
 from data_schemas.board import BoardRow, Interval, Leaderboard, RatingSettings
@@ -18,7 +18,6 @@ _SEATS = ("model_a", "model_b")
 _SELF_BATTLE = pl.col("model_a") == pl.col("model_b")
 _TIE = pl.col("outcome").is_in(["tie", "both_bad"])
 _THIN = 20  # effective votes; below this the interval is over a tenth wider than the sandwich
-_NAMES_SHOWN = 10
 
 
 def needs_text(settings: RatingSettings) -> bool:
@@ -169,12 +168,12 @@ def _left_out(battles: pl.DataFrame, votes: Votes, settings: RatingSettings) -> 
     if settings.ties == "drop" and (count := battles.filter(_TIE & ~_SELF_BATTLE)["count"].sum()):
         yield f"Ties and both-bad votes were left out, as asked: {count:,}."
     if gone := models_in(battles) - set(votes.models):
-        yield f"Not on the board, because none of their votes is left: {_listed(gone)}."
+        yield f"Not on the board, because none of their votes is left: {listed(sorted(gone))}."
 
 
 def _doubts(ratings: Ratings, votes: Votes, settings: RatingSettings) -> Iterator[str]:
     def names(chosen: Mask) -> str:
-        return _listed(ratings.models[index] for index in np.flatnonzero(chosen))
+        return listed(sorted(ratings.models[index] for index in np.flatnonzero(chosen)))
 
     no_low, no_high = np.isinf(ratings.low), np.isinf(ratings.high)
     if not ratings.rated.any():
@@ -206,18 +205,12 @@ def _unused_settings(coefficients: dict[str, float], settings: RatingSettings) -
     unfitted = set(settings.style_features) - set(coefficients)
     if settings.style_control and unfitted:
         yield (
-            f"The scores are not controlled for: {_listed(unfitted)}. The votes cannot measure a "
-            "feature that never differs, that follows from the models or the other features, or "
-            "that decides every vote in which it differs."
+            f"The scores are not controlled for: {listed(sorted(unfitted))}. The votes cannot "
+            "measure a feature that never differs, that follows from the models or the other "
+            "features, or that decides every vote in which it differs."
         )
     if settings.arena_exact and settings.cluster == "prompt":
         yield "Arena's exact formulas have no clusters, so votes were not clustered by prompt."
-
-
-def _listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    rest = len(ordered) - _NAMES_SHOWN
-    return ", ".join(ordered[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _finite(bound: float) -> float | None:

@@ -41,7 +41,7 @@ def find_groups(pairs: Cells, models: tuple[str, ...]) -> Groups:
     won, lost = pairs.count * pairs.p_a > _NO_WIN, pairs.count * (1 - pairs.p_a) > _NO_WIN
     winners = np.concatenate([pairs.a[won], pairs.b[lost]])
     losers = np.concatenate([pairs.b[won], pairs.a[lost]])
-    label = _components(winners, losers, pairs.size)
+    label = components(winners, losers, pairs.size)
     sizes = np.bincount(label)
     if len(sizes) == 1:
         return Groups(label, label == 0)
@@ -69,7 +69,7 @@ def place(votes: Votes, offset: Floats, groups: Groups, main_strengths: Floats) 
 
     # One tie joins each island to the main board. As its only link, it bends nothing.
     a, b = node[votes.a], node[votes.b]
-    island = _components(np.concatenate([a, b]), np.concatenate([b, a]), size)
+    island = components(np.concatenate([a, b]), np.concatenate([b, a]), size)
     joined = np.unique(island, return_index=True)[1]
     joined = joined[joined > 0]
     count = np.concatenate([votes.count + tie, np.ones(len(joined))])
@@ -163,7 +163,8 @@ def _independent_count(votes: Votes) -> Floats:
     return count / np.where(votes.cluster == NO_CLUSTER, 1, np.bincount(cluster, count)[cluster])
 
 
-def _components(sources: Integers, targets: Integers, size: int) -> Integers:
+def components(sources: Integers, targets: Integers, size: int) -> Integers:
+    """Each node's label, which it shares with those that it both reaches and is reached from."""
     edges = np.zeros((size, size))
     edges[sources, targets] = 1
     return connected_components(sparse.csr_array(edges), connection="strong")[1]

@@ -69,12 +69,12 @@ class RecordedTarget(Target):
             yield key, found.get(key, Response(status="missing"))
 
 
-def _read(source: str, name: str | None, reading: Reader) -> tuple[str | None, pl.DataFrame]:
-    returned = read_returned(source, reading)
-    answers = read_answers(source, reading) if returned is None else returned
-    for warning in reading.warnings:  # the result counts a skipped answer as missing
+def _read(source: str, name: str | None, reader: Reader) -> tuple[str | None, pl.DataFrame]:
+    returned = read_returned(source, reader)
+    answers = read_answers(source, reader) if returned is None else returned
+    for warning in reader.warnings:  # the result counts a skipped answer as missing
         note(warning)
-    return _one_model(answers, source, name and reading.names(name))
+    return _one_model(answers, source, name and reader.names(name))
 
 
 def _one_model(

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from autoeval.boards.board import leaderboard
 from autoeval.data.battles import models_in, votes_by_model, without_text
@@ -18,6 +16,7 @@ from autoeval.data.readers.layouts import ANSWER_LAYOUTS, VOTE_LAYOUTS, own_colu
 from autoeval.data.readers.mapping import find_field
 from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import VOTE_ID, VOTER
+from autoeval.rating.unbounded import components
 from data_schemas.board import RatingSettings
 from data_schemas.check import Check, CheckedFile
 from data_schemas.reading import ReadSettings
@@ -109,10 +108,10 @@ def _groups(battles: pl.DataFrame) -> list[list[str]]:
     pairs = battles.select(
         pl.col("model_a", "model_b").cast(pl.Enum(models)).to_physical()
     ).unique()
-    links = coo_array((np.ones(pairs.height), (*pairs.to_numpy().T,)), shape=(len(models),) * 2)
-    count, labels = connected_components(links, directed=False)
-    groups = [[models[at] for at in np.flatnonzero(labels == label)] for label in range(count)]
-    return sorted(groups, key=len, reverse=True)
+    a, b = pairs.to_numpy().T
+    labels = components(np.concatenate([a, b]), np.concatenate([b, a]), len(models))
+    groups = [[models[at] for at in np.flatnonzero(labels == label)] for label in set(labels)]
+    return sorted(groups, key=lambda group: (-len(group), group))
 
 
 def _warnings(named: pl.DataFrame, unnamed: int) -> Iterator[str]:

@@ -1,11 +1,12 @@
 """What `check` prints."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
+from autoeval.errors import listed
 from autoeval.runtime.progress import printable
 from data_schemas.check import Check, CheckedFile
 
-_SHOWN = 10
+_SHOWN_REASONS = 20
 _SHOWN_NUMBERS = 200
 
 
@@ -19,7 +20,7 @@ def _file_text(file: CheckedFile) -> str:
     rows = f"{file.rows:,}"
     if file.rows_without_vote:
         rows += f", of which {file.rows_without_vote:,} have no vote"
-    bad = f"{len(file.bad_rows):,}: {_listed(file.bad_rows, _SHOWN_NUMBERS)}"
+    bad = f"{len(file.bad_rows):,}: {listed(file.bad_rows, _SHOWN_NUMBERS)}"
     facts = {
         "file": file.file,
         "format": file.format,
@@ -30,7 +31,7 @@ def _file_text(file: CheckedFile) -> str:
     }
     reasons = [
         printable(f"  row {row.row}{f' (line {row.line})' if row.line else ''}: {row.reason}")
-        for row in file.reasons[: 2 * _SHOWN]
+        for row in file.reasons[:_SHOWN_REASONS]
     ]
     return "\n".join([_facts(facts.items()), *reasons])
 
@@ -40,7 +41,7 @@ def _figures(check: Check) -> Iterator[tuple[str, str]]:
     yield check.holds, f"{sum(check.outcomes.values()):,}"
     yield "outcomes", ", ".join(outcomes)
     models = [f"{name} ({count:,})" for name, count in check.models.items()]
-    yield "models", f"{len(models):,}: {_listed(models)}" if models else "not named"
+    yield "models", f"{len(models):,}: {listed(models)}" if models else "not named"
     yield "prompts", "no text" if check.prompts is None else f"{check.prompts:,}"
     unknown = "cannot be told without an id, a time or text"
     yield "duplicates", unknown if check.duplicates is None else f"{check.duplicates:,} rows"
@@ -50,14 +51,9 @@ def _figures(check: Check) -> Iterator[tuple[str, str]]:
     if len(check.groups) == 1:
         yield "connectivity", "all models are connected by battles"
     elif check.groups:
-        groups = _listed([f"[{_listed(group, 5)}]" for group in check.groups])
+        groups = listed([f"[{listed(group, 5)}]" for group in check.groups])
         yield "connectivity", f"not connected: {len(check.groups):,} groups never meet: {groups}"
 
 
 def _facts(facts: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"{name:<14}{printable(value)}" for name, value in facts)
-
-
-def _listed(items: Sequence[object], most: int = _SHOWN) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + more

@@ -65,7 +65,7 @@ def _frames(table: Table, keep: Sequence[str]) -> Iterator[tuple[pl.DataFrame, i
             for at, other in enumerate(right[1:] + wrong)
         ]
         items, side_a, side_b, best_of, b_is_right = zip(*pairs, strict=True)
-        of_row = {name: _label(chunk, column) for name, column in labels.items()}
+        of_row = {name: chunk.text(own) if own else chunk.nulls() for name, own in labels.items()}
         of_row |= {name: chunk.unchanged(column) for name, column in kept.items()}
         of_pair = pl.DataFrame({"item": items, "best_of": best_of, "b_is_right": b_is_right})
         of_pair = of_pair.with_columns(mmrb2=mmrb2 is not None)
@@ -83,9 +83,3 @@ def _frames(table: Table, keep: Sequence[str]) -> Iterator[tuple[pl.DataFrame, i
         )
 
     return table.read(columns, frame, ROWS_WITH_IMAGES)
-
-
-def _label(chunk: Chunk, column: str | None) -> pl.Series:
-    return (
-        chunk.text(column) if column else pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
-    )

@@ -79,6 +79,10 @@ class Chunk:
         self.refuse(sizes > MOST_CELL, column, CELL_TOO_LARGE)
         return text.set(blank.fill_null(False), None) if (blank := sizes == 0).any() else text
 
+    def nulls(self) -> pl.Series:
+        """In place of a text column that the file lacks."""
+        return pl.repeat(None, len(self), dtype=pl.String, eager=True)
+
     def categories(self, column: str) -> pl.Series:
         """`text` as a categorical. Far quicker where a few values repeat, as names do."""
         cells = self.series(column).cast(pl.String).cast(pl.Categorical)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from autoeval.errors import AutoEvalError, InputError, RunError
+from autoeval.errors import AutoEvalError, InputError, RunError, first_line
 
 _ADDRESS = re.compile(
     r"hf://?datasets/(?P<repository>[^/@]+/[^/@]+)"  # `Path` turns the two slashes into one
@@ -72,7 +72,7 @@ def _explained(source: str, error: Exception) -> AutoEvalError:
         )
     if isinstance(error, errors.RevisionNotFoundError):
         return InputError(f"{source} names a revision that does not exist. Check what follows @.")
-    reason = str(error.__cause__ or error).strip().partition("\n")[0]
+    reason = first_line(error.__cause__ or error)
     return RunError(
         f"{source} could not be downloaded ({reason}). Check the connection and free disk space, "
         "and run again: finished files are kept."

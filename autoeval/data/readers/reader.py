@@ -1,6 +1,7 @@
 """One run's reading of its files: the user's settings, and what was left out."""
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import get_args
 
@@ -11,7 +12,7 @@ from autoeval.data.readers.formats.typed import PandasTable, PolarsTable
 from autoeval.data.readers.layouts import ANSWER_LAYOUTS, VOTE_LAYOUTS, own_columns
 from autoeval.data.readers.mapping import MappedTable, find_field
 from autoeval.data.readers.names import Names
-from autoeval.data.readers.sources import InMemory, Sources, as_sources, expand_sources
+from autoeval.data.readers.sources import InMemory, Sources, as_sources, expand_sources, files_at
 from autoeval.data.readers.table import Table
 from data_schemas.reading import AnswerColumn, ReadSettings, SharedColumn, VoteColumn
 
@@ -20,6 +21,7 @@ class Reader:
     def __init__(self, settings: ReadSettings | None = None) -> None:
         self.settings = settings or ReadSettings()
         self.names = Names(self.settings)
+        self._files_at = cache(files_at)  # a run asks the hub once, and sees one state of a folder
         self._files: dict[Path | InMemory, Table] = {}
         self._tables: dict[tuple[Path | InMemory, bool], Table] = {}
 
@@ -28,9 +30,9 @@ class Reader:
         named = as_sources(sources)
         in_memory = [source for source in named if isinstance(source, InMemory)]
         others = [source for source in named if not isinstance(source, InMemory)]
-        paths: list[Path | InMemory] = [*expand_sources(others)] if others or not named else []
+        paths = expand_sources(others, self._files_at) if others or not named else []
         tables = []
-        for source in (*paths, *in_memory):
+        for source in list[Path | InMemory](paths) + in_memory:
             if source not in self._files:
                 self._files[source] = self._opened(source)
             if (source, answers) not in self._tables:

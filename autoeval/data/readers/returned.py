@@ -37,9 +37,8 @@ def _has_exported_id(chunk: Chunk, ids: str) -> bool:
 def _frame(chunk: Chunk, ids: str, model: str | None, response: str) -> pl.DataFrame:
     chunk.refuse(chunk.text(ids).is_null(), ids, "Give the id of the exported prompt.")
     texts = chunk.series(response).cast(pl.String).fill_null("")
-    unnamed = pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
     columns = {
-        "model": read_names(chunk, model) if model else unnamed,
+        "model": read_names(chunk, model) if model else chunk.nulls(),
         "context_key": chunk.text(ids).str.strip_prefix(ID_PREFIX),
         "response": texts,
         "key": [digest(row) for row in zip(chunk.text(ids), texts, strict=True)],

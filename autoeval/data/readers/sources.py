@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -61,26 +61,27 @@ def source_names(sources: Sources) -> list[str]:
     return list(map(str, as_sources(sources)))
 
 
-def expand_sources(sources: Sequence[str | Path]) -> list[Path]:
-    """The files behind paths, folders, globs and `hf://datasets/...` addresses.
+def files_at(source: str) -> list[Path]:
+    """The files behind a path, folder, glob or `hf://datasets/...` address, sorted."""
+    if not is_hub_address(source):
+        return _local_files(source)
+    folder, names, whole_folder = download(source, _SUFFIXES)
+    return [folder / name for name in (_data_files(source, names) if whole_folder else names)]
 
-    They come in the order named, and sorted within a folder or glob. Each comes once.
-    """
+
+def expand_sources(
+    sources: Sequence[str | Path], expand: Callable[[str], list[Path]] = files_at
+) -> list[Path]:
+    """Each source's files, in the order named. Each file comes once."""
     if isinstance(sources, str | Path):
         sources = [sources]
     if not sources:
         raise InputError("No file was named. Give a file, a folder, a glob or hf://datasets/...")
     files: dict[Path, Path] = {}
-    for source in map(str, sources):
-        found = _hub_files(source) if is_hub_address(source) else _local_files(source)
-        for path in found:
+    for source in sources:
+        for path in expand(str(source)):
             files.setdefault(path.resolve(), path)
     return list(files.values())
-
-
-def _hub_files(source: str) -> list[Path]:
-    folder, names, whole_folder = download(source, _SUFFIXES)
-    return [folder / name for name in (_data_files(source, names) if whole_folder else names)]
 
 
 def _local_files(source: str) -> list[Path]:

@@ -13,7 +13,7 @@ from autoeval.data.readers.chunk import CellError, Chunk
 from autoeval.data.readers.layouts import find_text
 from autoeval.data.readers.notation import parse_nested
 from autoeval.data.readers.table import Table
-from autoeval.errors import InputError
+from autoeval.errors import InputError, first_line
 from autoeval.runtime.spend import estimated_tokens
 from data_schemas.messages import Conversation
 
@@ -74,7 +74,7 @@ def filter_tagger(text: str) -> Tagger:
     try:
         expression = pl.sql_expr(text)
     except pl.exceptions.PolarsError as error:
-        raise _bad_filter(text, _first_line(error)) from error
+        raise _bad_filter(text, first_line(error)) from error
     names = list(dict.fromkeys(expression.meta.root_names()))
     if not (names and expression.meta.is_row_separable()):
         raise _bad_filter(text, "it must test the columns of one row at a time")
@@ -100,15 +100,15 @@ def filter_tagger(text: str) -> Tagger:
             try:
                 found = pl.DataFrame(cells).select(expression).to_series()
             except pl.exceptions.StructFieldNotFoundError as error:
-                faults.append(f"it has no field {_first_line(error)}")
+                faults.append(f"it has no field {first_line(error)}")
             except pl.exceptions.PolarsError as error:
-                faults.append(_first_line(error))
+                faults.append(first_line(error))
             else:
                 if found.dtype == pl.Boolean or _is_zero_or_one(found):
                     return found.cast(pl.Boolean).cast(pl.String)
                 faults.append("it gives neither true nor false")
         if all(series.null_count() == len(chunk) for series in raw.values()):
-            return pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
+            return chunk.nulls()
         if "numeric" in faults[0]:
             for name, column in columns.items():
                 _refuse_among_numbers(chunk, column, typed[name])
@@ -155,7 +155,7 @@ def _optional(*spellings: str) -> Tagger:
         if column:
             with suppress(InputError):
                 return read_labels(chunk, column).fill_null("")
-        return pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
+        return chunk.nulls()
 
     def tagging(table: Table) -> Tagging:
         column = table.find(*spellings)
@@ -211,7 +211,3 @@ def _bad_filter(text: str, reason: str) -> InputError:
         f"The filter {text!r} cannot be used: {reason}. Write a SQL condition on the file's "
         "columns, such as where:language = 'en' AND turn > 1."
     )
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().splitlines()[0]

@@ -12,7 +12,7 @@ from autoeval.data.readers.chunk import Chunk, is_flat
 from autoeval.data.readers.decoding import File
 from autoeval.data.readers.limits import MIB, MOST_CHUNK, check_unpacked
 from autoeval.data.readers.table import CHUNK_ROWS, Table
-from autoeval.errors import InputError
+from autoeval.errors import InputError, first_line
 from data_schemas.reading import ReadSettings
 
 _FRAME_MARKS = (0xFD2FB528, 0x184D2204)  # of zstd and LZ4
@@ -63,7 +63,7 @@ class PolarsTable(Table):
             raise self._damaged(error) from error
 
     def _damaged(self, error: BaseException) -> InputError:
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         return InputError(
             f"{self.name} is a damaged {self.kind} table ({reason}). Download or export it again."
         )

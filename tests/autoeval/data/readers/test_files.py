@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from autoeval.data.readers import expand_sources, load_votes, read_answers, read_prompts
+from autoeval.data.readers import Reader, expand_sources, load_votes, read_answers, read_prompts
 from tests.support.table_files import (
     FORMATS,
     as_csv,
@@ -233,6 +233,15 @@ def test_folders_and_globs_name_each_file_once(tmp_path):
     sources = [files[2], tmp_path / "b/../d.jsonl.gz", tmp_path]
     assert expand_sources(sources) == [files[2], *files[:2]]
     assert read_battles(sources).height == 3
+
+
+def test_a_reader_sees_one_state_of_a_folder(tmp_path):
+    reader = Reader()
+    write(tmp_path / "a.csv", [vote()])
+    tables = reader.open(tmp_path)
+    write(tmp_path / "b.csv", [vote()])
+    assert reader.open(tmp_path) == tables
+    assert len(Reader().open(tmp_path)) == 2
 
 
 def test_sources_that_name_nothing(tmp_path):
