@@ -5,13 +5,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+import pipelines
 from autoeval.boards.board import fit_board, leaderboard, needs_text, rank_spread, to_votes
 from autoeval.data.conversations import exchange, text_columns
 from autoeval.data.readers.formats import ParquetTable
 from autoeval.errors import InputError
 from data_schemas.board import Anchor, Leaderboard, RatingSettings
 from data_schemas.tables import VOTES
-from pipelines import human_board
 from tests.support.rating_arenas import half_widths, table
 from tests.support.table_files import battle, read_battles, write
 
@@ -112,9 +112,9 @@ def test_a_plain_leaderboard_reads_no_text(file_with_text, monkeypatch):
         "unchecked_chunks",
         lambda table, columns, rows: read.update(columns) or chunks(table, columns, rows),
     )
-    human_board.leaderboard([file_with_text])
+    pipelines.leaderboard([file_with_text])
     assert read == {"model_a", "model_b", "winner", "tstamp"}
-    human_board.leaderboard([file_with_text], RatingSettings(style_control=True))
+    pipelines.leaderboard([file_with_text], RatingSettings(style_control=True))
     assert read >= {"prompt", "response_a", "response_b"}
 
 
