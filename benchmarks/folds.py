@@ -17,7 +17,6 @@ import numpy as np
 import polars as pl
 
 from autoeval.data.readers import load_votes
-from autoeval.judges.base import TrainingData
 from autoeval.judges.light.features import Featurizer
 from autoeval.judges.light.scorer import LightScorer
 from autoeval.judges.reward import RewardJudge
@@ -64,9 +63,7 @@ def cross_validate(
         started = time.process_time()
         head = fit_head(shards, part.index)
         seconds = reading + time.process_time() - started
-        judge = RewardJudge(
-            "light", LightScorer(head, featurizer), {}, TrainingData(), costly=False
-        )
+        judge = RewardJudge("light", LightScorer(head, featurizer), {})
         found = evaluate(judge, tuple(head.offsets), replace(tested_on or data, index=part.index))
         figures = (found.model.accuracy, found.length.accuracy, found.model.log_loss)
         folds.append(Fold(found.decisive_votes, *figures, seconds))

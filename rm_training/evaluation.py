@@ -5,23 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 import torch
-from numpy.typing import NDArray
 from scipy.special import xlogy
 from scipy.stats import t as student
 
 from autoeval.judges.base import Judge
 from autoeval.judges.baselines import LengthJudge
+from autoeval.judges.light.scorer import Floats
 from autoeval.rating.reliability import reliability_bins
 from autoeval.runtime.store import Store
 from data_schemas.training import Figures, HeldOut, ReliabilityRow, Slice
 from rm_training.dataset import TrainingSet
-from rm_training.loss import labels_of, log_probabilities
+from rm_training.loss import DECISIVE, labels_of, log_probabilities
 from rm_training.weights import model_scores, side_scores
 
-Floats = NDArray[np.float64]
-
 _LANGUAGES_SHOWN = 12
-_DECISIVE = ~pl.col("outcome").is_in(["tie", "both_bad"]) & (pl.col("p_a") != 0.5)
+_DECISIVE = DECISIVE & (pl.col("p_a") != 0.5)
 
 
 def evaluate(judge: Judge, offsets: tuple[float, float], data: TrainingSet) -> HeldOut | None:
@@ -47,12 +45,9 @@ def evaluate(judge: Judge, offsets: tuple[float, float], data: TrainingSet) -> H
 
 
 def four_way_chances(votes: pl.DataFrame, offsets: tuple[float, float]) -> Floats:
-    rewards = (torch.tensor(votes[f"reward_{seat}"].to_numpy()) for seat in "ab")
+    a_n, b_n = (torch.tensor(votes[f"reward_{seat}"].to_numpy()) for seat in "ab")
     offsets_2 = torch.tensor(offsets, dtype=torch.float64)
-    log_p_n4 = log_probabilities(
-        next(rewards), next(rewards), offsets_2, labels_of(votes).offered_n4
-    )
-    return log_p_n4.exp().numpy()
+    return log_probabilities(a_n, b_n, offsets_2, labels_of(votes).offered_n4).exp().numpy()
 
 
 def _judged(judge: Judge, data: TrainingSet) -> Iterator[pl.DataFrame]:

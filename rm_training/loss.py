@@ -15,6 +15,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
+DECISIVE = ~pl.col("outcome").is_in(["tie", "both_bad"])
+
 
 class Labels(NamedTuple):
     """A batch of votes, with a column each for A, B, tie and both bad."""
@@ -30,9 +32,8 @@ class Labels(NamedTuple):
 def labels_of(index: pl.DataFrame) -> Labels:
     """The labels of some rows of a training set's index."""
     outcome, p_a = pl.col("outcome"), pl.col("p_a")
-    decisive = ~outcome.is_in(["tie", "both_bad"])
     shares = index.select(
-        a=p_a * decisive, b=(1 - p_a) * decisive, tie=outcome == "tie", bad=outcome == "both_bad"
+        a=p_a * DECISIVE, b=(1 - p_a) * DECISIVE, tie=outcome == "tie", bad=outcome == "both_bad"
     )
     always = pl.repeat(True, pl.len())
     offered = index.select(a=always, b=always, tie="offers_tie", bad="offers_both_bad")

@@ -66,7 +66,7 @@ class LightRefit:
             frozenset(models_in(learned)), np.unique(learned["prompt"].to_numpy())
         )
         scorer = LightScorer(head, self._featurizer)
-        judge = RewardJudge(LIGHT, scorer, identity, training_data, costly=self._featurizer.costly)
+        judge = RewardJudge(LIGHT, scorer, identity, training_data)
         if not stored:
             # It is about to judge these battles, and their features are at hand.
             for shard in self._shards.only(absent.to_numpy()):

@@ -10,7 +10,6 @@ import polars as pl
 
 from autoeval.data.battles import models_in
 from autoeval.errors import InputError
-from autoeval.judges.base import TrainingData
 from autoeval.judges.light.features import Featurizer
 from autoeval.judges.light.scorer import WEIGHTS_FILE, LightScorer
 from autoeval.judges.neural.transformer import TransformerScorer
@@ -71,19 +70,16 @@ def train_model(
             scorer, signals = _train_light(data, settings, previous, out)
             offsets = (float(scorer.head.offsets[0]), float(scorer.head.offsets[1]))
             versions = scorer.featurizer.versions
-            files, costly = [out / WEIGHTS_FILE], scorer.featurizer.costly
+            files = [out / WEIGHTS_FILE]
         else:
             if (fine_tuned := _fine_tune(data, settings, previous, out)) is None:
                 return None
             options = settings.fine_tune.model_dump(include={"attention", "trust_remote_code"})
-            scorer, offsets = (
-                TransformerScorer(out, **options),
-                (fine_tuned.tie, fine_tuned.both_bad),
-            )
+            scorer = TransformerScorer(out, **options)
+            offsets = (fine_tuned.tie, fine_tuned.both_bad)
             files = [path for pattern in _CHECKPOINT_FILES for path in out.glob(pattern)]
-            costly = True
 
-        judge = RewardJudge(str(out), scorer, {}, TrainingData(), costly=costly)
+        judge = RewardJudge(str(out), scorer, {})
         held_out = evaluate(judge, offsets, data)
         judge.close()
 
@@ -98,11 +94,7 @@ def train_model(
         seen.write(out)
         files = sorted({*files, out / SEEN_FILE})
         dates = pl.Series([old.first_vote, old.last_vote] if old else [], dtype=pl.Datetime("us"))
-        first_vote, last_vote = (
-            pl.concat([learned["time"], dates])
-            .to_frame()
-            .select(low=pl.all().min(), high=pl.all().max())
-        ).row(0)
+        times = pl.concat([learned["time"], dates])
         has_ties = learned["offers_tie"].any() or (old and old.tie is not None)
         has_both_bad = learned["offers_both_bad"].any() or (old and old.both_bad is not None)
         card = ModelCard(
@@ -112,8 +104,8 @@ def train_model(
             sources=sources,
             data=votes_digest(data.index),
             training_battles=fresh.height + (previous.card.training_battles if previous else 0),
-            first_vote=first_vote,
-            last_vote=last_vote,
+            first_vote=times.min(),
+            last_vote=times.max(),
             models=sorted(models),
             held_out_models=sorted(set(held_out_models(data.index, settings)) - models),
             tie=offsets[0] if has_ties else None,
@@ -169,10 +161,8 @@ def _fine_tune(
 
 def _seen(learned: pl.DataFrame, whole_pass: bool, ancestor: TrainedJudge | None) -> Seen:
     """After less than a pass, any prompt may have been seen, and any vote may still be new."""
-    prompts, votes = (
-        learned["prompt"].to_numpy(),
-        vote_ids(learned if whole_pass else learned.clear()),
-    )
+    prompts = learned["prompt"].to_numpy()
+    votes = vote_ids(learned if whole_pass else learned.clear())
     before = ancestor.seen if ancestor else Seen(prompts[:0], votes[:0])
     return Seen(np.union1d(prompts, before.prompts), np.union1d(votes, before.votes))
 

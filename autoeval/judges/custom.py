@@ -9,7 +9,7 @@ import numpy as np
 
 from autoeval.data.conversations import chat_messages
 from autoeval.errors import InputError, RunError
-from autoeval.judges.base import Judge, TrainingData
+from autoeval.judges.base import Judge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer, Scores
 from data_schemas.judges import judge_name
@@ -50,9 +50,7 @@ def object_judge(classifier: Any, name: str | None = None) -> Judge:
     # Nothing else can tell whether its code or weights changed since the store was written.
     version = str(getattr(classifier, "version", None) or uuid4().hex)
     identity = {"judge": name, "version": version}
-    return RewardJudge(
-        name, _Scorer(name, classifier), identity, TrainingData(), costly=True, raw=True
-    )
+    return RewardJudge(name, _Scorer(name, classifier), identity, raw=True)
 
 
 class _Scorer(Scorer):

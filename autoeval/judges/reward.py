@@ -32,20 +32,18 @@ class RewardJudge(Judge):
         name: str,
         scorer: Scorer,
         identity: Mapping[str, JsonValue],
-        training_data: TrainingData,
+        training_data: TrainingData = Judge.training_data,
         *,
-        costly: bool,
         raw: bool = False,
     ) -> None:
         super().__init__(name, identity)
         self.abilities = frozenset({"votes", "rewards"})
         if scorer.inspectable:
             self.abilities |= {"inspection"}
-        self.runs_code = scorer.runs_code
+        self.costly, self.runs_code = scorer.costly, scorer.runs_code
         self.scorer = scorer
         self.raw = raw
         self.training_data = training_data
-        self.costly = costly
 
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
@@ -80,16 +78,8 @@ class RewardJudge(Judge):
             batches = track(batches, "Scoring", missing.height, size=len)
         for batch in batches:
             known |= batch
-        stored = pl.DataFrame(
-            {"key": list(known), "score": list(known.values())},
-            schema={"key": pl.String, "score": pl.String},
-        )
-        scored = stored.with_columns(pl.col("score").str.json_decode(_SCORE)).unnest("score")
-        return table.hstack(
-            table.select("key")
-            .join(scored, on="key", how="left", maintain_order="left")
-            .drop("key")
-        )
+        stored = pl.Series([known[key] for key in table["key"]], dtype=pl.String)
+        return table.hstack(stored.str.json_decode(_SCORE).struct.unnest())
 
     def remember(self, keys: Sequence[str], scores: Scores, store: Store) -> dict[str, str]:
         """Keeps this judge's scores of some conversations, and returns them as stored."""

@@ -20,11 +20,13 @@ class Scorer(ABC):
 
     Attributes:
         gpus: What one copy runs on, if workers can load it for themselves. Otherwise None.
+        costly: Whether scoring runs a model or a program.
         inspectable: Whether the lens can look inside it.
         runs_code: Whether it runs the programs in the answers that it scores.
     """
 
     gpus: int | None = None
+    costly = True
     inspectable = False
     runs_code = False
 

@@ -53,7 +53,6 @@ class TrainedJudge(RewardJudge):
                 )
             featurizer = Featurizer(card.settings, card.feature_versions)
             scorer = LightScorer(read_head(folder), featurizer)
-            costly = featurizer.costly
         else:
             # Not the card's trust_remote_code: a folder must not grant itself that right.
             scorer = TransformerScorer(
@@ -62,14 +61,9 @@ class TrainedJudge(RewardJudge):
                 attention=card.settings.fine_tune.attention,
                 trust_remote_code=trust_remote_code,
             )
-            costly = True
-        super().__init__(
-            str(folder),
-            scorer,
-            {"judge": card.backbone, "checksum": card.checksum} | precision_key(precision),
-            TrainingData(frozenset(card.models), self.seen.prompts),
-            costly=costly,
-        )
+        identity = {"judge": card.backbone, "checksum": card.checksum} | precision_key(precision)
+        training_data = TrainingData(frozenset(card.models), self.seen.prompts)
+        super().__init__(str(folder), scorer, identity, training_data)
 
 
 def trained_judge(folder: Path, settings: JudgeSettings) -> TrainedJudge:

@@ -1,5 +1,7 @@
 """The measurements, on token ids. A reward is read at the last token."""
 
+from itertools import accumulate
+
 import torch
 from torch import Tensor
 
@@ -26,11 +28,7 @@ def attribution(probe: Probe, ids: list[int]) -> dict[str, float]:
 
 def layer_rewards(probe: Probe, ids: list[int]) -> list[float]:
     """The reward written so far after the embedding and each layer. The last is the reward."""
-    return (
-        torch.tensor(list(attribution(probe, ids).values()), dtype=torch.float64)
-        .cumsum(0)[1::2]
-        .tolist()
-    )
+    return list(accumulate(attribution(probe, ids).values()))[1::2]
 
 
 def crystallization_layer(gaps: list[float]) -> int:

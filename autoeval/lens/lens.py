@@ -63,10 +63,8 @@ class Lens:
         self.probe = Probe(model, mix @ head.weight[rows], bias)
         self._pad = None if self._generative else model.config.get_text_config().pad_token_id
 
-        reward, own = (
-            self.reward("Hello", "Hello"),
-            opened.scorer.score([exchange("Hello", "Hello")]).rewards[0],
-        )
+        reward = self.reward("Hello", "Hello")
+        own = opened.scorer.score([exchange("Hello", "Hello")]).rewards[0]
         if abs(reward - own) > _AGREEMENT * max(1, abs(own)):
             raise unsupported(opened.name, "its reward is not a direction in its last hidden state")
 

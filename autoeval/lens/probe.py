@@ -93,9 +93,8 @@ class Probe:
         unscaled_d = gain_d * (residual_d - residual_d.mean() * centring)
         scale = (norm(residual_d) - shift_d) @ unscaled_d / (unscaled_d @ unscaled_d)
         direction_d = self._direction_d * gain_d * scale
-        return direction_d - direction_d.mean() * centring, float(
-            self._direction_d @ shift_d
-        ) + self._bias
+        constant = float(self._direction_d @ shift_d) + self._bias
+        return direction_d - direction_d.mean() * centring, constant
 
 
 def unsupported(name: str, reason: str) -> InputError:

@@ -99,9 +99,7 @@ def embedded_judge(folder: Path, packed: PackedJudge) -> Judge:
     assert packed.features
     scorer = LightScorer(read_head(folder), Featurizer(packed.features, packed.feature_versions))
     training_data = TrainingData(frozenset(packed.models))
-    return RewardJudge(
-        packed.name, scorer, packed.identity, training_data, costly=scorer.featurizer.costly
-    )
+    return RewardJudge(packed.name, scorer, packed.identity, training_data)
 
 
 def load_pack(folder: Path, manifest: PackManifest, judge: Judge) -> Pack:

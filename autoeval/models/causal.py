@@ -1,14 +1,16 @@
 """Causal language models, as the judges that are made from one load them."""
 
-from typing import TYPE_CHECKING, Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from autoeval.errors import InputError
 from autoeval.models.devices import best_device, compute_dtype, free_memory, needing_memory
-from autoeval.models.encoding import Encoder, reward_template
+from autoeval.models.encoding import Encoder, check_max_length, reward_template
 from autoeval.models.loading import loading
 from autoeval.models.weights import Weights, find_weights
 
 if TYPE_CHECKING:
+    from torch import Tensor
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 _LONGEST_DEFAULT_LENGTH = 4096
@@ -29,15 +31,14 @@ class CausalModel:
         self.weights: Weights | None = find_weights(name, "config.json", revision)
         self._checkpoint = self.weights.checkpoint(trust_remote_code)
         self._float32 = float32
-        self._model: Any = None
-        self._tokenizer: Any = None
+        self._model: PreTrainedModel | None = None
 
     @classmethod
     def holding(cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> Self:
         """For a model that is already in memory, and stays there."""
         held = cls.__new__(cls)
         held.name, held.weights = model.name_or_path or type(model).__name__, None
-        held._model, held._tokenizer = model.eval(), tokenizer
+        held._model, held.tokenizer = model.eval(), tokenizer
         return held
 
     def __getstate__(self) -> dict[str, Any]:
@@ -49,21 +50,17 @@ class CausalModel:
         """None for a model in memory, whose weights may change unseen."""
         return self.weights.version if self.weights else None
 
-    @property
+    @cached_property
     def tokenizer(self) -> "PreTrainedTokenizerBase":
         from transformers import AutoTokenizer
 
-        if self._tokenizer is None:
-            self._tokenizer = self._load(AutoTokenizer)
-        tokenizer: PreTrainedTokenizerBase = self._tokenizer
-        return tokenizer
+        return cast("PreTrainedTokenizerBase", self._load(AutoTokenizer))
 
     @property
     def model(self) -> "PreTrainedModel":
         if self._model is None:
             self._model = self._load_model()
-        model: PreTrainedModel = self._model
-        return model
+        return self._model
 
     def encoder(self, max_length: int | None) -> Encoder:
         """Needs the model's own chat template: a guessed one would change every score."""
@@ -77,13 +74,21 @@ class CausalModel:
         self.tokenizer.chat_template = reward_template(self.tokenizer)
         config = self._model.config if self._model else self._load(AutoConfig)
         positions = getattr(config.get_text_config(), "max_position_embeddings", None)
-        if max_length and positions and max_length > positions:
-            raise InputError(
-                f"max_length is {max_length}, and {self.name} has positions for {positions} "
-                "tokens. Lower it, or leave it unset."
-            )
+        check_max_length(self.name, max_length, positions)
         default = min(positions or _LONGEST_DEFAULT_LENGTH, _LONGEST_DEFAULT_LENGTH)
         return Encoder(self.tokenizer, max_length or default)
+
+    def log_probabilities(self, ids: list[int], start: int, **options: Any) -> tuple["Tensor", Any]:
+        """Of the tokens from `start` on, each given all before it; and the model's whole output."""
+        import torch
+
+        model, size = self.model, len(ids) - start
+        with torch.inference_mode(), needing_memory():
+            tokens = torch.tensor([ids], device=model.device)
+            output = model(tokens, logits_to_keep=size + 1, use_cache=False, **options)
+            logits = output.logits[0, -size - 1 : -1].float()
+            losses = torch.nn.functional.cross_entropy(logits, tokens[0, start:], reduction="none")
+        return -losses.cpu(), output
 
     def close(self) -> None:
         if self.weights is not None and self._model is not None:

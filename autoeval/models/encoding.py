@@ -63,6 +63,14 @@ def reward_template(tokenizer: "PreTrainedTokenizerBase") -> str:
     return _ENCODER_TEMPLATE if tokenizer.cls_token and tokenizer.sep_token else _DECODER_TEMPLATE
 
 
+def check_max_length(name: str | None, max_length: int | None, positions: int | None) -> None:
+    if max_length and positions and max_length > positions:
+        raise InputError(
+            f"max_length is {max_length}, and {name} has positions for {positions} tokens. Lower "
+            "it, or leave it unset."
+        )
+
+
 class InputEncoder(ABC):
     """`marks` are spellings that the model takes for structure, as it does special tokens."""
 

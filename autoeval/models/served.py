@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from itertools import takewhile
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
@@ -63,25 +64,19 @@ def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int)
 
     The threads are daemons: an executor would hold up Ctrl-C until its slowest request was over.
     """
-    waiting: SimpleQueue[str] = SimpleQueue()
+    waiting = iter(keys)  # a list's iterator hands each key to one thread
     finished: SimpleQueue[tuple[str, Response] | Exception | None] = SimpleQueue()
     stopped = Event()
 
     def work() -> None:
-        while not stopped.is_set():
-            try:
-                key = waiting.get_nowait()
-            except Empty:
-                break
-            try:
+        try:
+            for key in takewhile(lambda _: not stopped.is_set(), waiting):
                 finished.put((key, ask(key)))
-            except Exception as error:
-                stopped.set()
-                finished.put(error)
+        except Exception as error:
+            stopped.set()
+            finished.put(error)
         finished.put(None)
 
-    for key in keys:
-        waiting.put(key)
     working, failure = min(threads, len(keys)), None
     try:
         for _ in range(working):

@@ -9,6 +9,7 @@ from autoeval.sandbox.bubblewrap import Limits
 from autoeval.sandbox.isolation import run_sandboxed
 from autoeval.sandbox.scripts import script
 
+# "braces" and "other" cannot be run: the first are those whose syntax can at least be checked.
 Language = Literal["python", "javascript", "html", "braces", "other"]
 
 LIMITS = Limits()

@@ -33,10 +33,8 @@ def open_target(settings: TargetSettings, reading: ReadSettings | None = None) -
 def open_targets(
     settings: Sequence[TargetSettings], reading: ReadSettings | None = None
 ) -> list[Target]:
-    targets, today = (
-        [open_target(one, reading) for one in settings],
-        Names(reading or ReadSettings()),
-    )
+    targets = [open_target(one, reading) for one in settings]
+    today = Names(reading or ReadSettings())
     for target in targets:  # or it would not meet its own early votes
         target.name = today(target.name)
     for name, uses in Counter(target.name for target in targets).items():

@@ -20,6 +20,7 @@ from rm_training.finetune.schedule import Schedule, peak_rate
 from rm_training.finetune.tokens import TokenFile, write_tokens
 from rm_training.finetune.trainer import Trainer
 from rm_training.launcher import is_main_process
+from rm_training.loss import DECISIVE
 
 
 def fine_tune(
@@ -147,11 +148,10 @@ def _export(folder: RunFolder, progress: Progress, trained_in: torch.dtype) -> N
 def _rate_offsets(votes: pl.LazyFrame) -> tuple[float, float]:
     """The offsets at which rewards of zero give the observed rates of ties and both-bad."""
     weight, outcome = pl.col("weight") / pl.col("weight").mean(), pl.col("outcome")
-    decisive = ~outcome.is_in(["tie", "both_bad"])
     odds = votes.select(
         (
             ((weight * (outcome == name)).sum() + 0.5)
-            / ((weight * (decisive & pl.col(f"offers_{name}"))).sum() / 2 + 0.5)
+            / ((weight * (DECISIVE & pl.col(f"offers_{name}"))).sum() / 2 + 0.5)
         ).alias(name)
         for name in ("tie", "both_bad")
     )

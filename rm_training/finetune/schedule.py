@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import count, islice
 
 from transformers import PreTrainedConfig
 
@@ -30,7 +29,12 @@ class Schedule:
 
     def batches(self, done: int) -> Iterator[tuple[int, list[Battle]]]:
         """Each remaining step, counted from 1, with its global batch."""
-        return zip(range(done + 1, self.steps + 1), self._endless_batches(done), strict=False)
+        size = self._settings.batch_size
+        for step in range(done, self.steps):
+            epoch, at = divmod(step, self._steps_an_epoch)
+            if at == 0 or step == done:
+                order = self._train.order("order", self._seed, epoch)
+            yield step + 1, self._train.read(order[at * size : (at + 1) * size])
 
     def is_checkpoint(self, step: int) -> bool:
         return step % self._interval == 0 or step == self.steps
@@ -43,15 +47,6 @@ class Schedule:
         spent = (step - warmup - 1) / (self.steps - warmup)
         shares = {"linear": 1 - spent, "cosine": (1 + math.cos(math.pi * spent)) / 2, "constant": 1}
         return shares[self._settings.decay]
-
-    def _endless_batches(self, done: int) -> Iterator[list[Battle]]:
-        size = self._settings.batch_size
-        first_epoch, skipped = divmod(done, self._steps_an_epoch)
-        for epoch in count(first_epoch):
-            order = self._train.order("order", self._seed, epoch)
-            for start in islice(range(0, len(order), size), skipped, None):
-                yield self._train.read(order[start : start + size])
-            skipped = 0
 
 
 def peak_rate(settings: FineTuneSettings, config: PreTrainedConfig) -> float:

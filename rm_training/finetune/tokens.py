@@ -1,10 +1,10 @@
 """Battles tokenised once into files, and read back by offset so that no text stays in memory."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -126,15 +126,8 @@ def _seen(side: Inputs) -> tuple[list[int], list[str]]:
     return side.ids, list(map(image_digest, side.images))
 
 
-class _Row(NamedTuple):
-    split: Split
-    battle: int
-    sides: tuple[Conversation, Conversation]
-    labels: tuple[object, ...]
-
-
-def _rows(data: TrainingSet) -> Iterator[_Row]:
-    """Each battle with the side of the lower key in seat A, so that seats cannot matter."""
+def _rows(data: TrainingSet) -> Iterator[tuple[Split, int, Sequence[Conversation], Any]]:
+    """Split, id, sides and labels. The lower key takes seat A, so that seats cannot matter."""
     swapped = pl.col("key_a") > pl.col("key_b")
     for chunk in data.chunks(*SPLITS):
         for rows in chunk.iter_slices(_SLICE):
@@ -146,4 +139,4 @@ def _rows(data: TrainingSet) -> Iterator[_Row]:
             side_a, side_b = (from_series(seated[f"conversation_{seat}"]) for seat in "ab")
             sides = zip(side_a, side_b, strict=True)
             labels = zip(*(column.tolist() for column in labels_of(seated)), strict=True)
-            yield from map(_Row, seated["split"], seated["battle"], sides, labels)
+            yield from zip(seated["split"], seated["battle"], sides, labels, strict=True)

@@ -2,8 +2,8 @@
 
 import math
 import time
-from pathlib import Path
-from typing import NamedTuple
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,12 +16,7 @@ from data_schemas.finetune import FineTuneRun, Progress
 from rm_training.finetune.checkpoints import Checkpoints
 from rm_training.finetune.folder import RunFolder
 from rm_training.finetune.model import VoteModel
-from rm_training.finetune.processes import (
-    Processes,
-    accumulating,
-    placed_like,
-    whole,
-)
+from rm_training.finetune.processes import Processes, accumulating, placed_like, whole
 from rm_training.finetune.schedule import Schedule, peak_rate
 from rm_training.finetune.tokens import Battle, TokenFile, labels_of_battles
 from rm_training.launcher import is_main_process
@@ -63,23 +58,15 @@ class Trainer:
             self._module = processes.replicate(model)
         self._weights = model.trained()
         network = [weight for name, weight in self._weights.items() if name != "offsets_2"]
-        groups = [
-            (
-                [weight for weight in network if weight.ndim > 1],
-                self.rate,
-                run.settings.weight_decay,
-            ),
-            ([weight for weight in network if weight.ndim <= 1], self.rate, 0.0),
+        matrices = [weight for weight in network if weight.ndim > 1]
+        groups: list[dict[str, Any]] = [
+            {"params": matrices, "peak": self.rate, "weight_decay": run.settings.weight_decay},
+            {"params": [weight for weight in network if weight.ndim <= 1], "peak": self.rate},
             # At the network's rate, two bare numbers would hardly move in a whole run.
-            ([self._weights["offsets_2"]], run.settings.offset_learning_rate, 0.0),
+            {"params": [self._weights["offsets_2"]], "peak": run.settings.offset_learning_rate},
         ]
-        self._optimiser = torch.optim.AdamW(
-            [
-                {"params": weights, "peak": peak, "weight_decay": decay}
-                for weights, peak, decay in groups
-            ],
-            fused=processes.count == 1 or None,  # not for sharded weights
-        )
+        fused = processes.count == 1 or None  # not for sharded weights
+        self._optimiser = torch.optim.AdamW(groups, weight_decay=0.0, fused=fused)
 
     def train(self, rate_offsets: tuple[float, float], mean_weight: float) -> Progress:
         """Trains to the end from the last checkpoint, if any."""
@@ -91,16 +78,19 @@ class Trainer:
         if progress.checkpoints_since_best >= self._settings.patience:
             return progress
         batches = self.schedule.batches(progress.step)
-        if is_main_process():
+        if main := is_main_process():
             batches = track(batches, "Fine-tuning", self.schedule.steps, progress.step)
-        with _Curves(self._curves, progress.step) as curves:
+        # Steps lost in a crash are hidden.
+        curves = SummaryWriter(self._curves, purge_step=progress.step + 1) if main else None
+        with curves or nullcontext():
             for step, battles in batches:
-                curves.add(step, self._step(step, battles, mean_weight))
+                _plot(curves, step, self._step(step, battles, mean_weight))
                 if self.schedule.is_checkpoint(step):
                     loss = self._validate(step)
                     if loss is not None:
-                        curves.add(step, {"validation/loss": loss})
-                    curves.flush()
+                        _plot(curves, step, {"validation/loss": loss})
+                    if curves:
+                        curves.flush()
                     progress = self._keep(progress, step, loss)
                     if progress.checkpoints_since_best >= self._settings.patience:
                         break
@@ -229,27 +219,10 @@ class Trainer:
         )
 
 
-class _Curves:
-    """TensorBoard curves, written by the main process. Steps lost in a crash are hidden."""
-
-    def __init__(self, folder: Path, done: int) -> None:
-        self._writer = SummaryWriter(folder, purge_step=done + 1) if is_main_process() else None
-
-    def __enter__(self) -> "_Curves":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._writer:
-            self._writer.close()
-
-    def add(self, step: int, values: dict[str, float]) -> None:
-        if self._writer:
-            for name, value in values.items():
-                self._writer.add_scalar(name, value, step)
-
-    def flush(self) -> None:
-        if self._writer:
-            self._writer.flush()
+def _plot(curves: SummaryWriter | None, step: int, values: dict[str, float]) -> None:
+    if curves:
+        for name, value in values.items():
+            curves.add_scalar(name, value, step)
 
 
 def _say(text: str) -> None:

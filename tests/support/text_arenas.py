@@ -94,8 +94,8 @@ def saved(table, path):
 class PlantedScorer(Scorer):
     """Reads the planted quality, and counts its work."""
 
-    def __init__(self, quality=word_quality):
-        self.quality, self.scored = quality, 0
+    def __init__(self, quality=word_quality, costly=False):
+        self.quality, self.costly, self.scored = quality, costly, 0
 
     def score(self, conversations):
         self.scored += len(conversations)
@@ -104,6 +104,4 @@ class PlantedScorer(Scorer):
 
 
 def planted_judge(training_data=None, costly=False):
-    return RewardJudge(
-        "planted", PlantedScorer(), {}, training_data or TrainingData(), costly=costly
-    )
+    return RewardJudge("planted", PlantedScorer(costly=costly), {}, training_data or TrainingData())

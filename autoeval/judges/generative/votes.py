@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from scipy.special import expit
 
 from autoeval.data.conversations import from_series, text_of
-from autoeval.judges.base import Judge, TrainingData, in_both_orders
+from autoeval.judges.base import Judge, in_both_orders
 from autoeval.judges.generative.readout import GenerativeJudge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer, Scores
@@ -55,7 +55,7 @@ class VerdictRewards(RewardJudge):
         self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
     ) -> None:
         self._reader = _Reader(generative)
-        super().__init__(name, self._reader, identity, TrainingData(), costly=True, raw=True)
+        super().__init__(name, self._reader, identity, raw=True)
         self.generative = generative
 
     def rewards(

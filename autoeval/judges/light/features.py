@@ -33,7 +33,6 @@ class Featurizer:
     Attributes:
         prior_sd: Of each dense feature's weight. Known after the first call, as is `signals`.
         signals: Where each named dense feature is.
-        costly: Whether it runs a model or a program.
     """
 
     def __init__(
@@ -45,7 +44,6 @@ class Featurizer:
         )
         self.blocks = list(_blocks(settings, versions or {}))
         self.versions = {role: at for block in self.blocks for role, at in block.versions.items()}
-        self.costly = bool(self.versions) or settings.run_code
         self.prior_sd = np.zeros(0)
         self.signals: dict[str, int] = {}
 

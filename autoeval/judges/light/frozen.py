@@ -1,8 +1,8 @@
 """Features from a frozen causal language model, each computed once and then kept."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import starmap
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ from autoeval.judges.light.blocks import Block
 from autoeval.judges.light.text_features import FEATURES_VERSION, LONGEST_TEXT
 from autoeval.judges.light.turns import exchanges_of
 from autoeval.models.causal import CausalModel
-from autoeval.models.devices import needing_memory
 from autoeval.models.weights import pinned_weights
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.store import computed_once
@@ -55,31 +54,21 @@ class FrozenFeatures(Block):
         self._causal.close()
 
     def _compute(self, prompt: str, response: str) -> NDArray[np.float32]:
-        import torch
-
-        model, tokenizer = self._causal.model, self._causal.tokenizer
-
-        def ids(text: str) -> list[int]:
-            plain: dict[str, Any] = {
-                "add_special_tokens": False,
-                "split_special_tokens": True,
-                "verbose": False,
-            }
-            return list(tokenizer.encode(text, **plain))
-
+        tokenizer = self._causal.tokenizer
+        ids = partial(
+            tokenizer.encode, add_special_tokens=False, split_special_tokens=True, verbose=False
+        )
         asked = ids(" " + prompt.strip()[-LONGEST_TEXT:])[-_PROMPT_TOKENS:]
         answer = ids(" " + response.strip()[:LONGEST_TEXT])[:_RESPONSE_TOKENS] or ids("\n\nUser:")
         start = tokenizer.encode("User:")  # with the model's BOS, if it has one
-        tokens = torch.tensor([start + asked + ids("\n\nAssistant:") + answer], device=model.device)
-        size = len(answer)
-        with torch.inference_mode(), needing_memory():
-            output = model(tokens, output_hidden_states=True, logits_to_keep=size + 1)
-            logits = output.logits[0, -size - 1 : -1].float()
-            losses = torch.nn.functional.cross_entropy(logits, tokens[0, -size:], reduction="none")
-            layers = len(output.hidden_states) - 1
-            states = [output.hidden_states[round(d * layers)][0, -size:].float() for d in _DEPTHS]
-            means = torch.cat([state.mean(dim=0) for state in states])
-        features = np.concatenate([likelihoods(-losses.cpu().numpy()), means.cpu().numpy()])
+        context = start + asked + ids("\n\nAssistant:")
+        log_p, output = self._causal.log_probabilities(
+            context + answer, len(context), output_hidden_states=True
+        )
+        layers = len(output.hidden_states) - 1
+        states = [output.hidden_states[round(d * layers)][0, -len(answer) :] for d in _DEPTHS]
+        means = [state.float().mean(dim=0).cpu().numpy() for state in states]
+        features = np.concatenate([likelihoods(log_p.numpy()), *means])
         if not np.isfinite(features).all():
             raise RunError(f"{self.weights.location} gave non-finite features. Use another model.")
         return features

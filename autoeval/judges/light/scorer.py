@@ -58,6 +58,7 @@ class LightScorer(Scorer):
         self.head = head
         self.featurizer = featurizer
         self.runs_code = featurizer.settings.run_code
+        self.costly = bool(featurizer.versions) or self.runs_code
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
         if not conversations:
@@ -72,13 +73,9 @@ class LightScorer(Scorer):
         head, named = self.head, self.featurizer.signals
         if not named:
             return []
-        none, full = (
-            dense_inputs(
-                np.full((1, len(head.centre)), level, np.float32), head.centre, head.spread
-            )
-            for level in (0, 1)
-        )
-        worth = (full - none)[0] * head.dense_weights
+        levels = np.repeat(np.array([[0], [1]], np.float32), len(head.centre), axis=1)
+        none, full = dense_inputs(levels, head.centre, head.spread)
+        worth = (full - none) * head.dense_weights
         columns, parts = list(named.values()), []
         for features in batches:
             standard = dense_inputs(features.dense, head.centre, head.spread)
@@ -88,11 +85,10 @@ class LightScorer(Scorer):
             others = from_blocks - each[:, columns].sum(axis=1)
             parts.append(np.column_stack([each[:, columns], text, others]))
         names, weights = [*named, "text reward", "other features"], [*worth[columns], 1, 1]
+        spreads = np.vstack(parts).std(axis=0)
         return [
             Signal(name=name, weight=weight, contribution=spread)
-            for name, weight, spread in zip(
-                names, weights, np.vstack(parts).std(axis=0), strict=True
-            )
+            for name, weight, spread in zip(names, weights, spreads, strict=True)
         ]
 
     def close(self) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import cast
 
 import torch
@@ -26,7 +25,7 @@ from autoeval.judges.neural.packing import (
 )
 from autoeval.judges.neural.reward_model import (
     RewardModel,
-    attention_for,
+    load_network,
     require_whole,
     set_dropout,
 )
@@ -50,9 +49,8 @@ class Classifier(RewardModel):
             [one.ids + [pad] * (width - len(one.ids)) for one in batch], device=on
         )
         mask_nt = torch.arange(width, device=on) < torch.tensor(lengths, device=on)[:, None]
-        return cast(
-            Tensor, self.model(input_ids=ids_nt, attention_mask=mask_nt.long()).logits[:, 0]
-        )
+        logits_n1: Tensor = self.model(input_ids=ids_nt, attention_mask=mask_nt.long()).logits
+        return logits_n1[:, 0]
 
     def batches(
         self, items: Sequence[Sequence[Inputs]], token_budget: int, most: int
@@ -63,10 +61,6 @@ class Classifier(RewardModel):
 
     def head(self) -> list[nn.Parameter]:
         return [weight for module in head_modules(self.model) for weight in module.parameters()]
-
-    def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
 
     def _encoder(self, max_length: int) -> Encoder:
         return Encoder(self.tokenizer, max_length)
@@ -94,17 +88,11 @@ def load_classifier(
         tokenizer = checkpoint.load(AutoTokenizer)
         had_template = bool(tokenizer.chat_template)
         tokenizer.chat_template = reward_template(tokenizer)
-        model, report = checkpoint.load(
-            AutoModelForSequenceClassification,
-            config=config,
-            dtype=dtype,
-            attn_implementation=attention_for(config, attention),
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
+        model, missing, misshapen = load_network(
+            checkpoint, AutoModelForSequenceClassification, config, dtype, attention
         )
     require_vocabulary(name, tokenizer)
-    missing = set(report["missing_keys"])
-    new_weights = frozenset(missing | {key for key, *_ in report["mismatched_keys"]})
+    new_weights = frozenset(missing | misshapen)
     in_backbone = {key for key in new_weights if key.startswith(f"{model.base_model_prefix}.")}
     # A masked language model is saved without the pooler, which only a classifier uses.
     require_whole(name, [key for key in in_backbone if ".pooler." not in key])

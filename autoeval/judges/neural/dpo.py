@@ -8,15 +8,11 @@ DPO's beta only scales it, and the scale is fitted to human votes anyway.
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from autoeval.errors import InputError
-from autoeval.judges.base import TrainingData
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer, Scores
 from autoeval.models.causal import CausalModel
-from autoeval.models.devices import needing_memory
 from data_schemas.judges import JudgeSettings, ReferenceFree
 from data_schemas.messages import Conversation
 
@@ -41,7 +37,7 @@ def dpo_judge(model: str, settings: JudgeSettings) -> RewardJudge:
         "reference": reference.version if reference else settings.reference_free,
         "max_length": scorer.encoder.max_length,
     }
-    judge = RewardJudge(f"dpo:{model}", scorer, identity, TrainingData(), costly=True, raw=True)
+    judge = RewardJudge(f"dpo:{model}", scorer, identity, raw=True)
     if reference is None:
         judge.cautions.append(
             f"dpo:{model} has no reference, so its reward is only how likely it finds an answer. "
@@ -74,10 +70,10 @@ class ImplicitReward(Scorer):
         rewards, cut = np.zeros(len(conversations)), np.zeros(len(conversations), bool)
         for at, conversation in enumerate(conversations):
             (ids, cut[at]), start = self.encoder.encode_response(conversation)
-            log_p = _log_probabilities(self._policy, ids, start)
+            log_p = self._policy.log_probabilities(ids, start)[0].double()
             match self._against:
                 case CausalModel():
-                    rewards[at] = (log_p - _log_probabilities(self._against, ids, start)).sum()
+                    rewards[at] = (log_p - self._against.log_probabilities(ids, start)[0]).sum()
                 case "sum":
                     rewards[at] = log_p.sum()
                 case "avg":
@@ -90,18 +86,3 @@ class ImplicitReward(Scorer):
         for model in (self._policy, self._against):
             if isinstance(model, CausalModel):
                 model.close()
-
-
-@needing_memory()
-def _log_probabilities(causal: CausalModel, ids: list[int], start: int) -> Tensor:
-    """Of the tokens from `start` on, each given all before it."""
-    tokens = torch.tensor([ids], device=causal.model.device)
-    size = len(ids) - start
-    with torch.inference_mode():
-        logits = causal.model(tokens, logits_to_keep=size + 1, use_cache=False).logits[
-            0, -size - 1 : -1
-        ]
-        losses = torch.nn.functional.cross_entropy(
-            logits.float(), tokens[0, start:], reduction="none"
-        )
-    return -losses.double().cpu()

@@ -5,7 +5,6 @@ That is PickScore's design (Kirstain et al., 2023), which adds no head.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +15,12 @@ from transformers import AutoModel, AutoProcessor, PreTrainedConfig
 from autoeval.data.images import load_image
 from autoeval.judges.neural.classifier import require_vocabulary
 from autoeval.judges.neural.image_encoding import PairEncoder
-from autoeval.judges.neural.reward_model import RewardModel, require_whole, set_dropout
+from autoeval.judges.neural.reward_model import (
+    RewardModel,
+    load_network,
+    require_whole,
+    set_dropout,
+)
 from autoeval.models.encoding import Inputs
 from autoeval.models.loading import Checkpoint, loading
 
@@ -34,8 +38,6 @@ _HEAD = (
 @dataclass(frozen=True)
 class DualEncoder(RewardModel):
     """Its weights are always float32: a scale near 100 would magnify their rounding."""
-
-    processor: Any
 
     sees_images = True
     float32_weights = True
@@ -70,10 +72,6 @@ class DualEncoder(RewardModel):
     def backbones(self) -> list[nn.Module]:
         return [self.model.get_submodule(f"{kind}_model.encoder") for kind in ("text", "vision")]
 
-    def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder)
-        self.processor.save_pretrained(folder)
-
     def _encoder(self, max_length: int) -> PairEncoder:
         vision = self.model.config.vision_config
         patches = getattr(vision, "num_patches", 0) or (vision.image_size // vision.patch_size) ** 2
@@ -87,15 +85,10 @@ def load_dual_encoder(
     set_dropout(dropout, config.text_config, config.vision_config)
     with loading(name, "a CLIP-like model with its processor"):
         processor = checkpoint.load(AutoProcessor)
-        model, report = checkpoint.load(
-            AutoModel,
-            config=config,
-            dtype=torch.float32,
-            attn_implementation=attention,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
+        model, missing, misshapen = load_network(
+            checkpoint, AutoModel, config, torch.float32, attention
         )
-    require_whole(name, [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
+    require_whole(name, missing | misshapen)
     require_vocabulary(name, processor.tokenizer, offsets=False)
     processor.tokenizer.padding_side = processor.tokenizer.truncation_side = "right"
     return DualEncoder(model, processor.tokenizer, frozenset(), processor)

@@ -36,6 +36,4 @@ def rm_judge(model: str, settings: JudgeSettings) -> Judge:
     identity |= precision_key(settings.precision)
     if settings.engine == "vllm":  # its rewards differ in the last digits, and in where it cuts
         identity["engine"] = "vllm"
-    return RewardJudge(
-        f"rm:{model}", scorer, identity, training_data_of(weights), costly=True, raw=True
-    )
+    return RewardJudge(f"rm:{model}", scorer, identity, training_data_of(weights), raw=True)

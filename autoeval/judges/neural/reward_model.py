@@ -1,17 +1,18 @@
 """What the trainer and the scorer need of a reward model, whatever its architecture."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from autoeval.errors import InputError
-from autoeval.models.encoding import InputEncoder, Inputs
+from autoeval.models.encoding import InputEncoder, Inputs, check_max_length
+from autoeval.models.loading import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class RewardModel(ABC):
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
     new_weights: frozenset[str]  # not in the checkpoint, so drawn at random
+    processor: Any = None  # of a model that sees images
     _: KW_ONLY
     saved_labels: int | None = None  # outputs of the checkpoint's classifier head, if it had one
     had_template: bool = True
@@ -35,11 +37,7 @@ class RewardModel(ABC):
         if max_length is None:
             limits = (positions, self.tokenizer.model_max_length, default_cap)
             max_length = min(limit for limit in limits if limit)
-        elif positions and max_length > positions:
-            raise InputError(
-                f"max_length is {max_length}, and {self.model.name_or_path} has positions for "
-                f"{positions} tokens. Lower it, or leave it unset."
-            )
+        check_max_length(self.model.name_or_path, max_length, positions)
         return self._encoder(max_length)
 
     @abstractmethod
@@ -50,8 +48,9 @@ class RewardModel(ABC):
     def head(self) -> list[nn.Parameter]:
         """The weights that every kind of tuning trains."""
 
-    @abstractmethod
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        (self.processor or self.tokenizer).save_pretrained(folder)
 
     def batches(
         self, items: Sequence[Sequence[Inputs]], token_budget: int, most: int
@@ -83,9 +82,24 @@ class RewardModel(ABC):
     def _encoder(self, max_length: int) -> InputEncoder: ...
 
 
-def attention_for(config: PreTrainedConfig, chosen: str | None) -> str | None:
+def load_network(
+    checkpoint: Checkpoint,
+    kind: type,
+    config: PreTrainedConfig,
+    dtype: torch.dtype,
+    attention: str | None,
+) -> tuple[PreTrainedModel, set[str], set[str]]:
+    """The model, the weights that the checkpoint lacks, and those that it has in another shape."""
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-    return chosen or ("eager" if capped else None)  # SDPA leaves the soft cap out
+    model, report = checkpoint.load(
+        kind,
+        config=config,
+        dtype=dtype,
+        attn_implementation=attention or ("eager" if capped else None),  # SDPA has no soft cap
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    return model, set(report["missing_keys"]), {key for key, *_ in report["mismatched_keys"]}
 
 
 def set_dropout(dropout: float | None, *configs: PreTrainedConfig) -> None:
@@ -95,7 +109,7 @@ def set_dropout(dropout: float | None, *configs: PreTrainedConfig) -> None:
                 setattr(config, key, dropout)
 
 
-def require_whole(name: str, lost: Sequence[str]) -> None:
+def require_whole(name: str, lost: Collection[str]) -> None:
     if lost:
         raise InputError(
             f"{name} lacks {len(lost)} weights that its config.json calls for, such as "

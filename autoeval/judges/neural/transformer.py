@@ -1,6 +1,7 @@
 """Rewards from a transformers checkpoint: a one-label classifier, or a model that sees images."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,10 +31,11 @@ def precision_key(precision: ScoringPrecision | None) -> dict[str, JsonValue]:
     return {} if precision in (None, "auto") else {"precision": precision}
 
 
+@dataclass(eq=False)
 class TransformerScorer(Scorer):
     """A reward model that is loaded when it first scores.
 
-    Args:
+    Attributes:
         model: A folder or a hub name.
         max_length: Tokens read of a conversation; by default the checkpoint's own limit.
         batch_tokens: The most tokens in one forward pass, padding included.
@@ -42,28 +44,18 @@ class TransformerScorer(Scorer):
         trust_remote_code: Whether the checkpoint's own Python code may run.
     """
 
+    model: str | Path
+    _: KW_ONLY
+    revision: str | None = None
+    max_length: int | None = None
+    batch_tokens: int | None = None
+    precision: ScoringPrecision = "auto"
+    attention: str | None = None
+    trust_remote_code: bool = False
+    _loaded: tuple["RewardModel", InputEncoder] | None = field(default=None, init=False, repr=False)
+
     gpus = 1
     inspectable = True
-
-    def __init__(
-        self,
-        model: str | Path,
-        *,
-        revision: str | None = None,
-        max_length: int | None = None,
-        batch_tokens: int | None = None,
-        precision: ScoringPrecision = "auto",
-        attention: str | None = None,
-        trust_remote_code: bool = False,
-    ) -> None:
-        self._name = str(model)
-        self._revision = revision
-        self._max_length = max_length
-        self._batch_tokens = batch_tokens
-        self._precision = precision
-        self._attention = attention
-        self._trust_remote_code = trust_remote_code
-        self._loaded: tuple[RewardModel, InputEncoder] | None = None
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
         rewards = np.zeros(len(conversations))
@@ -77,7 +69,7 @@ class TransformerScorer(Scorer):
             waiting = self._fill(rewards, network, inputs, waiting)
         if (broken := ~np.isfinite(rewards)).any():
             raise RunError(
-                f"{self._name} gave a reward of {rewards[broken][0]} to {broken.sum()} of "
+                f"{self.model} gave a reward of {rewards[broken][0]} to {broken.sum()} of "
                 f"{len(rewards)} conversations. Try precision float32; if that fails too, its "
                 "weights are damaged."
             )
@@ -88,10 +80,10 @@ class TransformerScorer(Scorer):
         network, encoder = self._ready()
         if network.sees_images:
             raise InputError(
-                f"{self._name} sees images, and only a text model can be inspected. Name a decoder "
+                f"{self.model} sees images, and only a text model can be inspected. Name a decoder "
                 "reward model, or llm: with the readout verdict."
             )
-        if self._precision == "int8":
+        if self.precision == "int8":
             raise InputError(
                 "A model in int8 has no gradients to inspect. Leave its precision unset."
             )
@@ -116,7 +108,7 @@ class TransformerScorer(Scorer):
         device = network.model.device
         default = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
         items = [[inputs[at]] for at in waiting]
-        groups = network.batches(items, self._batch_tokens or default, len(items))
+        groups = network.batches(items, self.batch_tokens or default, len(items))
         batches = [[waiting[at] for at in group] for group in groups]
         for done, batch in enumerate(batches):
             try:
@@ -126,11 +118,11 @@ class TransformerScorer(Scorer):
                 tokens = sum(inputs[at].length for at in batch)
                 if len(batch) == 1:
                     raise RunError(
-                        f"{self._name} ran out of memory on one conversation of {tokens:,} tokens. "
+                        f"{self.model} ran out of memory on one conversation of {tokens:,} tokens. "
                         "Lower its max_length, or free the device. Finished rewards are kept."
                     ) from error
-                self._batch_tokens = tokens // 2
-                note(f"Out of memory: going on with {self._batch_tokens:,} tokens a batch.")
+                self.batch_tokens = tokens // 2
+                note(f"Out of memory: going on with {self.batch_tokens:,} tokens a batch.")
                 return [at for left in batches[done:] for at in left]
         return []
 
@@ -146,13 +138,13 @@ class TransformerScorer(Scorer):
         from autoeval.judges.neural.int8 import to_int8
 
         device = best_device()
-        dtype = compute_dtype(self._precision, device)
+        dtype = compute_dtype(self.precision, device)
         network = load_reward_model(
-            self._name,
+            str(self.model),
             dtype=dtype,
-            attention=self._attention,
-            trust_remote_code=self._trust_remote_code,
-            revision=self._revision,
+            attention=self.attention,
+            trust_remote_code=self.trust_remote_code,
+            revision=self.revision,
         )
         if network.new_weights:
             fault = (
@@ -161,19 +153,19 @@ class TransformerScorer(Scorer):
                 else f"has no reward head ({min(network.new_weights)} is not in its weights)"
             )
             raise InputError(
-                f"{self._name} {fault}. Choose a reward model, or train one from it: "
-                f"autoeval train VOTES --backbone {self._name} --out DIR"
+                f"{self.model} {fault}. Choose a reward model, or train one from it: "
+                f"autoeval train VOTES --backbone {self.model} --out DIR"
             )
         if not network.had_template:
             note(
-                f"Warning: {self._name} has no chat template, so a plain one is used. If it was "
+                f"Warning: {self.model} has no chat template, so a plain one is used. If it was "
                 "trained on another layout, save that in its folder as chat_template.jinja."
             )
         if network.float32_weights and dtype == torch.bfloat16:
             network.compute_in_bf16(device)
-        if self._precision == "int8":
+        if self.precision == "int8":
             if network.sees_images:
-                raise InputError(f"int8 is for text models, not {self._name}. Leave it out.")
+                raise InputError(f"int8 is for text models, not {self.model}. Leave it out.")
             to_int8(network.model.base_model, device)
         torch.nn.Module.to(network.model, device)
-        return network, network.encoder(self._max_length)
+        return network, network.encoder(self.max_length)

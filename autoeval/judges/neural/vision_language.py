@@ -20,7 +20,7 @@ from autoeval.judges.neural.classifier import require_vocabulary
 from autoeval.judges.neural.image_encoding import VisionEncoder, processed
 from autoeval.judges.neural.reward_model import (
     RewardModel,
-    attention_for,
+    load_network,
     require_whole,
     set_dropout,
 )
@@ -35,8 +35,6 @@ _HEAD = "reward_head"
 @dataclass(frozen=True)
 class VisionLanguageModel(RewardModel):
     """The language head is never run. It is kept so that the checkpoint stays a standard one."""
-
-    processor: Any
 
     sees_images = True
 
@@ -93,15 +91,10 @@ def load_vision_language(
     with loading(name, "a vision-language model with its processor"):
         processor = checkpoint.load(AutoProcessor)
         _settle_text(name, processor)
-        model, report = checkpoint.load(
-            AutoModelForImageTextToText,
-            config=config,
-            dtype=dtype,
-            attn_implementation=attention_for(config, attention),
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
+        model, missing, misshapen = load_network(
+            checkpoint, AutoModelForImageTextToText, config, dtype, attention
         )
-    require_whole(name, [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
+    require_whole(name, missing | misshapen)
     body = model.base_model
     if body is model or "pixel_values" not in inspect.signature(body.forward).parameters:
         raise InputError(

@@ -10,9 +10,6 @@ from autoeval.judges.light.turns import exchanges_of
 from autoeval.sandbox.running import Language
 from data_schemas.messages import Conversation
 
-# "braces" and "other" cannot be run: the first are those whose syntax can at least be checked.
-
-
 LONGEST_PROGRAM = 500_000  # characters read of a response
 _LONGEST_LINE = 300  # characters of a line that the patterns look at, which keeps them linear
 

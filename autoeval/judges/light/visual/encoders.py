@@ -6,12 +6,10 @@ Saved heads depend on every detail here. Any change needs a new _VERSION.
 import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from pickle import UnpicklingError
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 from autoeval.data.images import image_digest, load_image
@@ -44,11 +42,8 @@ class Encoder:
 
     @cached_property
     def reads_text(self) -> bool:
-        location, commit = self.weights.location, self.weights.commit
-        config = Path(location) / "config.json"
-        if commit is not None:
-            config = Path(hf_hub_download(location, "config.json", revision=commit))
-        return "text_config" in json.loads(config.read_bytes())
+        config = self.weights.file("config.json")
+        return config is not None and "text_config" in json.loads(config.read_bytes())
 
     def images(self, parts: Sequence[Part]) -> Vectors:
         """Each image's embedding, of unit length; then its mean hidden state at _DEPTH."""

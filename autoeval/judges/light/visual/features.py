@@ -16,37 +16,36 @@ from data_schemas.messages import Conversation, Part
 
 ROLE = "image_encoder"
 
-_MATCH_SD = 3.0
-_LOOKS_SD = 3.0  # of all together, so that a wider encoder is no freer
 
+class EncoderBlock(Block):
+    """Features from a frozen image encoder."""
 
-class Looks(Block):
-    """The mean vector of each response's images. A response without any looks like a blank one."""
+    total_sd = 3.0  # of all their weights together, so that a wider encoder is no freer
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
         self.versions = {ROLE: encoder.weights.version}
+
+    def prior_sd(self, width: int) -> NDArray[np.float64]:
+        return np.full(width, self.total_sd / np.sqrt(width))
+
+    def close(self) -> None:
+        self.encoder.close()
+
+
+class Looks(EncoderBlock):
+    """The mean vector of each response's images. A response without any looks like a blank one."""
 
     def __call__(self, conversations: Sequence[Conversation]) -> Vectors:
         shown = [turn.drawn or [_blank()] for own in conversations for turn in _turns(own)]
         vectors = self.encoder.images([part for parts in shown for part in parts])
         return _by_conversation(_means(vectors, shown), conversations)
 
-    def prior_sd(self, width: int) -> NDArray[np.float64]:
-        return np.full(width, _LOOKS_SD / np.sqrt(width))
 
-    def close(self) -> None:
-        self.encoder.close()
-
-
-class Match(Block):
+class Match(EncoderBlock):
     """The cosine between images and words, or 0 where either is missing."""
 
     signals = ("image-text match",)
-
-    def __init__(self, encoder: Encoder) -> None:
-        self.encoder = encoder
-        self.versions = {ROLE: encoder.weights.version}
 
     def __call__(self, conversations: Sequence[Conversation]) -> Vectors:
         pairs = [turn.pair() for own in conversations for turn in _turns(own)]
@@ -58,12 +57,6 @@ class Match(Block):
             images = self.encoder.images([part for parts in shown for part in parts])
             features[whole, 0] = (_means(images[:, : texts.shape[1]], shown) * texts).sum(axis=1)
         return _by_conversation(features, conversations)
-
-    def prior_sd(self, width: int) -> NDArray[np.float64]:
-        return np.full(width, _MATCH_SD)
-
-    def close(self) -> None:
-        self.encoder.close()
 
 
 class _Turn(NamedTuple):
