@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,17 @@ pytest_plugins = [
     "tests.support.no_connections",
     "tests.support.ranking",
 ]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Freeing a model runs the garbage collector, which need not walk the libraries each time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

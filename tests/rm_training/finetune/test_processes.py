@@ -1,5 +1,6 @@
 """Runs in processes of their own. As a module, this file is the program that they run."""
 
+import gc
 import os
 import signal
 import socket
@@ -70,17 +71,10 @@ def run_together(root):
 
 
 def start(root, job, *launcher):
-    command = [
-        sys.executable,
-        *launcher,
-        "-m",
-        "tests.rm_training.finetune.test_processes",
-        job,
-        str(root),
-    ]
-    cwd = ROOT
+    program = ["-m", "tests.rm_training.finetune.test_processes", job, str(root)]
+    command = [sys.executable, *launcher, *program]
     return subprocess.run(
-        command, env=ENVIRONMENT, cwd=cwd, capture_output=True, text=True, timeout=600
+        command, env=ENVIRONMENT, cwd=ROOT, capture_output=True, text=True, timeout=600
     )
 
 
@@ -136,4 +130,5 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(root, capsys):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # as conftest does
     {"killed": run_killed, "together": run_together}[sys.argv[1]](Path(sys.argv[2]))
