@@ -1,4 +1,7 @@
-"""Placing models whose live scores are known, as if they had just been released."""
+"""Placing models whose live scores are known, as if they had just been released.
+
+It is the method of `rank` without its second step: a model's own battles hold its answers.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,18 +9,18 @@ from dataclasses import dataclass
 import polars as pl
 
 from autoeval.boards.board import interval_of
-from autoeval.boards.incumbents import Incumbents, rate_incumbents
-from autoeval.boards.judge_board import meeting
-from autoeval.data.battles import draw, facing, single_turn, without_text
+from autoeval.boards.incumbents import rate_incumbents
+from autoeval.data.battles import draw, facing, without_text
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge, Refit
 from autoeval.method.arena import Arena
-from autoeval.method.calibrate import build_reference
-from autoeval.method.judge_scores import incumbents_duels, on_human_scale, survey_incumbents
-from autoeval.method.score import place, usable_votes
+from autoeval.method.calibrate import Reference, build_reference
+from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.run import Run
+from autoeval.method.sample import sample_recorded
+from autoeval.method.score import score
+from autoeval.method.vote import vote
 from autoeval.rating.ratings import Ratings
-from autoeval.runtime.spend import Meter
-from autoeval.runtime.store import Store
 from data_schemas.backtest import BacktestSettings, HeldOutModel
 
 
@@ -33,79 +36,75 @@ class Release:
 
 @dataclass(frozen=True)
 class Trial:
-    """One model's placement; None when it cannot be placed."""
+    """One model's placement. It has no result if it cannot be placed, or in a dry run."""
 
     model: str
-    result: HeldOutModel | None
-    warnings: list[str]
-    judged: pl.DataFrame | None = None  # its duels, without their text
+    result: HeldOutModel | None = None
+    warnings: tuple[str, ...] = ()
+    votes: pl.DataFrame | None = None  # the judge's, without their text
 
 
 def place_release(
-    release: Release,
-    arena: Arena,
-    live: Ratings,
-    settings: BacktestSettings,
-    store: Store,
-    meter: Meter,
+    release: Release, arena: Arena, live: Ratings, settings: BacktestSettings, run: Run
 ) -> Iterator[Trial]:
     """Places the targets from their own battles in the whole `arena`."""
-    judge, incumbents = release.judge, _incumbents(release, settings)
-    if judge is None or incumbents is None:
-        yield from (Trial(model, None, []) for model in release.targets)
+    judge = release.judge
+    if judge is None or (reference := _reference(release, judge, settings, run)) is None:
+        yield from map(Trial, release.targets)
         return
-    pool, calibrating = release.before.pool, meter.accounts["calibration"]
-    survey = survey_incumbents(incumbents, pool, judge, release.refit, settings, store, calibrating)
-    reference = build_reference(incumbents, survey, settings)
+    incumbents, seed = reference.incumbents, settings.seed
     for model in release.targets:
-        duels = _duels(model, arena, incumbents, judge, settings)
-        judged = judge.vote(duels, store, meter.accounts["judge"]) if duels.height else None
-        if judged is not None:
-            if survey:
-                judged = on_human_scale(meeting(survey.opponents, judged), survey.reward_scale)
-            judged = judged.drop_nulls("vote")
-        if judged is None or judged.is_empty():
-            yield Trial(model, None, [])
+        battles = sample_recorded(
+            arena.pool, model, incumbents, judge.training_data, samples=settings.samples, seed=seed
+        )
+        votes = vote(
+            battles,
+            judge,
+            reference,
+            run,
+            limits=None,
+            judged_opponents_only=True,
+            keep_loaded=True,
+            # A held-out model's battles are the others' calibration, so a plan has one account.
+            purpose="calibration" if run.dry_run else "judge",
+        ).drop_nulls("vote")
+        if votes.is_empty():
+            yield Trial(model)
             continue
-        votes = usable_votes(arena.votes, model, incumbents, settings)
-        early = draw(votes, settings.human_votes, "early", settings.seed)
-        placement = place(reference, judged, early, live, settings)
+        human_votes = incumbents.votes_against(arena.votes, model)
+        placement = score(
+            votes, draw(human_votes, settings.human_votes, "early", seed), reference, live
+        )
         result = HeldOutModel(
             **placement.calibrated.model_dump(),
             model=model,
-            informed=reference.calibration.slope > 0,
+            informed=reference.calibrator.informed,
             verified=reference.report.verified,
             live=interval_of(live, model),
             arena=placement.arena,
             no_judge=placement.no_judge,
             fused=placement.headline if placement.human_only else None,
             human_only=placement.human_only,
-            soft_votes=int(judged["count"].sum()),
+            soft_votes=int(votes["count"].sum()),
             votes=int(facing(arena.votes, model)["count"].sum()),
         )
-        yield Trial(model, result, reference.warnings, without_text(judged))
+        yield Trial(model, result, tuple(reference.warnings), without_text(votes))
 
 
-def duels_to_judge(
-    release: Release, arena: Arena, settings: BacktestSettings
-) -> Iterator[tuple[Judge, pl.DataFrame]]:
-    """All that `place_release` would show to a judge."""
-    judge, incumbents = release.judge, _incumbents(release, settings)
-    if judge and incumbents:
-        yield from incumbents_duels(incumbents, release.before.pool, judge, release.refit, settings)
-        for model in release.targets:
-            yield judge, _duels(model, arena, incumbents, judge, settings)
-
-
-def _incumbents(release: Release, settings: BacktestSettings) -> Incumbents | None:
+def _reference(
+    release: Release, judge: Judge, settings: BacktestSettings, run: Run
+) -> Reference | None:
     try:
-        return rate_incumbents(release.before.votes, settings)
+        incumbents = rate_incumbents(release.before.votes, settings)
     except InputError:
         return None  # such as the one baseline that every other model met
-
-
-def _duels(
-    model: str, arena: Arena, incumbents: Incumbents, judge: Judge, settings: BacktestSettings
-) -> pl.DataFrame:
-    duels = meeting(incumbents.board, single_turn(facing(arena.pool, model)))
-    return draw(judge.training_data.unseen(duels), settings.samples, "sample", settings.seed)
+    judge_scores = judge_incumbents(
+        incumbents,
+        release.before.pool,
+        judge,
+        release.refit,
+        run,
+        samples=settings.calibration_samples,
+        seed=settings.seed,
+    )
+    return build_reference(incumbents, judge_scores)

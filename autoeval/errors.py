@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+LEFT_OUT = "[left out]"  # stands for users' text
+
 
 class AutoEvalError(Exception):
     """The base of every error that AutoEval raises on purpose.
@@ -19,6 +21,12 @@ class AutoEvalError(Exception):
     def __init__(self, *args: object, setting: str | None = None, quote: str | None = None) -> None:
         super().__init__(*args)
         self.setting, self.quote = setting, quote
+
+    def unquoted(self) -> str:
+        """The message, up to where a server's words begin."""
+        if not self.quote:
+            return str(self)
+        return f"{str(self).partition(f'({self.quote}')[0]}{LEFT_OUT}."
 
 
 class InputError(AutoEvalError, ValueError):

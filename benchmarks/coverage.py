@@ -17,9 +17,11 @@ from autoeval.boards.incumbents import rate_incumbents
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.method.calibrate import build_reference
 from autoeval.method.compare import shortlist
-from autoeval.method.judge_scores import survey_incumbents
-from autoeval.method.score import place
+from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.run import Run
+from autoeval.method.score import score
 from autoeval.rating.bradley_terry import MEAN_SCORE, POINTS_PER_LOGIT
+from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
 from data_schemas.placement import PlacementSettings
 from data_schemas.tables import OUTCOME
@@ -90,14 +92,20 @@ def run(seed: int, size: int, cases: dict[str, Case]) -> dict[str, Outcome]:
         pool = judged(first, (first + random.integers(1, size, size=len(first))) % size, 10)
         with Store() as store:
             pool = pool.rename({"vote": "verdict"})
-            survey = survey_incumbents(incumbents, pool, ColumnJudge(""), None, settings, store)
-        reference = build_reference(incumbents, survey, settings)
+            judge_scores = judge_incumbents(
+                incumbents,
+                pool,
+                ColumnJudge(""),
+                None,
+                Run(store, Meter()),
+                samples=SAMPLES,
+                seed=0,
+            )
+        reference = build_reference(incumbents, judge_scores)
         opponents, placed = random.integers(size, size=SAMPLES), {}
         for target in range(size, size + 3):
-            duels = judged(np.full(SAMPLES, target), opponents, 1)
-            placed[str(target)] = place(
-                reference, duels, votes.clear(), incumbents.ratings, settings
-            )
+            soft_votes = judged(np.full(SAMPLES, target), opponents, 1)
+            placed[str(target)] = score(soft_votes, votes.clear(), reference, incumbents.ratings)
         first_held, _, strongest_held = (
             found.headline.low <= truth[int(name)] <= found.headline.high
             for name, found in placed.items()

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from autoeval.boards.board import to_votes
-from autoeval.boards.judge_board import opponents_of
+from autoeval.boards.judge_board import meeting, opponents_of
+from autoeval.data.battles import facing
 from autoeval.errors import InputError
 from autoeval.rating.bradley_terry import Floats
-from autoeval.rating.calibrator import MIN_INCUMBENTS, Calibration, no_judge
+from autoeval.rating.calibrator import MIN_INCUMBENTS, Calibrator, no_judge
 from autoeval.rating.ratings import Ratings, rate
 from data_schemas.board import RatingSettings
 from data_schemas.pack import Opponents
@@ -27,6 +28,9 @@ class Incumbents:
     board: Opponents  # the models with a finite score
     votes_of: dict[str, float]
     established: list[str]  # those with enough votes to calibrate on
+    rating: RatingSettings  # as the user gave them
+    min_votes: int  # that make a model established
+    enough_votes: int  # at which a target's human score replaces its estimate
 
     def human_scores(self, models: list[str]) -> tuple[Floats, Floats]:
         """Their scores and variances."""
@@ -38,7 +42,12 @@ class Incumbents:
         models = list(self.board.scores)
         return [model for model in models if self.votes_of[model] >= _STEADY_VOTES] or models
 
-    def guess(self) -> Calibration:
+    def votes_against(self, votes: pl.DataFrame, model: str) -> pl.DataFrame:
+        """The human votes on a newcomer that count toward its score, with it in seat A."""
+        dropped = ["tie", "both_bad"] if self.rating.ties == "drop" else []
+        return meeting(self.board, facing(votes, model)).filter(~pl.col("outcome").is_in(dropped))
+
+    def guess(self) -> Calibrator:
         """What can be said of a new model with no judge at all."""
         enough = len(self.established) >= MIN_INCUMBENTS
         return no_judge(*self.human_scores(self.established if enough else list(self.board.scores)))
@@ -61,6 +70,9 @@ def rate_incumbents(votes: pl.DataFrame, settings: PlacementSettings) -> Incumbe
         board,
         dict(zip(ratings.models, counted.per_model(), strict=True)),
         names[ratings.rated & enough].tolist(),
+        settings.rating,
+        settings.min_votes,
+        settings.enough_votes,
     )
 
 

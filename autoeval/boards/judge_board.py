@@ -16,32 +16,34 @@ from data_schemas.board import RatingSettings
 from data_schemas.pack import Opponents
 
 # No model's name holds a NUL, so these cannot collide with one.
-_AS_CHALLENGER = "\0challenger"
+_AS_TARGET = "\0challenger"
 _HUB = "\0hub"
 _HUB_VOTES = 0.01
 
 
-def fit_judge_board(duels: pl.DataFrame, settings: RatingSettings) -> tuple[Opponents, float]:
+def fit_judge_board(battles: pl.DataFrame, settings: RatingSettings) -> tuple[Opponents, float]:
     """The opponents' scores, and the typical dispersion of a vote, from the judge's `vote`s.
 
-    Each incumbent stands on this board twice: as the challenger in seat A, and as the others'
-    opponent. A refitted judge meets it as a stranger in the first role and knows it in the second.
-    Only the first is like a target. For any other judge the two scores are the same.
+    Each incumbent stands on this board twice: as a target in seat A, and as the others'
+    opponent. A refitted judge has it held out in the first role and knows it in the second.
+    For any other judge the two scores are the same.
     """
-    challenger = pl.col("model_a") + _AS_CHALLENGER
-    votes = duels.select(challenger, "model_b", "count", pl.col("^style_[ab]$"), p_a=pl.col("vote"))
-    models = sorted(models_in(duels))
+    as_target = pl.col("model_a") + _AS_TARGET
+    votes = battles.select(
+        as_target, "model_b", "count", pl.col("^style_[ab]$"), p_a=pl.col("vote")
+    )
+    models = sorted(models_in(battles))
     table = pl.concat([votes, _weak_ties(models)], how="diagonal_relaxed")
     if settings.style_control:
         table = table.with_columns(
             pl.col("style_a", "style_b").fill_null(pl.col("style_a").first())
         )
     ratings = fit_board(table, settings.model_copy(update={"cluster": "none", "ties": "half"}))
-    opponents = opponents_of(ratings, duels["model_b"].unique().sort(), settings)
+    opponents = opponents_of(ratings, battles["model_b"].unique().sort(), settings)
 
     own = votes["model_a"].replace_strict(ratings.models, ratings.scores).to_numpy()
-    expected = expit((own - _against(opponents, duels)) / POINTS_PER_LOGIT)
-    count, surprise = duels["count"].to_numpy(), duels["vote"].to_numpy() - expected
+    expected = expit((own - _against(opponents, battles)) / POINTS_PER_LOGIT)
+    count, surprise = battles["count"].to_numpy(), battles["vote"].to_numpy() - expected
     return opponents, float(count @ surprise**2 / (count @ (expected * (1 - expected))))
 
 
@@ -57,22 +59,22 @@ def opponents_of(ratings: Ratings, models: Iterable[str], settings: RatingSettin
     )
 
 
-def target_votes(opponents: Opponents, duels: pl.DataFrame, vote: str) -> TargetVotes | None:
+def target_votes(opponents: Opponents, battles: pl.DataFrame, vote: str) -> TargetVotes | None:
     """Model A's votes in column `vote`; None if it met none of these opponents."""
-    duels = meeting(opponents, duels)
-    if duels.is_empty():
+    battles = meeting(opponents, battles)
+    if battles.is_empty():
         return None
-    cluster = duels.select(prompt_of(duels).rank("dense").cast(pl.Int64) - 1).to_series()
+    cluster = battles.select(prompt_of(battles).rank("dense").cast(pl.Int64) - 1).to_series()
     return TargetVotes(
-        _against(opponents, duels),
-        duels[vote].to_numpy(),
-        duels["count"].cast(pl.Float64).to_numpy(),
+        _against(opponents, battles),
+        battles[vote].to_numpy(),
+        battles["count"].cast(pl.Float64).to_numpy(),
         cluster.fill_null(NO_CLUSTER).to_numpy(),
     )
 
 
-def meeting(opponents: Opponents, duels: pl.DataFrame) -> pl.DataFrame:
-    return duels.filter(pl.col("model_b").is_in(list(opponents.scores)))
+def meeting(opponents: Opponents, battles: pl.DataFrame) -> pl.DataFrame:
+    return battles.filter(pl.col("model_b").is_in(list(opponents.scores)))
 
 
 def prompt_of(battles: pl.DataFrame) -> pl.Expr:
@@ -81,17 +83,17 @@ def prompt_of(battles: pl.DataFrame) -> pl.Expr:
     return pl.coalesce(known) if known else pl.repeat(None, pl.len(), dtype=pl.String)
 
 
-def _against(opponents: Opponents, duels: pl.DataFrame) -> Floats:
-    """Each opponent's score, less what style gives the challenger."""
-    scores = np.array([opponents.scores[model] for model in duels["model_b"].to_list()])
+def _against(opponents: Opponents, battles: pl.DataFrame) -> Floats:
+    """Each opponent's score, less what style gives the target."""
+    scores = np.array([opponents.scores[model] for model in battles["model_b"].to_list()])
     if worth := opponents.style_worth:
-        scores -= opponents.style_base + style_gaps(duels, list(worth)) @ list(worth.values())
+        scores -= opponents.style_base + style_gaps(battles, list(worth)) @ list(worth.values())
     return scores
 
 
 def _weak_ties(models: list[str]) -> pl.DataFrame:
     """Keep the board connected and finite, even under a judge that is never in doubt."""
-    rows = [(model + _AS_CHALLENGER, model, 1.0) for model in models]
-    rows += [(model + role, _HUB, _HUB_VOTES) for model in models for role in ("", _AS_CHALLENGER)]
+    rows = [(model + _AS_TARGET, model, 1.0) for model in models]
+    rows += [(model + role, _HUB, _HUB_VOTES) for model in models for role in ("", _AS_TARGET)]
     table = pl.DataFrame(rows, schema=["model_a", "model_b", "count"], orient="row")
     return table.with_columns(p_a=0.5)

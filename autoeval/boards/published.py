@@ -11,8 +11,7 @@ from autoeval.boards.board import as_arrays
 from autoeval.data.readers import read_board
 from autoeval.errors import InputError
 from autoeval.rating.bradley_terry import TAIL
-from autoeval.rating.calibrator import Calibration
-from autoeval.rating.linking import MIN_SHARED, fit_link, linked
+from autoeval.rating.linking import MIN_SHARED, ScaleLink, fit_link
 from data_schemas.board import BoardRow, Leaderboard, LinkReport, PublishedBoard
 from data_schemas.placement import Neighbour
 
@@ -24,7 +23,7 @@ _NEIGHBOURS = 2  # on each side
 
 @dataclass(frozen=True)
 class Link:
-    line: Calibration
+    scale: ScaleLink
     board: dict[str, float]
     names: dict[str, str]  # from the votes' to the board's
     report: LinkReport
@@ -51,9 +50,9 @@ class Link:
             ((high - low) / 2 / ndtri(1 - TAIL)) ** 2,
             np.array([board[names[row.model]] for row in shared]),
         )
-        line, errors, held = fit_link(*points), [], []
+        scale, errors, held = fit_link(*points), [], []
         for at, row in enumerate(shared if len(shared) > MIN_SHARED else []):
-            found = linked(fit_link(*(np.delete(values, at) for values in points)), row)
+            found = fit_link(*(np.delete(values, at) for values in points)).linked(row)
             errors.append(abs(found.score - points[2][at]))
             _, (low,), (high,) = as_arrays([found])
             held.append(low <= points[2][at] <= high)
@@ -63,30 +62,28 @@ class Link:
             shared=[row.model for row in shared],
             unmatched=unmatched,
             too_uncertain=[row.model for row in matched if row not in shared],
-            slope=line.slope,
-            half_width=line.predict(line.judge_mean).half_width,
+            slope=scale.term.slope,
+            half_width=scale.predict(scale.term.mean).half_width,
             held_out_error=float(np.mean(errors)) if errors else None,
             held_out_coverage=float(np.mean(held)) if held else None,
         )
-        return cls(line, board, names, report)
+        return cls(scale, board, names, report)
 
     @property
     def warnings(self) -> list[str]:
-        if not self.line.fitted_slope:
+        if not self.scale.calibrator.fitted_slopes:
             return [
                 "The shared models are too few, too alike or too differently ordered to give a "
                 f"slope, so {self.report.board} is assumed to differ by a shift. Check that it "
                 "is in Arena points."
             ]
-        if not 0.5 < self.line.slope < 2:
-            return [
-                f"A point here is {self.line.slope:.2g} on {self.report.board}. Check its scores."
-            ]
+        if not 0.5 < (slope := self.report.slope) < 2:
+            return [f"A point here is {slope:.2g} on {self.report.board}. Check its scores."]
         return []
 
     def row(self, row: RowT) -> RowT:
         published = self.board.get(self.names.get(row.model, row.model))
-        moved = linked(self.line, row)
+        moved = self.scale.linked(row)
         return row.model_copy(update={**moved.model_dump(), "published": published})
 
     def neighbours(self, score: float) -> list[Neighbour]:

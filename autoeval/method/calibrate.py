@@ -6,87 +6,79 @@ import numpy as np
 
 from autoeval.boards.incumbents import Incumbents
 from autoeval.method.judge_scores import FEWEST_JUDGED
-from autoeval.rating.calibrator import MIN_INCUMBENTS, Calibration, Estimate, calibrate
+from autoeval.rating.calibrator import MIN_INCUMBENTS, Calibrator, SignalTable, Term, calibrate
 from data_schemas.pack import Survey
-from data_schemas.placement import CalibrationReport, PlacementSettings
+from data_schemas.placement import CalibrationReport
 
 
 @dataclass(frozen=True)
 class Reference:
     incumbents: Incumbents
-    survey: Survey | None  # None when there are too few incumbents to calibrate on
-    calibration: Calibration
+    judge_scores: Survey | None
+    signals: SignalTable | None  # None when there are too few incumbents to calibrate on
+    calibrator: Calibrator
     report: CalibrationReport
     warnings: list[str]
 
 
-def build_reference(
-    incumbents: Incumbents, survey: Survey | None, settings: PlacementSettings
-) -> Reference:
+def build_reference(incumbents: Incumbents, judge_scores: Survey | None) -> Reference:
     if (established := len(incumbents.established)) < MIN_INCUMBENTS:
-        reason = f"only {established} incumbents have {settings.min_votes} votes (--min-votes)"
-        return _uncalibrated(incumbents, reason)
-    points = [model for model in incumbents.established if survey and model in survey.readings]
-    if survey is None or len(points) < MIN_INCUMBENTS:
+        reason = f"only {established} incumbents have {incumbents.min_votes} votes (--min-votes)"
+        return _uncalibrated(incumbents, judge_scores, reason)
+    models = [m for m in incumbents.established if judge_scores and m in judge_scores.readings]
+    if judge_scores is None or len(models) < MIN_INCUMBENTS:
         return _uncalibrated(
             incumbents,
-            f"only {len(points)} incumbents have {FEWEST_JUDGED} or more single-turn battles that "
+            judge_scores,
+            f"only {len(models)} incumbents have {FEWEST_JUDGED} or more single-turn battles that "
             "the judge can vote on and was not trained on",
         )
-    strangers = [model for model in points if model not in survey.known]
-    verified = len(strangers) >= MIN_INCUMBENTS
-    points = strangers if verified else points
-    calibration = _line(incumbents, survey, points)
+    held_out = [model for model in models if model not in judge_scores.known]
+    verified = len(held_out) >= MIN_INCUMBENTS
+    models = held_out if verified else models
+    signals = _signals(incumbents, judge_scores, models)
+    calibrator = calibrate(signals)
 
-    warnings = list(survey.warnings)
+    warnings = list(judge_scores.warnings)
     if not verified:
         warnings.append(
             "The incumbents were seen in the judge's training, so the interval is unverified and "
             f"probably too narrow. Train it with {MIN_INCUMBENTS} or more models held out."
         )
-    if not calibration.skilled:
+    if not calibrator.skilled:
         warnings.append(
             "The judge has shown no clear skill at ranking the incumbents, so the score leans on "
             "their mean and the interval is about as wide as with no judge."
         )
-    report = _report(calibration, points, verified)
-    return Reference(incumbents, survey, calibration, report, warnings)
+    report = _report(calibrator, models, verified)
+    return Reference(incumbents, judge_scores, signals, calibrator, report, warnings)
 
 
-def held_out_estimates(reference: Reference) -> dict[str, Estimate]:
-    """Each incumbent on the line, as the line through all the others places it."""
-    survey, points = reference.survey, reference.report.incumbents
-    if survey is None:
-        return {}
-    return {
-        model: _line(
-            reference.incumbents, survey, [other for other in points if other != model]
-        ).predict(*survey.readings[model][:2])
-        for model in points
-    }
+def _signals(incumbents: Incumbents, judge_scores: Survey, models: list[str]) -> SignalTable:
+    """The judge's score is the one column, and each model is a family of its own."""
+    by_signal = [[judge_scores.readings[model] for model in models]]
+    values, variances, covariances = np.transpose(by_signal)
+    return SignalTable(values, variances, covariances, *incumbents.human_scores(models), models)
 
 
-def _line(incumbents: Incumbents, survey: Survey, points: list[str]) -> Calibration:
-    scores, variances, covariances = np.transpose([survey.readings[model] for model in points])
-    return calibrate(scores, variances, *incumbents.human_scores(points), covariances.mean())
-
-
-def _uncalibrated(incumbents: Incumbents, reason: str) -> Reference:
+def _uncalibrated(incumbents: Incumbents, judge_scores: Survey | None, reason: str) -> Reference:
     warning = (
         f"The judge cannot be calibrated: {reason}, and it takes {MIN_INCUMBENTS}. The score is "
         "the incumbents' mean and the interval about their spread, as with no judge. The recipe's "
         "score (`arena`) is the judge's unchecked estimate."
     )
     guess = incumbents.guess()
-    return Reference(incumbents, None, guess, _report(guess, [], verified=False), [warning])
+    report = _report(guess, [], verified=False)
+    return Reference(incumbents, judge_scores, None, guess, report, [warning])
 
 
-def _report(calibration: Calibration, incumbents: list[str], verified: bool) -> CalibrationReport:
+def _report(calibrator: Calibrator, incumbents: list[str], verified: bool) -> CalibrationReport:
+    judge = calibrator.terms[0] if calibrator.terms else Term()
     return CalibrationReport(
         incumbents=incumbents,
-        skilled=calibration.skilled,
+        skilled=calibrator.skilled,
         verified=verified,
-        slope=calibration.slope,
-        correlation=calibration.correlation,
-        residual_sd=calibration.residual_variance**0.5,
+        slope=judge.slope,
+        correlation=judge.correlation,
+        residual_sd=calibrator.residual_variance**0.5,
     )

@@ -115,15 +115,15 @@ def resolve_domains(
     """Both tables were read with `taggers`. Embeddings are kept in the store."""
     if not domains:
         return [ResolvedDomain()]
-    scopes = [
-        _checked(scope, votes, min_votes)
+    resolved = [
+        _checked(found, votes, min_votes)
         for domain in domains
-        for scope in _scopes(domain, votes, pool, min_votes, store)
+        for found in _resolve(domain, votes, pool, min_votes, store)
     ]
-    name, uses = Counter(scope.name for scope in scopes).most_common(1)[0]
+    name, uses = Counter(found.name for found in resolved).most_common(1)[0]
     if uses > 1:
         raise InputError(f"{uses} domains are called {name!r}. Name each once.")
-    return scopes
+    return resolved
 
 
 def _parsed(domain: Domain) -> tuple[str, str, str]:
@@ -143,7 +143,7 @@ def _parsed(domain: Domain) -> tuple[str, str, str]:
     return OVERALL if name == OVERALL else "category", name, ""
 
 
-def _scopes(
+def _resolve(
     domain: Domain, votes: pl.DataFrame, pool: pl.DataFrame, min_votes: int, store: Store
 ) -> list[ResolvedDomain]:
     kind, subject, value = _parsed(domain)
@@ -232,19 +232,19 @@ def _like(
     return pl.col("prompt_key").is_in(close.implode())
 
 
-def _checked(scope: ResolvedDomain, votes: pl.DataFrame, min_votes: int) -> ResolvedDomain:
-    own = scope.of(votes.select(pl.exclude("^conversation_.$")))
+def _checked(found: ResolvedDomain, votes: pl.DataFrame, min_votes: int) -> ResolvedDomain:
+    own = found.of(votes.select(pl.exclude("^conversation_.$")))
     counts = votes_by_model(own).values()
     enough = sum(count >= min_votes for count in counts)
     if counts and enough >= min(MIN_INCUMBENTS, len(counts)):
-        return scope
+        return found
     warning = (
-        f"The domain {scope.name} has too few votes to rely on: {own['count'].sum():,}, and only "
+        f"The domain {found.name} has too few votes to rely on: {own['count'].sum():,}, and only "
         f"{enough} of its {len(counts)} models have {min_votes} each."
         if counts
-        else f"The domain {scope.name} has no votes."
+        else f"The domain {found.name} has no votes."
     )
-    return replace(scope, is_thin=True, warnings=[warning, *scope.warnings])
+    return replace(found, is_thin=True, warnings=[warning, *found.warnings])
 
 
 def _tag_column(domain: Domain) -> str:

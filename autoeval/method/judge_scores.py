@@ -14,66 +14,71 @@ from autoeval.boards.judge_board import fit_judge_board, target_votes
 from autoeval.data.battles import both_ways, draw, involves, single_turn, without_text
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge, Refit, doubts_about
+from autoeval.method.run import Run
 from autoeval.rating.bradley_terry import POINTS_PER_LOGIT
 from autoeval.rating.calibrator import MIN_INCUMBENTS
 from autoeval.rating.reliability import reliability
 from autoeval.rating.scaling import reward_scale
-from autoeval.runtime.spend import Account
-from autoeval.runtime.store import Store
 from data_schemas.judges import Reliability
 from data_schemas.pack import Survey
-from data_schemas.placement import PlacementSettings
 
-FEWEST_JUDGED = 20  # votes, for an incumbent's judge score to be worth a point on the line
+FEWEST_JUDGED = 20  # votes, for an incumbent's judge score to be worth calibrating on
 
 
-def survey_incumbents(
+def judge_incumbents(
     incumbents: Incumbents,
     pool: pl.DataFrame,
     judge: Judge,
     refit: Refit | None,
-    settings: PlacementSettings,
-    store: Store,
-    account: Account | None = None,
+    run: Run,
+    *,
+    samples: int,
+    seed: int,
 ) -> Survey | None:
-    """None when there is nothing to calibrate on."""
+    """The incumbents' judge scores. None when there is nothing to calibrate on, or in a dry run.
+
+    A costly judge sees at most `samples` of each one's battles.
+    """
     voted, known = [], set[str]()
-    for member, duels in incumbents_duels(incumbents, pool, judge, refit, settings):
-        voted.append(without_text(member.vote(duels, store, account)))
-        known |= member.training_data.models.intersection(duels["model_a"].unique())
-    if not voted:
+    for member, battles in _panels(incumbents, pool, judge, refit):
+        if member.costly:
+            each = battles.partition_by("model_a")
+            battles = pl.concat(draw(own, samples, "calibration", seed) for own in each)
+        voted.append(without_text(run.votes(member, battles, "calibration")))
+        known |= member.training_data.models.intersection(battles["model_a"].unique())
+    if run.dry_run or not voted:
         return None
     asked = pl.concat(voted)
-    if 2 * (duels := asked.drop_nulls("vote")).height < asked.height:
+    if 2 * (votes := asked.drop_nulls("vote")).height < asked.height:
         raise RunError(
-            f"{judge.name} gave no verdict that can be read in {asked.height - duels.height:,} of "
+            f"{judge.name} gave no verdict that can be read in {asked.height - votes.height:,} of "
             f"{asked.height:,} battles, so it cannot be calibrated. Check its prompt and its "
             "max_tokens, or use another judge."
         )
-    scale = _reward_scale(duels, incumbents) if judge.raw else None
-    duels, adrift = _largest_island(on_human_scale(duels, scale))
+    scale = _reward_scale(votes, incumbents) if judge.raw else None
+    votes, disconnected = _largest_component(on_human_scale(votes, scale))
     warnings = list(doubts_about(asked, "the incumbents'"))
-    if adrift:
+    if disconnected:
         warnings.append(
             "No chain of judged battles joins these models to the other incumbents, so they are "
-            f"not calibrated on or used as opponents: {', '.join(adrift)}."
+            f"not calibrated on or used as opponents: {', '.join(disconnected)}."
         )
-    opponents, dispersion = fit_judge_board(duels, inner_settings(settings.rating))
+    opponents, dispersion = fit_judge_board(votes, inner_settings(incumbents.rating))
     readings = {}
-    for (model,), own in sorted(duels.partition_by("model_a", as_dict=True).items()):
-        challenge = target_votes(opponents, own, "vote")
-        if challenge and challenge.count.sum() >= FEWEST_JUDGED:
+    for (model,), own in sorted(votes.partition_by("model_a", as_dict=True).items()):
+        judged = target_votes(opponents, own, "vote")
+        if judged and judged.count.sum() >= FEWEST_JUDGED:
             covariance = 0.0
             if "p_a" in own.columns and (human := target_votes(incumbents.board, own, "p_a")):
-                judged_share = min(1.0, human.count.sum() / incumbents.votes_of[model])
-                covariance = challenge.covariance(human) * judged_share
-            readings[model] = (*challenge.reading(dispersion)[:2], covariance)
+                share = min(1.0, human.count.sum() / incumbents.votes_of[model])
+                covariance = judged.covariance(human) * share
+            readings[model] = (*judged.estimate(dispersion)[:2], covariance)
     return Survey(
         opponents=opponents,
         reward_scale=scale,
         typical_dispersion=dispersion,
         readings=readings,
-        reliability=reliability_of(duels),
+        reliability=reliability_of(votes),
         known=sorted(known),
         warnings=warnings,
     )
@@ -95,54 +100,41 @@ def on_human_scale(judged: pl.DataFrame, scale: float | None) -> pl.DataFrame:
     )
 
 
-def _reward_scale(duels: pl.DataFrame, incumbents: Incumbents) -> float:
+def _reward_scale(votes: pl.DataFrame, incumbents: Incumbents) -> float:
     """Recorded answers have no votes of their own, so the board's odds stand in for those."""
-    if "p_a" in duels.columns:
-        p_a = duels["p_a"].to_numpy()
+    if "p_a" in votes.columns:
+        p_a = votes["p_a"].to_numpy()
     else:
-        a, b = (duels[f"model_{seat}"].replace_strict(incumbents.board.scores) for seat in "ab")
+        a, b = (votes[f"model_{seat}"].replace_strict(incumbents.board.scores) for seat in "ab")
         p_a = expit((a - b).to_numpy() / POINTS_PER_LOGIT)
-    gaps = (duels["reward_a"] - duels["reward_b"]).to_numpy()
-    return reward_scale(gaps, p_a, duels["count"].to_numpy())
+    gaps = (votes["reward_a"] - votes["reward_b"]).to_numpy()
+    return reward_scale(gaps, p_a, votes["count"].to_numpy())
 
 
-def _largest_island(duels: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """The duels among the most models that are joined to each other, and the models left over."""
-    pairs = duels.select("model_a", "model_b").unique().to_numpy()
+def _largest_component(votes: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """The votes among the most models that are joined to each other, and the models left over."""
+    pairs = votes.select("model_a", "model_b").unique().to_numpy()
     models, seats = np.unique(pairs, return_inverse=True)
     met = coo_array((np.ones(len(pairs)), tuple(seats.reshape(-1, 2).T)), shape=(len(models),) * 2)
-    _, island = connected_components(met, directed=False)
-    adrift = models[island != np.bincount(island).argmax()].tolist()
-    return duels.filter(~involves(adrift)), adrift
+    _, component = connected_components(met, directed=False)
+    disconnected = models[component != np.bincount(component).argmax()].tolist()
+    return votes.filter(~involves(disconnected)), disconnected
 
 
-def incumbents_duels(
-    incumbents: Incumbents,
-    pool: pl.DataFrame,
-    judge: Judge,
-    refit: Refit | None,
-    settings: PlacementSettings,
+def _panels(
+    incumbents: Incumbents, pool: pl.DataFrame, judge: Judge, refit: Refit | None
 ) -> Iterator[tuple[Judge, pl.DataFrame]]:
-    """Each incumbent's duels, in seat A, with a judge to whom it is a stranger if there is one."""
+    """Each incumbent's battles, in seat A, with a judge that has it held out if there is one."""
     if len(incumbents.established) < MIN_INCUMBENTS and not judge.raw:
         return
     rated = list(incumbents.board.scores)
     pool = single_turn(pool).filter(pl.all_horizontal(pl.col("model_a", "model_b").is_in(rated)))
     panels: dict[Judge, list[str]] = defaultdict(list)
     for model in rated:
-        stranger = (
-            refit(frozenset([model])) if refit and model in judge.training_data.models else None
-        )
-        panels[stranger or judge].append(model)
+        seen = model in judge.training_data.models
+        refitted = refit(frozenset([model])) if refit and seen else None
+        panels[refitted or judge].append(model)
 
     for member, models in panels.items():
-        battles = member.training_data.unseen(pool.filter(involves(models)))
-        if battles.is_empty():
-            continue
-        duels = both_ways(battles).filter(pl.col("model_a").is_in(models))
-        if member.costly:
-            size, seed = settings.calibration_samples, settings.seed
-            duels = pl.concat(
-                draw(own, size, "calibration", seed) for own in duels.partition_by("model_a")
-            )
-        yield member, duels
+        if (battles := member.training_data.unseen(pool.filter(involves(models)))).height:
+            yield member, both_ways(battles).filter(pl.col("model_a").is_in(models))

@@ -1,16 +1,20 @@
 """A reference pack: all that `rank` needs besides the target. It builds one in passing."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
+from autoeval.boards.board import fit_board
 from autoeval.boards.incumbents import rate_incumbents
+from autoeval.data.battles import involves
 from autoeval.judges.base import Judge, Refit
 from autoeval.method.arena import Arena
-from autoeval.method.judge_scores import incumbents_duels, survey_incumbents
-from autoeval.method.sample import sample_battles
-from autoeval.runtime.spend import Account
-from autoeval.runtime.store import Store
+from autoeval.method.calibrate import Reference, build_reference
+from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.run import Run
+from autoeval.method.sample import eligible_battles
+from autoeval.rating.ratings import Ratings
 from data_schemas.pack import Survey
 from data_schemas.placement import PackSettings
 
@@ -20,7 +24,24 @@ class Pack:
     votes: pl.DataFrame  # every human vote, without text
     battles: pl.DataFrame  # in the order in which targets get them, the opponent in seat B
     judge: Judge
-    survey: Survey | None
+    judge_scores: Survey | None
+    settings: PackSettings
+
+    @cached_property
+    def board(self) -> Ratings:
+        """Of all the human votes. Placements are shown on its scale."""
+        return fit_board(self.votes, self.settings.rating.model_copy(update={"ci": "sandwich"}))
+
+    def reference_for(self, target: str | None) -> Reference:
+        """As it stood before the target had any vote."""
+        votes = self.votes.filter(~involves([target] if target else []))
+        return build_reference(rate_incumbents(votes, self.settings), self.judge_scores)
+
+    def early_votes(self, target: str, reference: Reference) -> pl.DataFrame:
+        """The target's human votes. If they trained the judge, they must not count twice."""
+        votes = reference.incumbents.votes_against(self.votes, target)
+        fused = votes["count"].sum() < self.settings.enough_votes
+        return votes.clear() if fused and target in self.judge.training_data.models else votes
 
 
 def build_pack(
@@ -29,25 +50,26 @@ def build_pack(
     judge: Judge,
     refit: Refit | None,
     settings: PackSettings,
-    store: Store,
-    account: Account,
-    *,
-    dry_run: bool = False,
+    run: Run,
 ) -> Pack:
-    """Samples the battles and surveys the incumbents.
-
-    Args:
-        hidden: A target that already has votes or answers. It is no incumbent.
-        dry_run: Only charge the account with what the survey would ask.
-    """
+    """Orders the battles and judges the incumbents. A `hidden` model is a target, and not one."""
     before = arena.without(hidden)
     incumbents = rate_incumbents(before.votes, settings)
-    battles = sample_battles(arena.pool, incumbents, judge, settings)
-    survey = None
-    if dry_run:
-        for member, duels in incumbents_duels(incumbents, before.pool, judge, refit, settings):
-            member.plan(duels, store, account)
-    else:
-        survey = survey_incumbents(incumbents, before.pool, judge, refit, settings, store, account)
-        judge.close()
-    return Pack(arena.votes, battles, judge, survey)
+    battles = eligible_battles(
+        arena.pool,
+        incumbents,
+        judge.training_data,
+        multi_turn=settings.multi_turn,
+        seed=settings.seed,
+    )
+    judge_scores = judge_incumbents(
+        incumbents,
+        before.pool,
+        judge,
+        refit,
+        run,
+        samples=settings.calibration_samples,
+        seed=settings.seed,
+    )
+    judge.close()
+    return Pack(arena.votes, battles, judge, judge_scores, settings)

@@ -22,6 +22,7 @@ from autoeval.runtime.hashing import digest_files
 from autoeval.runtime.store import Store
 from data_schemas.messages import Part
 from data_schemas.pack import Checksums, PackedJudge, PackManifest
+from data_schemas.placement import PackSettings
 
 MANIFEST_FILE = "pack.json"
 _CHECKSUMS_FILE = "checksums.json"
@@ -102,9 +103,9 @@ def embedded_judge(folder: Path, packed: PackedJudge) -> Judge:
     return RewardJudge(packed.name, scorer, packed.identity, training_data)
 
 
-def load_pack(folder: Path, manifest: PackManifest, judge: Judge) -> Pack:
+def load_pack(folder: Path, manifest: PackManifest, judge: Judge, settings: PackSettings) -> Pack:
     votes, battles = (read_table(folder / name) for name in (_VOTES_FILE, _BATTLES_FILE))
-    return Pack(votes, _changing_images(battles, _unpacked), judge, manifest.survey)
+    return Pack(votes, _changing_images(battles, _unpacked), judge, manifest.survey, settings)
 
 
 def store_rewards(pack: Pack, store: Store) -> None:

@@ -1,5 +1,6 @@
-"""Placing one model from a judge's votes on it. `rank` and `backtest` both come here."""
+"""Step 4, score: from a target's soft votes to its Arena score, with a calibrated interval."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,10 +10,10 @@ import polars as pl
 from autoeval.boards.board import as_arrays, fit_board, interval_of, shifted
 from autoeval.boards.incumbents import Incumbents
 from autoeval.boards.judge_board import meeting, prompt_of, target_votes
-from autoeval.data.battles import facing, swap_seats, without_text
+from autoeval.data.battles import swap_seats, without_text
 from autoeval.errors import NoScore
-from autoeval.method.calibrate import Reference, held_out_estimates
-from autoeval.rating.calibrator import Calibration, Estimate
+from autoeval.method.calibrate import Reference
+from autoeval.rating.calibrator import Calibrator, Estimate, Row, Signal, held_out
 from autoeval.rating.fusion import fuse
 from autoeval.rating.ratings import Ratings
 from autoeval.rating.target_votes import ScoreEstimate
@@ -20,57 +21,67 @@ from autoeval.rating.track_record import corrected
 from data_schemas.board import Interval
 from data_schemas.nightly import Correction
 from data_schemas.pack import Survey
-from data_schemas.placement import CheckedEstimate, PlacementSettings
+from data_schemas.placement import CheckedEstimate
 from data_schemas.tables import OUTCOME
+
+Source = Literal["autoeval", "mixed", "human"]
+
+_LITTLE_TO_GAIN = 0.1  # of the variance, which is 5% of the width
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Scores on the scale of the board that `place` was given."""
+    """Scores on the scale of the board that `score` was given."""
 
     headline: Interval
-    source: Literal["autoeval", "mixed", "human"]
+    source: Source
     calibrated: Interval  # the headline before any human vote
     uncorrected: Interval  # and before any correction
     arena: Interval
     no_judge: Interval
     human_only: Interval | None
+    human_votes: int
     # What comparing two placements takes.
-    line: Calibration
-    judge_score: float
+    calibrator: Calibrator
+    signals: Row
     estimate: Estimate
-    luck: dict[str, float]  # by prompt: how much better its votes were than its score foretells
+    residuals: dict[str, float]  # by prompt: its votes, less what its score foretells
     warnings: list[str]
 
+    @property
+    def precise_enough(self) -> bool:
+        """Whether more battles would hardly narrow the interval."""
+        return self.estimate.avoidable_share < _LITTLE_TO_GAIN
 
-def place(
-    reference: Reference,
-    judged: pl.DataFrame,
+
+def score(
+    votes: pl.DataFrame,
     early_votes: pl.DataFrame,
-    scale: Ratings,
-    settings: PlacementSettings,
+    reference: Reference,
+    board: Ratings,
+    *,
     correction: Correction | None = None,
 ) -> Placement:
     """The target's score, by the published recipe and calibrated.
 
     Args:
+        votes: The judge's, with the target in seat A.
+        early_votes: People's, likewise.
         reference: The incumbents, rated without the target.
-        judged: The target's duels, with the target in seat A and the judge's `vote`.
-        early_votes: Any of its `usable_votes`.
-        scale: The board to show it on, aligned with the reference on the incumbents' mean.
-        correction: What earlier day-one estimates have shown about the calibration.
+        board: The one to show it on, aligned with the reference on the incumbents' mean.
+        correction: What earlier day-one estimates have shown about the calibrator.
     """
-    incumbents = reference.incumbents
-    name = judged["model_a"][0]
-    soft_votes = judged.with_columns(p_a="vote", outcome=pl.lit("soft", OUTCOME))
-    arena = _joint_fit(incumbents, soft_votes, settings)
+    incumbents, calibrator = reference.incumbents, reference.calibrator
+    name, votes = votes["model_a"][0], votes.drop_nulls("vote")
+    arena = _joint_fit(incumbents, votes.with_columns(p_a="vote", outcome=pl.lit("soft", OUTCOME)))
 
-    reading, luck = _read(reference.survey, judged) if reference.survey else (None, {})
-    estimate = reference.calibration.predict(
-        *((reading.score, reading.variance, reading.prompts) if reading else ())
-    )
-    warnings = _warnings(name, reading, reference) if reading else []
-    if not reference.calibration.skilled and (warnings or not reading):
+    signals, residuals, warnings = list[Signal](), dict[str, float](), list[str]()
+    if reference.signals and reference.judge_scores:
+        judged, residuals = _judge_score(reference.judge_scores, votes)
+        signals.append(Signal(judged.score, judged.variance, judged.prompts))
+        warnings += _warnings(name, judged.saturated, calibrator.side_beyond(signals))
+    estimate = calibrator.predict(signals)
+    if not calibrator.skilled and (warnings or not signals):
         # An untested judge cannot move the score far, but neither can it be ruled out.
         _, (low,), (high,) = as_arrays([arena])
         leeway = min(estimate.half_width, (high - low) / 2)
@@ -79,87 +90,78 @@ def place(
             warnings.append(f"The interval of {name} was widened to hold the recipe's score.")
         estimate = widened
     uncorrected = _interval(estimate)
-    if correction and reference.calibration.slope:
+    if correction and calibrator.informed:
         estimate = corrected(estimate, correction)
 
-    headline = calibrated = _interval(estimate)
-    source: Literal["autoeval", "mixed", "human"] = "autoeval"
-    human_only = None
-    if challenge := target_votes(incumbents.board, early_votes, "p_a"):
-        human_only = _joint_fit(incumbents, early_votes, settings)
-        if challenge.count.sum() >= settings.enough_votes:
-            headline, source = human_only, "human"
-        else:
-            score, low, high = fuse(
-                estimate,
-                challenge,
-                settings.enough_votes,
-                _opponents_variance(incumbents, early_votes),
-            )
-            headline, source = Interval(score=score, low=low, high=high), "mixed"
-
-    shift = -_offset(incumbents, scale)
+    headline, source, human_only = _with_early_votes(estimate, early_votes, incumbents)
+    shift = -_offset(incumbents, board)
     return Placement(
         headline=shifted(headline, shift),
         source=source,
-        calibrated=shifted(calibrated, shift),
+        calibrated=shifted(_interval(estimate), shift),
         uncorrected=shifted(uncorrected, shift),
         arena=shifted(arena, shift),
         no_judge=shifted(_interval(incumbents.guess().predict()), shift),
         human_only=human_only and shifted(human_only, shift),
-        line=reference.calibration,
-        judge_score=reading.score if reading else 0.0,
+        human_votes=int(early_votes["count"].sum()),
+        calibrator=calibrator,
+        signals=signals,
         estimate=estimate,
-        luck=luck,
+        residuals=residuals,
         warnings=[] if source == "human" else warnings,
     )
 
 
-def checked_estimates(reference: Reference, scale: Ratings) -> list[CheckedEstimate]:
-    """How the calibration does on each incumbent that it is not told about."""
-    shift = -_offset(reference.incumbents, scale)
+def checked_estimates(reference: Reference, board: Ratings) -> list[CheckedEstimate]:
+    """How the calibrator does on each incumbent that it is not told about."""
+    shift = -_offset(reference.incumbents, board)
+    estimates = held_out(reference.signals) if reference.signals else []
     return [
         CheckedEstimate(
             model=model,
             estimate=shifted(_interval(estimate), shift),
-            live=interval_of(scale, model),
+            live=interval_of(board, model),
         )
-        for model, estimate in held_out_estimates(reference).items()
+        for model, estimate in zip(reference.report.incumbents, estimates, strict=True)
     ]
 
 
-def usable_votes(
-    votes: pl.DataFrame, model: str, incumbents: Incumbents, settings: PlacementSettings
-) -> pl.DataFrame:
-    """The human votes on a model that count toward its score, with it in seat A."""
-    own = meeting(incumbents.board, facing(votes, model))
-    dropped = ["tie", "both_bad"] if settings.rating.ties == "drop" else []
-    return own.filter(~pl.col("outcome").is_in(dropped))
-
-
-def _read(survey: Survey, judged: pl.DataFrame) -> tuple[ScoreEstimate, dict[str, float]]:
-    """The target's score on the judge's board, and its luck by prompt."""
-    duels = meeting(survey.opponents, judged)
-    if (challenge := target_votes(survey.opponents, duels, "vote")) is None:
+def _judge_score(incumbents: Survey, votes: pl.DataFrame) -> tuple[ScoreEstimate, dict[str, float]]:
+    """The target's score on the judge's board, and its residuals by prompt."""
+    met = meeting(incumbents.opponents, votes)
+    if (own := target_votes(incumbents.opponents, met, "vote")) is None:
         raise NoScore(
-            f"None of the opponents of {judged['model_a'][0]} has a battle that the judge could be "
+            f"None of the opponents of {votes['model_a'][0]} has a battle that the judge could be "
             "calibrated on. Sample more battles."
         )
-    reading = challenge.reading(survey.typical_dispersion)
-    luck = duels.select(prompt=prompt_of(duels), luck=challenge.residuals(reading.score))
-    return reading, dict(luck.drop_nulls().group_by("prompt").sum().sort("prompt").iter_rows())
+    estimate = own.estimate(incumbents.typical_dispersion)
+    residuals = met.select(prompt=prompt_of(met), residual=own.residuals(estimate.score))
+    by_prompt = residuals.drop_nulls().group_by("prompt").sum().sort("prompt")
+    return estimate, dict(by_prompt.iter_rows())
 
 
-def _joint_fit(
-    incumbents: Incumbents, duels: pl.DataFrame, settings: PlacementSettings
-) -> Interval:
+def _with_early_votes(
+    estimate: Estimate, votes: pl.DataFrame, incumbents: Incumbents
+) -> tuple[Interval, Source, Interval | None]:
+    """The headline, where it comes from, and what the human votes alone give."""
+    if (own := target_votes(incumbents.board, votes, "p_a")) is None:
+        return _interval(estimate), "autoeval", None
+    human_only = _joint_fit(incumbents, votes)
+    if own.count.sum() >= incumbents.enough_votes:
+        return human_only, "human", human_only
+    opponents_variance = _opponents_variance(incumbents, votes)
+    centre, low, high = fuse(estimate, own, incumbents.enough_votes, opponents_variance)
+    return Interval(score=centre, low=low, high=high), "mixed", human_only
+
+
+def _joint_fit(incumbents: Incumbents, own: pl.DataFrame) -> Interval:
     """One Bradley-Terry fit of the target's votes with everyone else's human votes."""
-    own_id = pl.col("prompt_id") if "prompt_id" in duels.columns else None
-    duels = without_text(duels).with_columns(prompt_id=pl.coalesce(own_id, prompt_of(duels)))
+    own_id = pl.col("prompt_id") if "prompt_id" in own.columns else None
+    own = without_text(own).with_columns(prompt_id=pl.coalesce(own_id, prompt_of(own)))
     # In seat B, as in the recipe: Arena's own style control is not blind to seats.
-    votes = pl.concat([incumbents.votes, swap_seats(duels)], how="diagonal_relaxed")
-    joint = fit_board(votes, settings.rating.model_copy(update={"anchor": None}))
-    return shifted(interval_of(joint, duels["model_a"][0]), _offset(incumbents, joint))
+    votes = pl.concat([incumbents.votes, swap_seats(own)], how="diagonal_relaxed")
+    joint = fit_board(votes, incumbents.rating.model_copy(update={"anchor": None}))
+    return shifted(interval_of(joint, own["model_a"][0]), _offset(incumbents, joint))
 
 
 def _offset(incumbents: Incumbents, board: Ratings) -> float:
@@ -181,16 +183,14 @@ def _interval(estimate: Estimate) -> Interval:
     return Interval(score=centre, low=centre - reach, high=centre + reach)
 
 
-def _warnings(name: str, reading: ScoreEstimate, reference: Reference) -> list[str]:
-    warnings = []
-    if reading.saturated:
-        warnings.append(
+def _warnings(name: str, saturated: bool, side: str | None) -> Iterator[str]:
+    if saturated:
+        yield (
             f"The judge gave {name} all of its votes or none, so they do not say how far from the "
             "incumbents it is."
         )
-    if side := reference.calibration.side_beyond(reading.score):
-        warnings.append(
+    if side:
+        yield (
             f"The judge puts {name} {side} every incumbent. Outside their range the score is an "
             "extrapolation, and the interval may hold less than 95 times in 100."
         )
-    return warnings

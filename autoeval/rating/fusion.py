@@ -21,7 +21,7 @@ def fuse(
     flattened further by the variance of the opponents' mean score.
     """
     scale = prior.scale / np.sqrt(1 - (votes.count.sum() / enough_votes) ** 2)
-    human = votes.reading()
+    human = votes.estimate()
     variance = human.variance + opponents_variance
     dispersion = human.dispersion * variance / human.variance
     scores = np.union1d(prior.centre + scale * _GRID, human.score + variance**0.5 * _GRID)

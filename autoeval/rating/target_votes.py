@@ -23,14 +23,14 @@ class ScoreEstimate(NamedTuple):
 
 @dataclass(frozen=True)
 class TargetVotes:
-    """One entry a row of votes, from the challenger's side."""
+    """One entry a row of votes, from the target's side."""
 
-    against: Floats  # the opponent's score, less what style gives the challenger
+    against: Floats  # the opponent's score, less what style gives the target
     p_win: Floats
     count: Floats
     cluster: Integers  # votes on one prompt share a code; NO_CLUSTER stands alone
 
-    def reading(self, typical_dispersion: float = 1.0) -> ScoreEstimate:
+    def estimate(self, typical_dispersion: float = 1.0) -> ScoreEstimate:
         """The maximum-likelihood score, with a sandwich variance clustered by prompt.
 
         With G clusters the sandwich's dispersion B / H is itself noisy, and zero at G = 1. So it
@@ -61,10 +61,10 @@ class TargetVotes:
         return np.asarray(self.count * (self.p_win - expit(self._logits(score))))
 
     def covariance(self, other: "TargetVotes") -> float:
-        """Of the sampling errors of two readings from the same battles, voted on by two parties."""
+        """Of the sampling errors of two estimates from two parties' votes on the same battles."""
         influences = []
         for votes in (self, other):
-            expected = expit(votes._logits(votes.reading().score))
+            expected = expit(votes._logits(votes.estimate().score))
             influences.append(
                 (votes.p_win - expected) / (votes.count @ (expected * (1 - expected)))
             )

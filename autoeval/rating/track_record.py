@@ -1,8 +1,8 @@
 """Correcting a calibration by how its earlier day-one estimates turned out.
 
-The calibration line is checked on incumbents, and new releases can differ from those: they are
+The calibrator is checked on incumbents, and new releases can differ from those: they are
 often stronger than any judge credits. Each settled estimate gives an error z, in standard
-deviations of that estimate. If the line is right, z is standard normal. That belief is a normal
+deviations of that estimate. If it is right, z is standard normal. That belief is a normal
 inverse-gamma prior worth K errors, and after n real ones the next z has
 
     shift      sum(z) / (K + n)

@@ -1,13 +1,12 @@
 """`backtest`: how close the method comes on models whose live scores are known."""
 
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from autoeval.backtest import Trial, duels_to_judge, place_release
+from autoeval.backtest import Trial, place_release
 from autoeval.boards.board import as_arrays, fit_board
 from autoeval.data.battles import has_text
 from autoeval.data.readers import Sources, source_names
@@ -17,12 +16,12 @@ from autoeval.judges.baselines import LengthJudge
 from autoeval.method.arena import Arena
 from autoeval.method.domains import ResolvedDomain
 from autoeval.method.judge_scores import reliability_of
+from autoeval.method.run import Run
 from autoeval.rating.agreement import Scored, agreement
+from autoeval.rating.ratings import Ratings
 from autoeval.runtime.files import replacing_together, write_record
 from autoeval.runtime.progress import track
 from autoeval.runtime.spend import Meter
-from autoeval.runtime.store import Store
-from autoeval.runtime.workers import on_workers
 from autoeval.version import VERSION
 from data_schemas.backtest import (
     Agreement,
@@ -34,10 +33,10 @@ from data_schemas.backtest import (
 from data_schemas.spend import DryRun
 from pipelines.reports.publishing import publish
 from pipelines.run.config import write_config
-from pipelines.run.domain_runs import in_each, over_domains
+from pipelines.run.domain_runs import over_domains, warnings_of_each
+from pipelines.run.driver import open_run
 from pipelines.run.inputs import Inputs
 from pipelines.run.releases import choose_targets, releases, time_split
-from pipelines.run.run_folder import run_store
 
 BACKTEST_FILE = "backtest.json"
 
@@ -57,11 +56,11 @@ def backtest(
     settings, folder = settings or BacktestSettings(), None if out is None else Path(out)
     if folder is None and np.isfinite(Meter(settings.spend).caps).any():
         raise InputError("A capped backtest needs a folder to go on from. Add --out.")
-    with on_workers(settings.workers), run_store(folder) as store:
-        run = _Run(votes, settings, store)
+    with open_run(folder, Meter(settings.spend), settings.workers, dry_run=False) as run:
+        job = _Job(votes, settings, run)
         if folder:
             write_config(source_names(votes), settings, folder / "backtest.toml")
-        result = over_domains(run.inputs.scopes(store), run.backtest)
+        result = over_domains(job.inputs.domains(run.store), job.backtest)
         result = result.model_copy(update={"usage": run.meter.usage()})
         if folder:
             with replacing_together(folder, last=BACKTEST_FILE) as draft:
@@ -71,43 +70,30 @@ def backtest(
 
 
 def plan_backtest(votes: Sources, settings: BacktestSettings, out: str | Path | None) -> DryRun:
-    with run_store(None if out is None else Path(out)) as store:
-        run = _Run(votes, settings, store)
-        warnings, failures = in_each(run.inputs.scopes(store), run.plan)
-    return DryRun(usage=run.meter.usage(), warnings=list(dict.fromkeys(chain(failures, *warnings))))
+    folder = None if out is None else Path(out)
+    with open_run(folder, Meter(settings.spend), settings.workers, dry_run=True) as run:
+        job = _Job(votes, settings, run)
+        warnings = warnings_of_each(job.inputs.domains(run.store), job.plan)
+    return DryRun(usage=run.meter.usage(), warnings=warnings)
 
 
-class _Run:
-    def __init__(self, votes: Sources, settings: BacktestSettings, store: Store) -> None:
+class _Job:
+    def __init__(self, votes: Sources, settings: BacktestSettings, run: Run) -> None:
         if settings.released and not settings.cutoff:
             raise InputError(
                 "Release dates serve a time split. Add --cutoff, or leave --released out."
             )
-        self.votes, self.settings, self.store = votes, settings, store
-        self.meter = Meter(settings.spend)
+        self.votes, self.settings, self.run = votes, settings, run
         self.inputs = inputs = Inputs.read(votes, settings)
         self.split = split = (
             time_split(inputs.arena, settings, settings.cutoff) if settings.cutoff else None
         )
-        self.judge, self.refit = inputs.judge_knowing(split.known if split else pl.lit(True), store)
+        known = split.known if split else pl.lit(True)
+        self.judge, self.refit = inputs.judge_knowing(known, run.store)
 
-    def backtest(self, scope: ResolvedDomain) -> Backtest:
-        arena, targets, warnings = self._within(scope, dry_run=False)
-        live, split = fit_board(arena.votes, self.settings.rating), self.split
-
-        def trials_with(judge: Judge, refit: Refit | None) -> list[Trial]:
-            trials = (
-                trial
-                for release in releases(targets, split, arena, judge, refit)
-                for trial in place_release(
-                    release, arena, live, self.settings, self.store, self.meter
-                )
-            )
-            done = list(track(trials, f"Placing with {judge.name}", len(targets)))
-            judge.close()
-            return done
-
-        trials = trials_with(self.judge, self.refit)
+    def backtest(self, domain: ResolvedDomain) -> Backtest:
+        (arena, live, targets, warnings), split = self._within(domain), self.split
+        trials = self._trials(arena, live, targets, self.judge, self.refit)
         models = sorted(_results(trials), key=lambda model: -model.live.score)
         if not models:
             raise InputError(
@@ -118,7 +104,9 @@ class _Run:
         length = None
         if has_text(arena.pool):
             is_length = isinstance(self.judge, LengthJudge)
-            by_length = trials if is_length else trials_with(LengthJudge(), None)
+            by_length = (
+                trials if is_length else self._trials(arena, live, targets, LengthJudge(), None)
+            )
             placed = {model.model for model in models}
             length = _agreement([m for m in _results(by_length) if m.model in placed], None)
         return Backtest(
@@ -133,7 +121,7 @@ class _Run:
             length=length,
             fused=_fused(models),
             reliability=reliability_of(
-                pl.concat(trial.judged for trial in trials if trial.judged is not None)
+                pl.concat(trial.votes for trial in trials if trial.votes is not None)
             ),
             judge=self.judge.identity,
             usage={},
@@ -143,27 +131,32 @@ class _Run:
             warnings=[*warnings, *self.judge.cautions, *_notes(trials)],
         )
 
-    def plan(self, scope: ResolvedDomain) -> list[str]:
-        arena, targets, warnings = self._within(scope, dry_run=True)
-        shown: dict[Judge, pl.DataFrame] = {}
-        for release in releases(targets, self.split, arena, self.judge, self.refit):
-            for judge, duels in duels_to_judge(release, arena, self.settings):
-                if judge.costly:
-                    both = pl.concat([shown.get(judge, duels.clear()), duels])
-                    shown[judge] = both.unique(["key_a", "key_b"])
-        # A held-out model's battles are the others' calibration, so it is all one account.
-        for judge, duels in shown.items():
-            judge.plan(duels, self.store, self.meter.accounts["calibration"])
-        return [*scope.warnings, *warnings]
+    def plan(self, domain: ResolvedDomain) -> list[str]:
+        arena, live, targets, warnings = self._within(domain)
+        self._trials(arena, live, targets, self.judge, self.refit)
+        return warnings
 
-    def _within(
-        self, scope: ResolvedDomain, *, dry_run: bool
-    ) -> tuple[Arena, list[str], list[str]]:
-        """The domain's arena, the models to place in it, and any doubts."""
-        inputs = self.inputs.within(scope, self.store, self.meter, dry_run=dry_run)
+    def _trials(
+        self, arena: Arena, live: Ratings, targets: list[str], judge: Judge, refit: Refit | None
+    ) -> list[Trial]:
+        trials: Iterator[Trial] = (
+            trial
+            for release in releases(targets, self.split, arena, judge, refit)
+            for trial in place_release(release, arena, live, self.settings, self.run)
+        )
+        if not self.run.dry_run:
+            trials = track(trials, f"Placing with {judge.name}", len(targets))
+        done = list(trials)
+        judge.close()
+        return done
+
+    def _within(self, domain: ResolvedDomain) -> tuple[Arena, Ratings, list[str], list[str]]:
+        """The domain's arena and live board, the models to place in it, and any doubts."""
+        inputs = self.inputs.within(domain, self.run)
         arena, split = inputs.arena, self.split
         targets, doubts = choose_targets(arena, split, self.judge, self.refit, self.settings)
-        return arena, targets, [*inputs.warnings, *(split.warnings if split else []), *doubts]
+        warnings = [*inputs.warnings, *(split.warnings if split else []), *doubts]
+        return arena, fit_board(arena.votes, self.settings.rating), targets, warnings
 
 
 def _results(trials: list[Trial]) -> list[HeldOutModel]:

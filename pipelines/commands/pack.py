@@ -3,33 +3,24 @@
 from dataclasses import replace
 from pathlib import Path
 
-import polars as pl
-
-from autoeval.boards.incumbents import rate_incumbents
 from autoeval.data.readers import Sources, source_names
 from autoeval.data.spool import with_text
 from autoeval.errors import InputError
 from autoeval.judges.reward import RewardJudge
-from autoeval.method.calibrate import build_reference
 from autoeval.method.domains import ResolvedDomain
 from autoeval.method.pack import Pack
-from autoeval.method.pack_folder import (
-    check_vacant,
-    describe_judge,
-    save_pack,
-)
+from autoeval.method.pack_folder import check_vacant, describe_judge, save_pack
 from autoeval.runtime.spend import Meter
-from autoeval.runtime.store import Store
-from autoeval.runtime.workers import on_workers
 from autoeval.version import VERSION
 from data_schemas.pack import PackManifest
 from data_schemas.placement import PackSettings
 from data_schemas.spend import DryRun
 from pipelines.run.config import write_config
 from pipelines.run.domain_runs import in_each
+from pipelines.run.driver import open_run
 from pipelines.run.inputs import Inputs
 from pipelines.run.pack_sources import BuiltPacks, DomainPacks
-from pipelines.run.run_folder import DEFAULT_FOLDER, run_store
+from pipelines.run.run_folder import DEFAULT_FOLDER
 
 
 def pack(
@@ -49,15 +40,8 @@ def pack(
             f"The work folder {work} is inside the pack's. Choose another with --work."
         )
     out.parent.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
-    packs, meter = BuiltPacks(Inputs.read(votes, settings), settings), Meter(settings.spend)
-    with on_workers(settings.workers), run_store(Path(work)) as store:
-        write_config(source_names(votes), settings, Path(work) / "pack.toml")
-        scope, source, built = _build(packs, store, meter, dry_run=False)
-        battles = with_text(built.battles.head(settings.samples))
-        if isinstance(built.judge, RewardJudge):
-            scored = built.judge.rewards(_opponents(battles), store, meter.accounts["judge"])
-            battles = battles.with_columns(reward_b=scored["reward"], cut_b=scored["cut"])
-    reference = build_reference(rate_incumbents(built.votes, settings), built.survey, settings)
+    domain, packs, built, meter = _build(votes, settings, Path(work), dry_run=False)
+    reference, battles = built.reference_for(None), built.battles
     manifest = PackManifest(
         autoeval_version=VERSION,
         votes=source_names(votes),
@@ -65,40 +49,45 @@ def pack(
         judge=describe_judge(built.judge),
         battles=battles.height,
         prompts=battles["prompt_key"].n_unique(),
-        board=source.human.model_copy(
-            update={"domain": scope.name, "warnings": [*scope.warnings, *source.human.warnings]}
+        board=packs.human.model_copy(
+            update={"domain": domain.name, "warnings": [*domain.warnings, *packs.human.warnings]}
         ),
-        published_category=scope.published,
-        survey=built.survey,
+        published_category=domain.published,
+        survey=built.judge_scores,
         calibration=reference.report,
         usage=meter.usage(),
-        warnings=[*scope.warnings, *source.warnings, *built.judge.cautions, *reference.warnings],
+        warnings=[*domain.warnings, *packs.warnings, *built.judge.cautions, *reference.warnings],
     )
-    save_pack(replace(built, battles=battles), manifest, out)
+    save_pack(built, manifest, out)
     return manifest
 
 
 def plan_pack(votes: Sources, settings: PackSettings, work: str | Path) -> DryRun:
-    packs, meter = BuiltPacks(Inputs.read(votes, settings), settings), Meter(settings.spend)
-    with run_store(Path(work)) as store:
-        scope, source, built = _build(packs, store, meter, dry_run=True)
-        if isinstance(built.judge, RewardJudge):
-            opponents = _opponents(built.battles.head(settings.samples))
-            built.judge.plan_rewards(opponents, store, meter.accounts["judge"])
-    return DryRun(usage=meter.usage(), warnings=[*scope.warnings, *source.warnings])
+    domain, packs, _, meter = _build(votes, settings, Path(work), dry_run=True)
+    return DryRun(usage=meter.usage(), warnings=[*domain.warnings, *packs.warnings])
 
 
 def _build(
-    packs: BuiltPacks, store: Store, meter: Meter, *, dry_run: bool
-) -> tuple[ResolvedDomain, DomainPacks, Pack]:
-    def build(scope: ResolvedDomain) -> tuple[ResolvedDomain, DomainPacks, Pack]:
-        source = packs.within(scope, store, meter, dry_run=dry_run)
-        return scope, source, source.pack_for(None)
+    votes: Sources, settings: PackSettings, work: Path, *, dry_run: bool
+) -> tuple[ResolvedDomain, DomainPacks, Pack, Meter]:
+    """The pack holds `samples` battles, and what a reward model gives their opponents."""
+    source, meter = BuiltPacks(Inputs.read(votes, settings), settings), Meter(settings.spend)
 
-    if len(scopes := packs.scopes(store)) > 1:
-        raise InputError(f"A pack holds one domain, not {len(scopes)}. Make a pack for each.")
-    return in_each(scopes, build)[0][0]
+    def build(domain: ResolvedDomain) -> tuple[DomainPacks, Pack]:
+        packs = source.within(domain, run)
+        return packs, packs.pack_for(None)
 
-
-def _opponents(battles: pl.DataFrame) -> pl.DataFrame:
-    return battles.select(key="key_b", conversation="conversation_b")
+    with open_run(work, meter, settings.workers, dry_run=dry_run) as run:
+        if not dry_run:
+            write_config(source_names(votes), settings, work / "pack.toml")
+        if len(domains := source.domains(run.store)) > 1:
+            raise InputError(f"A pack holds one domain, not {len(domains)}. Make a pack for each.")
+        [(packs, built)], _ = in_each(domains, build)
+        battles, judge = with_text(built.battles.head(settings.samples)), built.judge
+        opponents = battles.select(key="key_b", conversation="conversation_b")
+        if isinstance(judge, RewardJudge) and dry_run:
+            judge.plan_rewards(opponents, run.store, meter.accounts["judge"])
+        elif isinstance(judge, RewardJudge):
+            scored = judge.rewards(opponents, run.store, meter.accounts["judge"])
+            battles = battles.with_columns(reward_b=scored["reward"], cut_b=scored["cut"])
+    return domains[0], packs, replace(built, battles=battles), meter

@@ -1,9 +1,10 @@
 """`report`: the published files, made again from a saved result."""
 
 import json
+import re
 from pathlib import Path
 
-from autoeval.errors import InputError
+from autoeval.errors import LEFT_OUT, InputError
 from autoeval.runtime.files import read_record, replacing_together, write_record
 from data_schemas.backtest import Backtest
 from data_schemas.base import Stored
@@ -19,6 +20,8 @@ _KINDS: dict[str, type[Ranking] | type[Backtest] | type[Nightly]] = {
     "repeated_votes": Nightly,
 }
 _EXPECTED = "Give the ranking.json of rank, backtest.json of backtest or board.json of nightly."
+# Format 1 keeps the error that stopped a domain as a warning, without the error's fields.
+_SAVED_QUOTE = re.compile(r"(with status \w+) \(.*", re.DOTALL)
 
 
 def report(result: str | Path, out: str | Path, no_text: bool = False) -> Path:
@@ -32,7 +35,8 @@ def report(result: str | Path, out: str | Path, no_text: bool = False) -> Path:
     saved, copy = _read(source), folder / source.name
     in_place = copy.exists() and copy.samefile(source)
     if no_text or (not isinstance(saved, Backtest) and saved.settings.no_text):
-        stripped = without_text(saved)
+        warnings = [_SAVED_QUOTE.sub(rf"\1 {LEFT_OUT}.", text) for text in saved.warnings]
+        stripped = without_text(saved.model_copy(update={"warnings": warnings}))
         if no_text and in_place and stripped != saved:
             raise InputError(
                 f"Leaving the text out would overwrite {source}. Name another folder with --out."

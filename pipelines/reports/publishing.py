@@ -1,12 +1,12 @@
 """Writing a result as a page, a spreadsheet and a comment, with or without users' text."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from autoeval.errors import LEFT_OUT
 from autoeval.runtime.files import write_bytes
 from data_schemas.backtest import Backtest
 from data_schemas.nightly import DomainBoard, Nightly
@@ -17,14 +17,11 @@ from pipelines.reports.spreadsheet import board_csv
 from pipelines.reports.views import Publishable, views_of
 
 PAGE_FILE, CSV_FILE, MARKDOWN_FILE = "report.html", "board.csv", "board.md"
-LEFT_OUT = "[left out]"
 
 # Wherever settings or an identity have these keys, the value is or may hold a prompt.
 _PROMPTS = frozenset(
     {"system_prompt", "chat_template", "chat_template_args", "extra_body", "prompt"}
 )
-# A domain that gave no result is a warning, which ends with the error that stopped it.
-_SERVER_SAID = re.compile(r"(with status \w+) \(.*", re.DOTALL)
 
 ResultT = TypeVar("ResultT", bound=Ranking | Backtest | DomainBoard)
 
@@ -44,7 +41,7 @@ def publish(result: Publishable, folder: Path) -> None:
 
 
 def without_text(result: ResultT) -> ResultT:
-    """The result without battles, prompts among the settings, or what a failing server said."""
+    """The result without battles, prompts among the settings, or the reasons of failures."""
     return _stripped(
         result, [f.reason for f in result.failures] if isinstance(result, Nightly) else []
     )
@@ -54,7 +51,7 @@ def _stripped(result: ResultT, reasons: Sequence[str]) -> ResultT:
     def unquoted(text: str) -> str:
         for reason in sorted(filter(None, reasons), key=len, reverse=True):
             text = text.replace(reason, LEFT_OUT)
-        return _SERVER_SAID.sub(rf"\1 {LEFT_OUT}.", text)
+        return text
 
     update: dict[str, object] = {"warnings": [unquoted(warning) for warning in result.warnings]}
     if isinstance(result, Ranking | DomainBoard):

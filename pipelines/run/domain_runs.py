@@ -1,6 +1,7 @@
 """One run over several domains, of which some may be too small to give a result."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import TypeVar
 
 from autoeval.errors import AutoEvalError, InputError, NoScore
@@ -12,50 +13,65 @@ from data_schemas.placement import Ranking
 T = TypeVar("T")
 ResultT = TypeVar("ResultT", Leaderboard, Ranking, Backtest)
 
+# What stops one domain and not the others.
+REFUSALS = (InputError, NoScore)
+
 
 def in_each(
-    scopes: Sequence[ResolvedDomain], work: Callable[[ResolvedDomain], T]
+    domains: Sequence[ResolvedDomain], work: Callable[[ResolvedDomain], T], *, no_text: bool = False
 ) -> tuple[list[T], list[str]]:
     """What each domain gave, and why the others gave nothing. It is an error if none gave any."""
     results, failures = [], list[AutoEvalError]()
-    for scope in scopes:
+    for domain in domains:
         try:
-            results.append(work(scope))
-        except (InputError, NoScore) as error:
-            if scope.name is None:
+            results.append(work(domain))
+        except REFUSALS as error:
+            if domain.name is None:
                 raise
-            reasons = " ".join([*scope.warnings, str(error)])
-            failures.append(type(error)(f"No result for the domain {scope.name}. {reasons}"))
+            reasons = " ".join([*domain.warnings, str(error)])
+            message = f"No result for the domain {domain.name}. {reasons}"
+            failures.append(type(error)(message, setting=error.setting, quote=error.quote))
     if not results:
         raise failures[0]
-    return results, list(map(str, failures))
+    return results, [error.unquoted() if no_text else str(error) for error in failures]
 
 
 def over_domains(
-    scopes: Sequence[ResolvedDomain], work: Callable[[ResolvedDomain], ResultT]
+    domains: Sequence[ResolvedDomain],
+    work: Callable[[ResolvedDomain], ResultT],
+    *,
+    no_text: bool = False,
 ) -> ResultT:
     """The first domain's result, holding the others."""
 
-    def labelled(scope: ResolvedDomain) -> ResultT:
-        result: ResultT = work(scope)
-        warnings = [*scope.warnings, *result.warnings]
-        return result.model_copy(update={"domain": scope.name, "warnings": warnings})
+    def labelled(domain: ResolvedDomain) -> ResultT:
+        result: ResultT = work(domain)
+        warnings = [*domain.warnings, *result.warnings]
+        return result.model_copy(update={"domain": domain.name, "warnings": warnings})
 
-    (first, *others), failures = in_each(scopes, labelled)
+    (first, *others), failures = in_each(domains, labelled, no_text=no_text)
     return first.model_copy(update={"other_domains": others, "warnings": failures + first.warnings})
 
 
-def board_for(scope: ResolvedDomain, board: PublishedBoard, domains: int) -> PublishedBoard:
+def warnings_of_each(
+    domains: Sequence[ResolvedDomain], plan: Callable[[ResolvedDomain], list[str]]
+) -> list[str]:
+    """For a dry run, which has no other result."""
+    warnings, failures = in_each(domains, lambda domain: [*domain.warnings, *plan(domain)])
+    return list(dict.fromkeys(chain(failures, *warnings)))
+
+
+def board_for(domain: ResolvedDomain, board: PublishedBoard, among: int) -> PublishedBoard:
     """A domain is linked to its own category of a published board, never silently to another."""
-    if scope.name is None or (board.category and domains == 1):
+    if domain.name is None or (board.category and among == 1):
         return board
     if board.category:
         raise InputError("One --board-category cannot serve several domains. Leave it out.")
-    if not board.file.lower().endswith((".json", ".json.gz")) and domains == 1:
+    if not board.file.lower().endswith((".json", ".json.gz")) and among == 1:
         return board
-    if scope.published is None:
+    if domain.published is None:
         raise InputError(
             f"{board.file} has no category that is known to be this domain. Run it alone, and name "
             "one with --board-category."
         )
-    return board.model_copy(update={"category": scope.published})
+    return board.model_copy(update={"category": domain.published})

@@ -20,7 +20,7 @@ from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import TrainedJudge
 from autoeval.method.arena import Arena
 from autoeval.method.domains import ResolvedDomain, has_own_prompts, resolve_domains, taggers
-from autoeval.runtime.spend import Meter
+from autoeval.method.run import Run
 from autoeval.runtime.store import Store
 from autoeval.targets import Target, open_targets
 from data_schemas.placement import PlacementSettings
@@ -74,7 +74,7 @@ class Inputs:
                 "--judge, or give votes with prompt, response_a and response_b (or "
                 "conversation_a and conversation_b)."
             )
-        if judge:  # a model that was renamed since is no stranger to it
+        if judge:  # a model that was renamed since is still one that it knows
             seen = frozenset(map(Names(settings.reading), judge.training_data.models))
             judge.training_data = replace(judge.training_data, models=seen)
         arena = Arena.of(battles, settings.rating, answers)
@@ -84,32 +84,29 @@ class Inputs:
         opponents = _opponents(settings, models_in(arena.votes))
         return cls(battles, answers, spool, opponents, arena, judge, settings, warnings)
 
-    def scopes(self, store: Store) -> list[ResolvedDomain]:
+    def domains(self, store: Store) -> list[ResolvedDomain]:
         pool = self.arena.pool.clear() if self.answers is None else self.arena.pool
         return resolve_domains(
             self.settings.domains, self.battles, pool, self.settings.min_votes, store
         )
 
-    def within(
-        self, scope: ResolvedDomain, store: Store, meter: Meter, *, dry_run: bool = False
-    ) -> Self:
+    def within(self, domain: ResolvedDomain, run: Run) -> Self:
         """With the votes and the pool of one domain."""
         rating, warnings = self.settings.rating, list(self.warnings)
-        arena = replace(self.arena, votes=scope.votes_in(self.arena.votes))
-        if prompts := scope.own_prompts:
-            account = meter.accounts["target"]
+        arena = replace(self.arena, votes=domain.votes_in(self.arena.votes))
+        if prompts := domain.own_prompts:
             opponents = [opponent.suited_to(arena.pool) for opponent in self.opponents]
-            answers = own_answers(prompts, self.answers, opponents, store, account, dry_run=dry_run)
+            answers = own_answers(prompts, self.answers, opponents, run)
             arena = arena.replaying(self.spool.keep(answers), rating)
             warnings = list(_unused_answers(answers, arena))
         else:
-            arena = replace(arena, pool=scope.of(arena.pool))
+            arena = replace(arena, pool=domain.of(arena.pool))
         if (judge := self.named_judge) and judge.reads_text and not has_text(arena.pool):
             raise InputError(
                 f"The votes have no text for the judge {judge.name} to read. Give the incumbents' "
                 "responses with --answers, or votes with prompt, response_a and response_b."
             )
-        if scope.name and arena.pool.height and single_turn(arena.pool).is_empty():
+        if domain.name and arena.pool.height and single_turn(arena.pool).is_empty():
             arena = arena.with_first_turns(rating, self.spool)
             warnings.append(
                 "This domain has no single-turn battle, so the judge reads the first turns of its "
@@ -161,10 +158,10 @@ def _opponents(settings: PlacementSettings, on_board: set[str]) -> list[Target]:
     if settings.opponents and not has_own_prompts(settings.domains):
         raise InputError("Opponents answer your own prompts. Add --domain prompts:FILE.")
     opponents = open_targets(settings.opponents, settings.reading)
-    if strangers := [opponent.name for opponent in opponents if opponent.name not in on_board]:
-        closest = difflib.get_close_matches(strangers[0], on_board, 1, 0)[0]
+    if unvoted := [opponent.name for opponent in opponents if opponent.name not in on_board]:
+        closest = difflib.get_close_matches(unvoted[0], on_board, 1, 0)[0]
         raise InputError(
-            f"The opponent {strangers[0]} has no human votes. Give it its name on the board, as in "
+            f"The opponent {unvoted[0]} has no human votes. Give it its name on the board, as in "
             f"--opponent {closest}=TARGET."
         )
     return opponents

@@ -14,10 +14,8 @@ from autoeval.data.conversations import (
 from autoeval.data.readers.answers import answers_table
 from autoeval.data.spool import with_text
 from autoeval.errors import InputError
-from autoeval.models.collect import plan_responses
-from autoeval.runtime.spend import Account
-from autoeval.runtime.store import Store
-from autoeval.targets import Target, collect_responses
+from autoeval.method.run import Run
+from autoeval.targets import Target
 from autoeval.targets.target import as_message
 from data_schemas.messages import Conversation
 
@@ -28,10 +26,7 @@ def own_answers(
     prompts: Sequence[Conversation],
     recorded: pl.DataFrame | None,
     opponents: Sequence[Target],
-    store: Store,
-    account: Account,
-    *,
-    dry_run: bool,
+    run: Run,
 ) -> pl.DataFrame:
     contexts = {context_key(context): context for context in prompts}
 
@@ -41,10 +36,7 @@ def own_answers(
             own = recorded.filter(pl.col("context_key").is_in(list(contexts)), ~replaced)
             yield _with_tests(with_text(own), contexts)
         for opponent in opponents:
-            if dry_run:
-                responses = plan_responses(opponent, contexts, _EXPECTED_TOKENS, store, account)
-            else:
-                responses = collect_responses(opponent, contexts, store, account)
+            responses = run.responses(opponent, contexts, _EXPECTED_TOKENS)
             answers = [(*turns, as_message(responses[key])) for key, turns in contexts.items()]
             yield answers_table(answers, [opponent.name] * len(answers))
 

@@ -25,7 +25,7 @@ from autoeval.method.pack_folder import (
     read_manifest,
     store_rewards,
 )
-from autoeval.runtime.spend import Meter
+from autoeval.method.run import Run
 from autoeval.runtime.store import Store
 from data_schemas.board import Leaderboard
 from data_schemas.pack import PackManifest
@@ -59,11 +59,9 @@ class DomainPacks:
 class PackSource(Protocol):
     trained_on: frozenset[str]  # the models that the judge, as the user named it, has seen
 
-    def scopes(self, store: Store) -> list[ResolvedDomain]: ...
+    def domains(self, store: Store) -> list[ResolvedDomain]: ...
 
-    def within(
-        self, scope: ResolvedDomain, store: Store, meter: Meter, *, dry_run: bool = False
-    ) -> DomainPacks: ...
+    def within(self, domain: ResolvedDomain, run: Run) -> DomainPacks: ...
 
 
 def open_source(votes: Sources, settings: RankSettings) -> tuple[PackSource, RankSettings]:
@@ -92,14 +90,12 @@ class BuiltPacks:
             inputs.named_judge.training_data.models if inputs.named_judge else frozenset()
         )
 
-    def scopes(self, store: Store) -> list[ResolvedDomain]:
-        return self._inputs.scopes(store)
+    def domains(self, store: Store) -> list[ResolvedDomain]:
+        return self._inputs.domains(store)
 
-    def within(
-        self, scope: ResolvedDomain, store: Store, meter: Meter, *, dry_run: bool = False
-    ) -> DomainPacks:
-        inputs, settings = self._inputs.within(scope, store, meter, dry_run=dry_run), self._settings
-        arena, account = inputs.arena, meter.accounts["calibration"]
+    def within(self, domain: ResolvedDomain, run: Run) -> DomainPacks:
+        inputs, settings = self._inputs.within(domain, run), self._settings
+        arena = inputs.arena
         if not has_text(arena.pool):
             raise InputError(
                 "The votes have no prompts for a target to answer. Give the incumbents' responses "
@@ -109,11 +105,9 @@ class BuiltPacks:
         @cache  # so targets that the votes do not know share one pack
         def pack_without(hidden: frozenset[str]) -> Pack:
             if hidden not in self._judges:
-                self._judges[hidden] = inputs.judge_knowing(~involves(hidden), store)
+                self._judges[hidden] = inputs.judge_knowing(~involves(hidden), run.store)
             judge, refit = self._judges[hidden]
-            return build_pack(
-                arena, hidden, judge, refit, settings, store, account, dry_run=dry_run
-            )
+            return build_pack(arena, hidden, judge, refit, settings, run)
 
         human = leaderboard(arena.votes, settings.rating)
         return DomainPacks(
@@ -133,17 +127,17 @@ class SavedPack:
             self.warnings.append(f"The pack holds only {manifest.battles:,} battles to sample.")
         if asked.seed not in (0, manifest.settings.seed):
             self.warnings.append("A pack fixes its sample, so the seed did not change it.")
-        self._pack = load_pack(folder, manifest, self._judge(folder, manifest, asked))
-        self._scope = ResolvedDomain(manifest.board.domain, published=manifest.published_category)
+        self._pack = load_pack(
+            folder, manifest, self._judge(folder, manifest, asked), self.settings
+        )
+        self._domain = ResolvedDomain(manifest.board.domain, published=manifest.published_category)
         self.trained_on = self._pack.judge.training_data.models
 
-    def scopes(self, store: Store) -> list[ResolvedDomain]:
-        return [self._scope]
+    def domains(self, store: Store) -> list[ResolvedDomain]:
+        return [self._domain]
 
-    def within(
-        self, scope: ResolvedDomain, store: Store, meter: Meter, *, dry_run: bool = False
-    ) -> DomainPacks:
-        store_rewards(self._pack, store)
+    def within(self, domain: ResolvedDomain, run: Run) -> DomainPacks:
+        store_rewards(self._pack, run.store)
         human = leaderboard(self._pack.votes, self.settings.rating)
         return DomainPacks(self._pack.votes, human, self.warnings, lambda _: self._pack)
 

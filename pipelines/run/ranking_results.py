@@ -10,11 +10,9 @@ from autoeval.data.battles import exchange_texts
 from autoeval.data.conversations import from_series
 from autoeval.data.images import data_url, image_path, images_in, with_images
 from autoeval.data.readers.returned import ID_PREFIX
-from autoeval.judges.base import Judge, doubts_about
-from autoeval.method.sample import id_faults
+from autoeval.judges.base import Judge
 from autoeval.method.score import checked_estimates
 from autoeval.rank import RankedTarget
-from autoeval.rating.linking import rescaled
 from autoeval.targets.target import wants_images
 from data_schemas.board import BoardRow, Leaderboard
 from data_schemas.messages import Conversation, Message, Part
@@ -32,76 +30,78 @@ def board_rows(
 
 
 def _row(result: RankedTarget, link: Link | None) -> TargetRow:
-    placement, soft_votes = result.placement, result.judged["vote"].count()
+    placement, soft_votes = result.placement, result.votes["vote"].count()
     by_judge = placement.source == "autoeval"
-    uninformed = by_judge and not result.reference.calibration.slope
+    uninformed = by_judge and not placement.calibrator.informed
     return TargetRow(
         **placement.headline.model_dump(),
         model=result.target.name,
-        votes=result.human_votes + (0 if placement.source == "human" else soft_votes),
+        votes=placement.human_votes + (0 if placement.source == "human" else soft_votes),
         source=placement.source,
         note="The judge had no say: this is the incumbents' mean." if uninformed else None,
-        arena=rescaled(link.line, placement.arena) if link else placement.arena,
+        arena=link.scale.rescaled(placement.arena) if link else placement.arena,
         soft_votes=soft_votes,
-        human_votes=result.human_votes,
+        human_votes=placement.human_votes,
         sampling_share=placement.estimate.sampling_share if by_judge else None,
     )
 
 
 def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> TargetReport:
-    answered, judged, score = result.answered, result.judged, result.placement.headline.score
-    checked, survey = checked_estimates(result.reference, result.board), result.reference.survey
-    by_vote = judged.drop_nulls("vote").sort("vote", "battle")
+    answers, votes, placement = result.answers, result.votes, result.placement
+    reference, score = result.reference, placement.headline.score
+    checked = checked_estimates(reference, result.pack.board)
+    judge_scores = reference.judge_scores if reference.signals else None
+    by_vote = votes.drop_nulls("vote").sort("vote", "battle")
     by_vote = by_vote.unique("context_key", keep="first", maintain_order=True)
     shown = 0 if no_text else min(_BATTLES_SHOWN, by_vote.height // 2)
     return TargetReport(
         model=result.target.name,
         settings=result.target.settings,
         identity=result.target.identity,
-        judge=result.judge.identity,
-        battles=answered.height,
-        prompts=answered["prompt_key"].n_unique(),
-        statuses=dict(answered["status"].value_counts().sort("status").iter_rows()),
-        truncated=int(judged["truncated"].sum()),
-        cut_by_judge=judged.filter(pl.any_horizontal(False, pl.col("^cut_[ab]$"))).height,
-        win_rate=judged.select(pl.col("vote").mean()).item(),
-        calibration=result.reference.report,
-        extrapolated=bool(result.placement.line.side_beyond(result.placement.judge_score)),
-        link_extrapolated=bool(link and link.line.side_beyond(score)),
-        seen_in_training=result.target.name in result.judge.training_data.models,
-        neighbours=link.neighbours(link.line.predict(score).centre) if link else [],
+        judge=result.pack.judge.identity,
+        battles=answers.height,
+        prompts=answers["prompt_key"].n_unique(),
+        statuses=dict(answers["status"].value_counts().sort("status").iter_rows()),
+        truncated=int(votes["truncated"].sum()),
+        cut_by_judge=votes.filter(pl.any_horizontal(False, pl.col("^cut_[ab]$"))).height,
+        win_rate=votes.select(pl.col("vote").mean()).item(),
+        calibration=reference.report,
+        extrapolated=bool(placement.calibrator.side_beyond(placement.signals)),
+        link_extrapolated=bool(link and link.scale.extrapolates(score)),
+        seen_in_training=result.target.name in result.pack.judge.training_data.models,
+        neighbours=link.neighbours(link.scale.predict(score).centre) if link else [],
         incumbents=[_linked(one, link) for one in checked] if link else checked,
-        reliability=survey.reliability if survey else None,
-        best_battles=_shown(by_vote.reverse().head(shown), result.judge),
-        worst_battles=_shown(by_vote.head(shown), result.judge),
+        reliability=judge_scores.reliability if judge_scores else None,
+        best_battles=_shown(by_vote.reverse().head(shown), result.pack.judge),
+        worst_battles=_shown(by_vote.head(shown), result.pack.judge),
     )
 
 
 def _linked(one: CheckedEstimate, link: Link) -> CheckedEstimate:
-    both = {name: rescaled(link.line, getattr(one, name)) for name in ("estimate", "live")}
+    both = {name: link.scale.rescaled(getattr(one, name)) for name in ("estimate", "live")}
     return one.model_copy(update=both)
 
 
-def _shown(duels: pl.DataFrame, judge: Judge) -> list[ShownBattle]:
+def _shown(votes: pl.DataFrame, judge: Judge) -> list[ShownBattle]:
     def illustrated(turns: Conversation) -> Conversation:
         response = Message("assistant", (*judge.pictures(turns), *turns[-1].content))
         return with_images(
             (*turns[:-1], response), lambda p: Part("image", data_url(p, _THUMBNAIL))
         )
 
-    sides = (map(illustrated, from_series(duels[f"conversation_{seat}"])) for seat in "ab")
+    sides = (map(illustrated, from_series(votes[f"conversation_{seat}"])) for seat in "ab")
     return [
         ShownBattle(opponent=opponent, vote=vote, target_side=ours, opponent_side=theirs)
         for opponent, vote, ours, theirs in zip(
-            duels["model_b"], duels["vote"], *sides, strict=True
+            votes["model_b"], votes["vote"], *sides, strict=True
         )
     ]
 
 
 def votes_table(result: RankedTarget) -> pl.DataFrame:
     """Every sampled battle, with the target as model A and `vote` as P(A wins)."""
-    verdicts = result.judged.select("battle", pl.col("^(vote|reward_[ab])$")).unique("battle")
-    table = result.answered.join(verdicts, on="battle", how="left", maintain_order="left")
+    verdicts = result.votes.select("battle", pl.col("^(vote|reward_[ab])$")).unique("battle")
+    table = result.answers.join(verdicts, on="battle", how="left", maintain_order="left")
     side_a, side_b = (exchange_texts(table[f"conversation_{seat}"]) for seat in "ab")
     return table.select(
         "model_a",
@@ -126,35 +126,20 @@ def _image_paths(table: pl.DataFrame, seat: str) -> pl.Series:
 def target_warnings(
     result: RankedTarget, trained_on: frozenset[str], link: Link | None
 ) -> Iterator[str]:
-    name, answered = result.target.name, result.answered
-    yield from result.judge.cautions
+    name = result.target.name
+    yield from result.pack.judge.cautions
     yield from result.reference.warnings
     yield from result.placement.warnings
-    if link and link.line.side_beyond(result.placement.headline.score):
+    if link and link.scale.extrapolates(result.placement.headline.score):
         yield f"{name} is outside the range of the shared models, so its link is an extrapolation."
-    if name in result.judge.training_data.models:
+    if name in result.pack.judge.training_data.models:
         yield (
             f"{name} was in the judge's training data, so the judge may know its voice and the "
             "estimate is not that of a new model. Its human votes are not combined with it."
         )
     elif name in trained_on:
         yield f"{name} was in the judge's training data, so the judge was refitted without it."
-    if (lost := answered.filter(pl.col("status") != "ok")).height:
-        counts = lost["status"].value_counts().sort("status").iter_rows()
-        causes = ", ".join(f"{status}: {count}" for status, count in counts)
-        yield f"{name} has no answer in {lost.height} of {answered.height} battles ({causes})."
-    if result.chose_its_prompts:
-        yield (
-            f"{name} answered only a small part of the prompts, and is calibrated on all of them. "
-            "Its score holds only if they are a random part; if not, name their --domain."
-        )
-    yield from id_faults(result.target, set(answered["context_key"]))
-    if truncated := answered.filter("truncated", status="ok").height:
-        yield (
-            f"{truncated} of {name}'s {answered.height} answers reached the token limit and were "
-            "judged unfinished, which lowers its score. Raise --max-tokens to let them end."
-        )
-    yield from doubts_about(result.judged, f"{name}'s")
+    yield from (finding.message for finding in result.findings)
 
 
 def shortlist_warnings(compared: Shortlist | None, results: list[RankedTarget]) -> Iterator[str]:
@@ -164,7 +149,7 @@ def shortlist_warnings(compared: Shortlist | None, results: list[RankedTarget]) 
         f"The best of {len(compared.candidates)} candidates is flattered: it was picked partly for "
         "luck and for what this judge likes, so expect its live score to be somewhat lower."
     )
-    asked = [set(result.answered["context_key"]) for result in results]
+    asked = [set(result.answers["context_key"]) for result in results]
     if (shared := len(set.intersection(*asked))) < min(map(len, asked)):
         yield (
             f"The candidates did not all answer the same prompts ({shared} are common to all), so "

@@ -39,8 +39,8 @@ def releases(
         return
     for model in targets:
         blind = _also_without(model, refit) if refit else None
-        stranger = blind(frozenset()) if blind and model in judge.training_data.models else judge
-        yield Release([model], arena.without([model]), stranger, blind)
+        refitted = blind(frozenset()) if blind and model in judge.training_data.models else judge
+        yield Release([model], arena.without([model]), refitted, blind)
 
 
 def _also_without(model: str, refit: Refit) -> Refit:
@@ -67,8 +67,8 @@ def choose_targets(
     if not seen:
         return targets, []
     if len(targets) - len(seen) > (0 if split else MIN_INCUMBENTS):
-        strangers = [model for model in targets if model not in seen]
-        return strangers, [f"Not placed, as the judge was trained on them: {', '.join(seen)}."]
+        held_out = [model for model in targets if model not in seen]
+        return held_out, [f"Not placed, as the judge was trained on them: {', '.join(seen)}."]
     return targets, [
         f"The judge was trained on {len(seen)} of the {len(targets)} models placed, so these "
         "figures flatter it: a new model is a stranger."

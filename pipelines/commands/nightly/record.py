@@ -88,7 +88,9 @@ class DomainRecord:
                 landmarks=landmarks,
                 identity=digest(result.target.identity),
                 estimate=result.placement.calibrated,
-                uncorrected=result.placement.uncorrected if result.placement.line.slope else None,
+                uncorrected=result.placement.uncorrected
+                if result.placement.calibrator.informed
+                else None,
             )
             for model, result in placed.items()
             if model not in self._first or self._is_another_model(result)

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from autoeval.data.readers.names import Names
 from autoeval.errors import AutoEvalError, InputError
 from autoeval.targets import Target, open_target
+from autoeval.targets.kinds import target_name
 from autoeval.targets.opening import check_settings
 from data_schemas.nightly import Failure, NightlySettings, NightlyTarget, Server
 from data_schemas.reading import ReadSettings
@@ -64,12 +64,10 @@ def _entrant(target: NightlyTarget, settings: NightlySettings, aliases: Names) -
     own = TargetSettings.model_validate(target.model_dump(include=set(TargetSettings.model_fields)))
     _refuse_secrets(own)
     check_settings(own)
-    kind, _, source = own.model.partition(":")
-    if own.name is None and (kind == "file" or own.lora):
+    if (name := target_name(own)) is None:
         raise InputError(
             f"The target {own.model} needs a `name`: the one that its human votes will have."
         )
-    name = own.name or (source if kind == "api" else Path(source).name)  # as `rank` names it
     return Entrant(aliases(name), own, target.spend or settings.spend, settings.reading)
 
 

@@ -10,10 +10,10 @@ import polars as pl
 
 from autoeval.data.battles import votes_by_model
 from autoeval.data.readers import Reader, expand_sources
-from autoeval.data.readers.names import Names
 from autoeval.errors import AutoEvalError, InputError
 from autoeval.judges.base import Judge
 from autoeval.method.domains import files_of, taggers
+from autoeval.method.run import Run
 from autoeval.runtime.files import read_record, remove_scraps, replacing_together, write_record
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note
@@ -125,9 +125,8 @@ class _Night:
         if (judge := self.state.judge) and not (self.out / judge.folder).exists():
             note(f"{self.out / judge.folder} is gone, so it is no longer the reward model in use.")
             self.state = self.state.model_copy(update={"judge": None, "inputs": None})
-        self._aliases = Names(settings.reading)
-        self._reading = Reader(settings.reading)
-        self._roster = find_roster(settings, self._aliases)
+        self._reader = Reader(settings.reading)
+        self._roster = find_roster(settings, self._reader.names)
         self._files = expand_sources(settings.votes)
         if own := [
             path for path in self._files if path.resolve().is_relative_to(self.out.resolve())
@@ -201,7 +200,7 @@ class _Night:
 
     def _intake(self) -> Intake:
         try:
-            return take_in(self._files, taggers(self.settings.domains), self._reading)
+            return take_in(self._files, taggers(self.settings.domains), self._reader)
         except InputError as error:
             if not (error.setting or "").startswith("reading."):
                 raise
@@ -218,7 +217,7 @@ class _Night:
     def _refresh(self, battles: pl.DataFrame, failures: list[Failure]) -> None:
         counts, enough = votes_by_model(battles), self.settings.enough_votes
         pending = [one.name for one in self._roster.entrants if counts.get(one.name, 0) < enough]
-        pending += map(self._aliases, self.settings.train.hold_out_models)
+        pending += map(self._reader.names, self.settings.train.hold_out_models)
         # With a judge in use, the night can go on without a new one.
         with failing_alone("the reward model", failures) if self.state.judge else nullcontext():
             self.state = refreshed(
@@ -230,14 +229,13 @@ class _Night:
         judge: Judge | None = self._named_judge or judge_in_use(self.state, settings)
         if settings.answers:
             tags = taggers(settings.domains)
-            answers = load_answers(settings.answers, self._reading, tags, intake.spool)
+            answers = load_answers(settings.answers, self._reader, tags, intake.spool)
         inputs = Inputs.of(intake.battles, answers, intake.spool, judge, settings)
-        return replace(inputs, left_out=self._reading.warnings)
+        return replace(inputs, left_out=self._reader.warnings)
 
     def _placed(self, source: BuiltPacks, *, dry_run: bool) -> Placing:
-        placing = Placing(
-            source, self.state, self.settings, self._aliases, self._store, dry_run=dry_run
-        )
+        run = Run(self._store, Meter(self.settings.spend), dry_run)
+        placing = Placing(source, self.state, self.settings, self._reader.names, run)
         for entrant in self._roster.entrants:
             placing.place(entrant)
         return placing

@@ -61,10 +61,10 @@ def test_rank_never_holds_all_the_text(rank, recorded, monkeypatch, judge):
     for module in ("spool", "conversations"):
         monkeypatch.setattr(f"autoeval.data.{module}.loaded", watched)
     monkeypatch.setattr(Spool, "keep", lambda *given: read.append(len(given[1])) or keep(*given))
-    place = autoeval.rank.place
+    score = autoeval.rank.score
     monkeypatch.setattr(
-        "autoeval.rank.place",
-        lambda *given: held.append(tables_of_text()) or place(*given),
+        "autoeval.rank.score",
+        lambda *given, **named: held.append(tables_of_text()) or score(*given, **named),
     )
     target = recorded("new", 0.3, votes.head(200), by_words)
     before = tables_of_text()

@@ -4,31 +4,41 @@ from scipy import stats
 
 from autoeval.rating.agreement import Scored, agreement
 from autoeval.rating.bradley_terry import NO_CLUSTER
-from autoeval.rating.calibrator import Estimate, calibrate, no_judge
+from autoeval.rating.calibrator import Estimate, Signal, SignalTable, calibrate, held_out, no_judge
 from autoeval.rating.fusion import fuse
 from autoeval.rating.target_votes import TargetVotes
 from benchmarks.coverage import CASES, run
 
 
-def challenge(p_win, count=1, cluster=NO_CLUSTER):
+def target_votes(p_win, count=1, cluster=NO_CLUSTER):
     p_win, count, cluster = np.broadcast_arrays(np.array(p_win, float), count, cluster)
     return TargetVotes(np.full(len(p_win), 1000.0), p_win, count.astype(float), cluster)
 
 
+def table(columns, human, families=None):
+    values = np.array(columns, float).T
+    exact, families = np.zeros_like(values), families or list(map(str, range(len(human))))
+    return SignalTable(values, exact, exact, human, np.ones(len(human)), families)
+
+
 def line(judge, human):
-    return calibrate(judge, np.zeros(len(judge)), human, np.ones(len(judge)))
+    return calibrate(table([judge], human))
+
+
+def row(*values):
+    return [Signal(value) for value in values]
 
 
 def test_a_good_judge_gets_the_textbook_prediction_interval():
     random = np.random.default_rng(0)
     judge = random.normal(1000, 200, 20)
     human = 500 + judge / 2 + random.normal(0, 10, 20)
-    fit, estimate = stats.linregress(judge, human), line(judge, human).predict(1300)
+    fit, estimate = stats.linregress(judge, human), line(judge, human).predict(row(1300))
     residual = np.std(human - fit.intercept - fit.slope * judge, ddof=2)
     leverage = 1 + 1 / 20 + (1300 - judge.mean()) ** 2 / (20 * judge.var())
     assert estimate.centre == pytest.approx(fit.intercept + fit.slope * 1300, abs=0.5)
     assert estimate.half_width == pytest.approx(2.1009 * residual * leverage**0.5, rel=1e-3)
-    noisy = line(judge, human).predict(1300, sampling_variance=400)
+    noisy = line(judge, human).predict([Signal(1300, variance=400)])
     assert noisy.scale**2 - estimate.scale**2 == pytest.approx(400 * fit.slope**2, rel=0.01)
 
 
@@ -38,7 +48,9 @@ def test_a_backward_or_constant_judge_is_ignored_and_never_reversed(judge):
     calibration = line(judge, human)
     assert not calibration.skilled
     assert (
-        calibration.predict(-99) == calibration.predict(99) == no_judge(human, np.ones(8)).predict()
+        calibration.predict(row(-99))
+        == calibration.predict(row(99))
+        == no_judge(human, np.ones(8)).predict()
     )
 
 
@@ -49,9 +61,87 @@ def test_coverage_of_the_line(size, skill):
     for _ in range(2000):
         human = random.normal(1000, 100, size + 1)
         judge = skill * human + random.normal(0, 100, size + 1)
-        estimate = line(judge[1:], human[1:]).predict(judge[0])
+        estimate = line(judge[1:], human[1:]).predict(row(judge[0]))
         held.append(abs(estimate.centre - human[0]) < estimate.half_width)
     assert 0.92 < np.mean(held) < 0.98
+
+
+def test_two_good_signals_get_the_textbook_prediction_of_a_multiple_regression():
+    random = np.random.default_rng(0)
+    first = random.normal(0, 100, 200)
+    second = first / 2 + random.normal(0, 100, 200)
+    human = 1000 + first + second / 2 + random.normal(0, 10, 200)
+    design, new = np.c_[np.ones(200), first, second], np.array([1, 150, -80])
+    weights, (squares,), *_ = np.linalg.lstsq(design, human)
+    variance = squares / 197 * (1 + new @ np.linalg.solve(design.T @ design, new))
+    estimate = calibrate(table([first, second], human)).predict(row(150, -80))
+    assert estimate.centre == pytest.approx(new @ weights, abs=0.5)
+    assert (estimate.scale, estimate.freedom) == pytest.approx((variance**0.5, 197), rel=1e-3)
+
+
+@pytest.mark.parametrize("useless", ["blank", "constant", "copy"])
+def test_a_signal_that_says_nothing_new_changes_nothing(useless):
+    random = np.random.default_rng(1)
+    human = random.normal(1000, 100, 20)
+    judge = human + random.normal(0, 30, 20)
+    column = {"blank": np.full(20, np.nan), "constant": np.ones(20), "copy": 2 * judge}[useless]
+    both = calibrate(table([judge, column], human)).predict(row(1100, 5))
+    assert both == line(judge, human).predict(row(1100))
+
+
+def test_a_blank_falls_back_on_the_other_signals_and_widens_the_interval():
+    random = np.random.default_rng(2)
+    human = random.normal(1000, 100, 300)
+    rough, fine = human + random.normal(0, 60, 300), human + random.normal(0, 10, 300)
+    calibrator, alone = (
+        calibrate(table([rough, fine], human)),
+        line(rough, human).predict(row(1100)),
+    )
+    blank = calibrator.predict(row(1100, np.nan))
+    assert (blank.centre, blank.scale) == pytest.approx((alone.centre, alone.scale), rel=0.01)
+    assert calibrator.predict(row(1100, 1100)).scale < blank.scale / 3
+
+
+def coverage(draw):
+    """Of the first model of each drawn table, placed without its family."""
+    random, held = np.random.default_rng(0), []
+    for _ in range(1000):
+        signals = draw(random)
+        estimate = calibrate(signals.without(signals.families[0])).predict(signals.row(0))
+        held.append(abs(estimate.centre - signals.human[0]) < estimate.half_width)
+    return np.mean(held)
+
+
+def test_coverage_with_several_signals_and_blanks():
+    def draw(random):
+        human = random.normal(1000, 100, 41)
+        columns = human + random.normal(0, 40, (3, 41))
+        columns[1:][random.random((2, 41)) < 0.25] = np.nan
+        return table(columns, human)
+
+    assert 0.92 < coverage(draw) < 0.98
+
+
+def test_family_labels_keep_coverage_when_a_family_shares_its_error():
+    def draw(random, labelled):
+        human = np.repeat(random.normal(1000, 100, 6), 6) + random.normal(0, 10, 36)
+        judge = human + np.repeat(random.normal(0, 40, 6), 6) + random.normal(0, 5, 36)
+        families = [str(at // 6 if labelled or at < 6 else at) for at in range(36)]
+        return table([judge], human, families)
+
+    assert coverage(lambda random: draw(random, labelled=False)) < 0.85
+    assert 0.92 < coverage(lambda random: draw(random, labelled=True)) < 0.98
+
+
+def test_a_model_is_held_out_with_its_whole_family():
+    random = np.random.default_rng(3)
+    human = random.normal(1000, 100, 12)
+    judge, families = human + random.normal(0, 20, 12), list("aabbccddeeff")
+    changed = human + np.eye(12)[1] * 500
+    before, after = (held_out(table([judge], scores, families)) for scores in (human, changed))
+    assert [one == other for one, other in zip(before, after, strict=True)] == [True] * 2 + [
+        False
+    ] * 10
 
 
 def test_coverage_of_the_whole_placement():
@@ -64,18 +154,18 @@ def test_coverage_of_the_whole_placement():
 
 def test_votes_on_one_prompt_are_not_independent():
     votes = np.tile([1, 0, 1, 1, 0], 4)
-    once = challenge(votes).reading()
+    once = target_votes(votes).estimate()
     assert once.score == pytest.approx(1000 + 400 * np.log10(1.5))
-    repeated = challenge(votes, count=10, cluster=np.arange(20)).reading()
+    repeated = target_votes(votes, count=10, cluster=np.arange(20)).estimate()
     assert repeated.variance == pytest.approx(once.variance)
-    assert challenge(votes, count=10).reading().variance == pytest.approx(
+    assert target_votes(votes, count=10).estimate().variance == pytest.approx(
         once.variance / 10, rel=0.1
     )
-    assert challenge(votes, cluster=0).reading().variance > 15 * once.variance
+    assert target_votes(votes, cluster=0).estimate().variance > 15 * once.variance
 
 
 def test_fusion_weighs_by_precision_and_lets_votes_overrule():
-    votes = challenge([1, 0], count=[50, 50])  # 1000, with a standard error of 34.7
+    votes = target_votes([1, 0], count=[50, 50])  # 1000, with a standard error of 34.7
     score, low, high = fuse(Estimate(1040, 34.7, 1000), votes, 10**6)
     assert (score, high - low) == pytest.approx((1020, 2 * 1.96 * 34.7 / 2**0.5), abs=1.5)
     _, low, high = fuse(Estimate(1600, 20, 5), votes, 1000)

@@ -7,8 +7,9 @@ from autoeval.data.conversations import from_series, message
 from autoeval.data.conversations import tests_of as source_of_tests
 from autoeval.data.images import from_base64, image_bytes, images_in
 from autoeval.data.readers import read_answers
+from autoeval.method.run import Run
 from autoeval.method.sample import contexts_of
-from autoeval.runtime.spend import uncapped
+from autoeval.runtime.spend import Meter
 from autoeval.targets import collect_responses, open_targets
 from autoeval.targets.target import wants_images
 from data_schemas.messages import Message, Part
@@ -42,8 +43,7 @@ def test_opponents_draw_for_your_own_prompts(tmp_path, store):
         named = [TargetSettings(model=f"api:{name}", base_url=server.url) for name in "ab"]
         opponents = [opponent.suited_to(pool) for opponent in open_targets(named)]
         planned, drawn = (
-            own_answers(prompts, None, opponents, store, uncapped(), dry_run=dry)
-            for dry in (True, False)
+            own_answers(prompts, None, opponents, Run(store, Meter(), dry)) for dry in (True, False)
         )
     assert wants_images(planned.select(conversation_b="conversation"))
     shown = [part for turns in from_series(drawn["conversation"]) for part in images_in(turns)]
@@ -54,7 +54,7 @@ def test_your_own_tests_are_run_on_recorded_answers_too(tmp_path, store):
     rows = {"model": ["a", "b"], "prompt": ["Add"] * 2, "response": ["One", "Two"]}
     recorded = read_answers(table(tmp_path, "answers", rows))
     prompts = [(Message("user", (Part("text", "Add"), Part("tests", "assert f()"))),)]
-    answers = own_answers(prompts, recorded, [], store, uncapped(), dry_run=False)
+    answers = own_answers(prompts, recorded, [], Run(store, Meter()))
     assert list(map(source_of_tests, from_series(answers["conversation"]))) == ["assert f()"] * 2
     assert not set(answers["key"]) & set(recorded["key"])
 

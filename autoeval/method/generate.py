@@ -1,0 +1,85 @@
+"""Step 2, generate: the target answers what each of its opponents was given."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from autoeval.data.conversations import conversation_key, from_series, text_of, to_series
+from autoeval.errors import NoScore
+from autoeval.method.run import Limits, Run
+from autoeval.method.sample import contexts_of, sample
+from autoeval.models.collect import forget
+from autoeval.runtime.spend import estimated_tokens
+from autoeval.targets import Target
+from autoeval.targets.target import as_message
+from data_schemas.targets import Response
+
+_FIRST_ROUND = 50
+
+
+def generate(
+    target: Target, battles: pl.DataFrame, limits: Limits, run: Run
+) -> Iterator[pl.DataFrame]:
+    """The battles, with the target's answer and its status in seat A.
+
+    There is one round, or under `stop_early` a series that doubles. A round that lost too many
+    answers is passed over, and raises NoScore if it was the last.
+    """
+    for size in _rounds(battles.height, limits.stop_early):
+        answers = _seated(battles.head(size), target.name, _ask(target, battles.head(size), run))
+        failed = answers.filter(pl.col("status") != "ok")
+        if not limits.exceeded(failed.height, answers.height):
+            yield answers
+        elif size == battles.height:
+            forget(target, failed["context_key"], run.store)
+            raise _refusal(answers, failed, limits)
+
+
+def generate_ahead(
+    target: Target, domains: Sequence[pl.DataFrame], limits: Limits, run: Run
+) -> None:
+    """Stores the answers for several domains' eligible battles at once, so the model loads once."""
+    if len(domains) > 1 and not (limits.stop_early or target.recorded or run.dry_run):
+        target = target.suited_to(domains[0])
+        samples = (
+            sample(eligible, target, limits).select("conversation_b") for eligible in domains
+        )
+        _ask(target, pl.concat(samples), run)
+
+
+def _rounds(most: int, stop_early: bool) -> Iterator[int]:
+    size = _FIRST_ROUND
+    while stop_early and size < most:
+        yield size
+        size *= 2
+    yield most
+
+
+def _ask(target: Target, battles: pl.DataFrame, run: Run) -> dict[str, Response]:
+    opponents = [text_of(turns[-1]) for turns in from_series(battles["conversation_b"])]
+    mean_length = estimated_tokens("".join(opponents)) // len(opponents)
+    return run.responses(target, dict(contexts_of(battles)), expected_tokens=mean_length)
+
+
+def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> pl.DataFrame:
+    contexts = contexts_of(battles)
+    responses = [by_key[key] for key, _ in contexts]
+    conversations = [(*turns, as_message(by_key[key])) for key, turns in contexts]
+    return battles.with_columns(
+        model_a=pl.lit(name),
+        conversation_a=to_series(conversations),
+        key_a=pl.Series([conversation_key(conversation) for conversation in conversations]),
+        context_key=pl.Series([key for key, _ in contexts]),
+        status=pl.Series([response.status for response in responses]),
+        truncated=pl.Series([response.truncated for response in responses]),
+        reasoning=pl.Series([response.reasoning for response in responses], dtype=pl.String),
+        error=pl.Series([response.error for response in responses], dtype=pl.String),
+    )
+
+
+def _refusal(answers: pl.DataFrame, failed: pl.DataFrame, limits: Limits) -> NoScore:
+    commonest = failed.filter(status=failed["status"].mode().min())
+    quote = next(iter(commonest["error"].drop_nulls()), None)
+    detail = "" if quote is None else f" ({quote})"
+    cause = f"it has no answer, most often with status {commonest['status'][0]}{detail}"
+    return limits.no_score(answers, failed.height, cause, quote)

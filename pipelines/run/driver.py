@@ -1,0 +1,66 @@
+"""The one path of `rank`, `nightly` and their dry runs: a target goes through each domain."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autoeval.errors import AutoEvalError
+from autoeval.method.domains import ResolvedDomain
+from autoeval.method.generate import generate_ahead
+from autoeval.method.run import Limits, Run
+from autoeval.rank import RankedTarget, rank_target
+from autoeval.runtime.spend import Meter
+from autoeval.runtime.workers import on_workers
+from autoeval.targets import Target
+from data_schemas.nightly import Correction
+from data_schemas.placement import SamplingSettings
+from pipelines.run.domain_runs import REFUSALS
+from pipelines.run.pack_sources import DomainPacks
+from pipelines.run.run_folder import run_store
+
+
+@dataclass
+class DomainRun:
+    """One domain, and the targets placed in it so far."""
+
+    domain: ResolvedDomain
+    packs: DomainPacks
+    correction: Correction | None = None
+    results: list[RankedTarget] = field(default_factory=list)
+
+
+@contextmanager
+def open_run(
+    out: Path | None, meter: Meter, workers: int | None, *, dry_run: bool
+) -> Iterator[Run]:
+    with on_workers(None if dry_run else workers), run_store(out) as store:
+        yield Run(store, meter, dry_run)
+
+
+def place(
+    target: Target,
+    domains: Sequence[DomainRun],
+    settings: SamplingSettings,
+    run: Run,
+    *,
+    on_refusal: Callable[[ResolvedDomain, AutoEvalError], object],
+) -> None:
+    """Adds the target to each domain's results. Where it gets no score, the others may still do."""
+    limits = Limits(settings.samples, settings.stop_early, settings.max_lost)
+    if run.dry_run:  # it counts the most that could be asked
+        limits = limits._replace(stop_early=False, max_lost=1.0)
+
+    packs = []
+    for one in domains:
+        try:
+            packs.append((one, one.packs.pack_for(target.name)))
+        except REFUSALS as error:
+            on_refusal(one.domain, error)
+    generate_ahead(target, [pack.battles for _, pack in packs], limits, run)
+    for one, pack in packs:
+        try:
+            if result := rank_target(target, pack, limits, run, correction=one.correction):
+                one.results.append(result)
+        except REFUSALS as error:
+            on_refusal(one.domain, error)
