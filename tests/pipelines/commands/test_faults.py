@@ -25,7 +25,7 @@ from autoeval.runtime import files
 from autoeval.runtime.store import DAMAGED_FILE, cache_path, computed_once
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.judges import JudgeSettings
-from pipelines import packing
+from pipelines.commands import pack as packing
 from pipelines.run.run_folder import run_store
 from rm_training import training
 from rm_training.finetune import run as fine_tuning
@@ -243,7 +243,10 @@ def test_a_full_disk_is_one_error_and_changes_no_result(run, server, verb, name)
     with no_room_for(name):
         error = run(verb, 1).error
     assert f"{name} cannot be written (File too large)" in error
-    assert results_in(run.out) == old or verb == "train"
+    if verb == "train":  # the card is written last, and a folder without one is no model
+        assert not (run.out / "card.json").exists()
+    else:
+        assert results_in(run.out) == old
     assert not list(run.out.parent.rglob("*.partial"))
     server.requests = []
     assert (run(verb, 1).status, server.requests) == (0, [])
