@@ -1,4 +1,4 @@
-"""The backtests on real votes that docs/backtests.md reports.
+"""The backtests on real votes that docs/results.md reports.
 
 python -m benchmarks.backtests DATA_FOLDER [recorded] [seeds] [light] [replay]
 """

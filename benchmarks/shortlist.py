@@ -1,4 +1,4 @@
-"""The example of docs/packs.md: five models are left out of a pack, and shortlisted from it.
+"""The shortlist of docs/results.md: five models are left out of a pack, and shortlisted from it.
 
 python -m benchmarks.shortlist DATA_FOLDER
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/visual-judges.md.
+"""The figures on images in docs/results.md.
 
 python -m benchmarks.visual_arenas DATA_FOLDER [agiqa] [generators] [flickr8k]
 """

@@ -31,7 +31,7 @@ JudgeSpec = Annotated[
 
 
 class JudgeSettings(Settings):
-    """Described one by one in docs/judges.md. One that is not set has its kind's default."""
+    """Described in docs/judges.md. One that is not set has its kind's default."""
 
     revision: Text | None = Field(
         None, description="A hub branch, tag or commit. For a server, a label of its weights."

@@ -34,7 +34,7 @@ class Refresh(Settings):
 
 
 class NightlySettings(SamplingSettings):
-    """Described one by one in docs/nightly.md."""
+    """Described in docs/nightly.md."""
 
     votes: tuple[Text, ...] = Field(min_length=1)
     out: Text = "nightly"

@@ -14,7 +14,7 @@ from data_schemas.training import ArenaKind
 
 
 class PlacementSettings(Settings):
-    """What `rank`, `pack` and `backtest` share. Described one by one in docs/ranking.md."""
+    """What `rank`, `pack` and `backtest` share. Described in docs/ranking.md."""
 
     judge: JudgeSpec = Field(
         None, description="The judge, if not the light model trained on the votes."

@@ -37,7 +37,7 @@ Column = Literal[VoteColumn, AnswerColumn, SharedColumn]
 
 
 class ReadSettings(Settings):
-    """Described one by one in docs/data.md. What is None is worked out, or else asked for."""
+    """Described in docs/data.md. What is None is worked out, or else asked for."""
 
     columns: dict[Column, str] = {}  # the file's column or nested field; "" for none
     outcomes: dict[str, Meaning] = Field({}, description="What a winner's value means.")

@@ -31,7 +31,7 @@ class FeatureSettings(Settings):
 
 
 class TrainSettings(FeatureSettings):
-    """Described one by one in docs/training.md."""
+    """Described in docs/training.md."""
 
     backbone: str = Field(LIGHT, description="light, or a transformers model.")
     reserve: float = Field(0.2, ge=0, lt=1, description="Share of prompts not trained on.")

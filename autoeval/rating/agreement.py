@@ -23,7 +23,7 @@ class Scored(NamedTuple):
 
 
 def agreement(estimate: Scored, live: Scored, informed: Mask | bool = True) -> Agreement:
-    """Every figure of a backtest; docs/backtests.md defines them.
+    """Every figure of a backtest; docs/method.md defines them.
 
     Args:
         informed: False for an estimate that is just the other models' mean. Those differ only by

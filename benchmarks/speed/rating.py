@@ -2,7 +2,7 @@
 
 Both sides start from model names and winners as text. For style, the peer is given the gaps, while
 we still make them from each side's counts. Our default differs from the peer on purpose (see
-docs/rating.md), so each fit is timed twice: as users run it, and with `arena_exact`, which must
+docs/method.md), so each fit is timed twice: as users run it, and with `arena_exact`, which must
 give the peer's scores and bounds.
 """
 

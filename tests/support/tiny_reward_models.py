@@ -78,7 +78,7 @@ def save_tiny_model(folder, architecture, labels=None, **changes):
 
 
 def plain_rewards(folder, conversations):
-    """Rewards by transformers alone, as docs/fine-tuning.md shows."""
+    """Rewards by transformers alone, as docs/training.md shows."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
     chats = [as_chat(conversation) for conversation in conversations]
