@@ -7,26 +7,36 @@ needs more than that is run only until its options and config have become valid 
 import re
 import shlex
 import shutil
+import sys
 import tomllib
 from contextlib import ExitStack, chdir, suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
 
+import polars as pl
 import pytest
 import typer.main
 from markdown_it import MarkdownIt
 from pydantic import ValidationError
 
+import autoeval.judges
 import pipelines
+from autoeval.judges.kinds import JUDGE_KINDS, JudgeKind
 from pipelines.cli import app
 from pipelines.commands.schema import CONFIGS
 from tests.support.command_line import command
 from tests.support.docs_folder import ROOT, write_files
 from tests.support.loopback_server import completion, serving
+from tests.support.text_arenas import points
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+DEVELOPMENT = ROOT / "docs" / "development.md"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+EXTRAS = PROJECT["project"]["optional-dependencies"]
+FOLDERS = "autoeval|benchmarks|data_schemas|pipelines|recipes|rm_training|scripts|tests"
+NEW_JUDGE = "autoeval/judges/counts.py"  # the example's file
 MAKE_TARGETS = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
 NEEDS_MORE = re.compile(
     r"vllm:|hf://|--workers|--run-code|image-votes|SmolVLM|PickScore|arena-140k|\$AUTOEVAL_DATA"
@@ -36,6 +46,7 @@ NEEDS_MORE = re.compile(
 FOREIGN_OPTIONS = {"--logdir", "--reasoning-parser", "--help"}
 
 
+@cache
 def tokens_of(page):
     return MarkdownIt().enable("table").parse(page.read_text())
 
@@ -57,10 +68,17 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, files, tmp_path, monkeypatch, capsys, no_connections):
+@pytest.fixture
+def among_files(files, tmp_path, monkeypatch):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page != DEVELOPMENT], ids=lambda page: page.name
+)
+def test_the_examples_run(page, among_files, monkeypatch, capsys, no_connections):
+    assert examples_in(page)
     monkeypatch.setenv("JUDGE_KEY", "made-up")
     with serving(lambda _: completion("good poor [[A]]")) as server:
         no_connections.add(server.server_address)
@@ -80,6 +98,32 @@ def test_the_examples_run(page, files, tmp_path, monkeypatch, capsys, no_connect
             else:
                 assert not text.startswith("autoeval "), f"mark this as sh: {text}"
                 assert language in ("", "text"), f"nothing checks {language}"
+
+
+def test_a_new_judge_is_the_file_and_the_line_that_the_page_shows(among_files, monkeypatch, capsys):
+    checks, _, source, change, use = (text for _, text in examples_in(DEVELOPMENT))
+    for line in checks.splitlines():
+        run_line(line, capsys)
+    _, *arguments = shlex.split(use)
+    assert "'counts:good' is not a judge" in command(capsys, *arguments).error
+
+    Path(Path(NEW_JUDGE).name).write_text(source)
+    monkeypatch.setattr(autoeval.judges, "__path__", [*autoeval.judges.__path__, str(Path.cwd())])
+    table, added = change.splitlines()
+    assert table.strip() in (ROOT / "autoeval/judges/kinds.py").read_text()
+    row = eval(f"{{{added.removeprefix('+')}}}", {"JudgeKind": JudgeKind})
+    with patch.dict(JUDGE_KINDS, row):
+        ranking = command(capsys, *arguments, "--json").json
+    del sys.modules["autoeval.judges.counts"]
+
+    (target,) = ranking["targets"]
+    assert target["judge"]["word"] == "good"
+    # Voters like the word, and the answers say it as often as a model of strength 0.5 would.
+    (placed,) = (row for row in ranking["models"] if row["source"] == "autoeval")
+    assert placed["score"] > 1000
+    assert placed["low"] < points(0.5) < placed["high"]
+    votes = pl.read_parquet("autoeval-runs/soft-votes.parquet")
+    assert votes["reward_a"].to_list() == [text.count("good") for text in votes["response_a"]]
 
 
 def run_line(line, capsys):
@@ -153,3 +197,24 @@ def test_relative_links_and_anchors_resolve():
             ):
                 dead.append(f"{page.name}: {link}")
     assert not dead
+
+
+def test_every_path_in_the_repository_that_is_named_exists():
+    code = " ".join(span.content for page in PAGES for span in inline(page, "code_inline"))
+    paths = set(re.findall(rf"(?<![\w/-])(?:{FOLDERS})/[\w/.-]+", code))
+    assert {path for path in paths if not (ROOT / path).exists()} == {NEW_JUDGE}
+
+
+def test_every_page_that_the_repository_names_exists():
+    paths = [path for folder in FOLDERS.split("|") for path in (ROOT / folder).rglob("*.*")]
+    for path in [ROOT / "Makefile", *paths]:
+        if path.suffix in ("", ".py", ".toml", ".yml", ".html", ".md", ".sh") and path.is_file():
+            for name, anchor in re.findall(r"\b(docs/[\w-]+\.md)#?([\w-]*)", path.read_text()):
+                assert ROOT / name in PAGES, path
+                assert not anchor or anchor in anchors_of(ROOT / name), path
+
+
+def test_the_layers_are_those_that_import_linter_holds():
+    for contract in PROJECT["tool"]["importlinter"]["contracts"]:
+        line = " > ".join(contract.get("layers", [])).replace(" |", ",")
+        assert line in DEVELOPMENT.read_text()
