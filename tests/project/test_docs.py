@@ -38,10 +38,7 @@ EXTRAS = PROJECT["project"]["optional-dependencies"]
 FOLDERS = "autoeval|benchmarks|data_schemas|pipelines|recipes|rm_training|scripts|tests"
 NEW_JUDGE = "autoeval/judges/counts.py"  # the example's file
 MAKE_TARGETS = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
-NEEDS_MORE = re.compile(
-    r"vllm:|hf://|--workers|--run-code|image-votes|SmolVLM|PickScore|arena-140k|\$AUTOEVAL_DATA"
-    r"|-m pipelines|autoeval demo"
-)
+NEEDS_MORE = re.compile(r"vllm:|hf://|--workers|--run-code|image-votes|-m pipelines")
 # Options of other programs, which the docs name too.
 FOREIGN_OPTIONS = {"--logdir", "--reasoning-parser", "--help"}
 

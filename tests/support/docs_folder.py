@@ -13,12 +13,8 @@ from tests.support import ROOT
 from tests.support.text_arenas import answers, battles, points, strengths
 from tests.support.tiny_reward_models import save_tiny_model
 
-MODELS = ["m0", "m1", "m2", "gpt-4o", "ours", "mixtral-8x7b-instruct-v0.1"]
-ALIKE = {
-    "votes.parquet": ["arena2023-battles.parquet", "all-votes/1.parquet", "votes/1.parquet"],
-    "answers.parquet": ["athene-70b-0725.parquet"],
-    "my-rm": ["rm-monday"],
-}
+MODELS = ["m0", "m1", "m2", "m3", "ours", "m5"]
+ALIKE = {"votes.parquet": ["all-votes/1.parquet", "votes/1.parquet"], "my-rm": ["rm-monday"]}
 
 
 def write_files():
@@ -28,13 +24,8 @@ def write_files():
     votes.write_parquet("votes.parquet")
     votes.write_csv("votes.csv")
     recorded = answers(votes, 0.5)
-    recorded.write_parquet("answers.parquet")
     recorded.write_csv("answers.csv")
     recorded.write_ndjson("answers.jsonl")
-    pl.concat(
-        answers(votes, strength).with_columns(model=pl.lit(model))
-        for model, strength in models.items()
-    ).write_parquet("incumbents.parquet")
     votes.select("prompt", chosen="response_a", rejected="response_b").head(8).write_parquet(
         "rewardbench.parquet"
     )
@@ -46,7 +37,6 @@ def write_files():
     Path("nightly.toml").write_text(
         'votes = ["votes"]\ntargets = [{ model = "file:answers.csv", name = "new" }]'
     )
-    Path("my.toml").write_text('backbone = "MODEL"')
     shutil.copytree(ROOT / "recipes", "recipes")
     _write_models()
 
