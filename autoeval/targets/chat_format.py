@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 
 from autoeval.data.conversations import chat_messages, message
 from autoeval.data.images import images_in
+from autoeval.data.readers.decoding import read_text
 from autoeval.errors import InputError, brief
 from autoeval.models.weights import Weights
 from data_schemas.messages import Conversation, Part
@@ -89,7 +90,7 @@ class ChatFormat:
         if "{{" in given or "{%" in given:
             return given
         try:
-            return Path(given).expanduser().read_text(encoding="utf-8-sig")
+            return read_text(Path(given).expanduser())
         except (OSError, ValueError) as error:
             raise InputError(
                 f"chat_template {given!r} is neither Jinja text nor a file that can be read "

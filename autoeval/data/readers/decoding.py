@@ -3,10 +3,10 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -16,16 +16,14 @@ from autoeval.errors import InputError
 from autoeval.runtime.progress import note
 
 _GZIP = b"\x1f\x8b"
-_MARKS = {  # UTF-32 comes first because its mark starts like that of UTF-16
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_WIDE = [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", *_WIDE]
 _CODE_PAGES = [*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)), "gb18030", "big5"]
 _FIX = "Save it as UTF-8; for votes and answers, --encoding can also name the code page."
-_CONFIDENT = 0.1  # below this, as for a few accented names, chardet's choice is arbitrary
+_SAMPLE_BYTES = 16 * 1024  # chardet scores no more
+# Its middle is cut in fours of bytes, which keeps UTF-16 and UTF-32 in step.
+_ASCII_RUN = re.compile(rb"([\x01-\x7f]{64})(?:[\x01-\x7f]{4})+(?=[\x01-\x7f]{64})")
+_OTHER_WORD = re.compile(r"(?:\w*[^\x00-\x7f])+\w*", re.ASCII)
 
 
 class File:
@@ -37,8 +35,6 @@ class File:
             self.is_gzip = file.read(2) == _GZIP
         with self.open() as file:
             self.start = file.read(8)
-        if self.is_gzip:
-            self.check_size()
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -51,17 +47,23 @@ class File:
                 f"{self.path} cannot be read ({reason}). Copy or export it again."
             ) from error
 
-    def check_size(self, free: int = FREELY_UNPACKED) -> None:
+    def blocks(self, free: int = FREELY_UNPACKED) -> Iterator[bytes]:
+        """All its bytes, unless they unpack to more than the limit."""
         packed = self.path.stat().st_size
         with self.open() as file:
-            while file.read(MIB):
+            while block := file.read(4 * _SAMPLE_BYTES):
                 check_unpacked(self.path, packed, file.tell(), free)
+                yield block
+
+    def check_size(self, free: int = FREELY_UNPACKED) -> None:
+        for _ in self.blocks(free) if self.is_gzip else ():
+            pass
 
 
 class Text:
     def __init__(self, file: File, code_page: str | None = None) -> None:
-        self.file, self.path, self.guessed = file, file.path, False
-        self.encoding = _marked(file.start) or self._unmarked(code_page)
+        self.file, self.path = file, file.path
+        self.encoding = _encoding(self.path, file.blocks(), code_page)
 
     def lines(self) -> Iterator[str]:
         """With their ends as they are, since those inside a quoted cell are part of its text."""
@@ -94,49 +96,44 @@ class Text:
                 f"{self.path} is not {self.encoding} text. {_FIX}", setting="reading.encoding"
             ) from error
 
-    def _unmarked(self, code_page: str | None) -> str:
-        decoder, accented = codecs.getincrementaldecoder("utf-8")("surrogatepass"), 0
-        with self.file.open() as file:
-            try:
-                while block := file.read(MIB):
-                    accented += len(block) - len(decoder.decode(block))
-                return "utf-8"
-            except UnicodeDecodeError:
-                pass
-        if code_page:
-            return _known(code_page)
-        # Where most of a sample is sound UTF-8, the file is damaged, and reading it will say where.
-        text = block.decode("utf-8", "replace")
-        if accented + sum(letter > "\x7f" for letter in text) > 2 * text.count("\ufffd"):
-            return "utf-8"
-        self.guessed = True
-        return self._guess()
 
-    def _guess(self) -> str:
-        import chardet
-
-        with self.file.open() as file:
-            lines = iter(lambda: file.readline(MIB), b"")
-            sample = b"".join(islice((line for line in lines if not line.isascii()), 200))
-        guess = chardet.detect(sample, include_encodings=_CODE_PAGES)
-        encoding = guess["encoding"] if guess["confidence"] >= _CONFIDENT else None
-        encoding = codecs.lookup(encoding or "cp1252").name
-        words = [word for word in sample.decode(encoding, "replace").split() if not word.isascii()]
-        note(
-            f"{self.path} is not Unicode. It is read as {encoding}, which gives "
-            f"{' '.join(words)[:60]!r}. Is that garbled? {_FIX}"
-        )
-        return encoding
+def read_text(path: Path) -> str:
+    """A small file, or a pipe, with every line end as \\n. Raises as `Path.read_text` does."""
+    content = path.read_bytes()
+    return io.TextIOWrapper(io.BytesIO(content), _encoding(path, [content])).read()
 
 
-def _marked(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    # A table starts with ASCII, so zero bytes give away UTF-16 that has no mark.
-    if start[1:4:2] == b"\0\0":
-        return "utf-16-le"
-    return "utf-16-be" if start[:4:2] == b"\0\0" else None
+def _encoding(path: Path, blocks: Iterable[bytes], code_page: str | None = None) -> str:
+    """A named code page serves only the files that are not Unicode, as one run may read both."""
+    import chardet  # late, as a typed file does not need it
+
+    sample = _sample(blocks)
+    found = chardet.detect(
+        sample,
+        max_bytes=_SAMPLE_BYTES,
+        include_encodings=[*_UNICODE, *_CODE_PAGES],
+        no_match_encoding=None,
+    )["encoding"]
+    encoding = codecs.lookup(found or "utf-8").name  # what is no text fails where it is read
+    if code_page and not (found and encoding in _UNICODE):
+        return _known(code_page)
+    if encoding in _UNICODE:
+        return "utf-8" if encoding == "ascii" else encoding
+    words = _OTHER_WORD.findall(sample[:_SAMPLE_BYTES].decode(encoding, "replace"))
+    note(
+        f"{path} is not Unicode. It is read as {encoding}, which gives "
+        f"{' '.join(words)[:60]!r}. Is that garbled? {_FIX}"
+    )
+    return encoding
+
+
+def _sample(blocks: Iterable[bytes]) -> bytes:
+    """Without long runs of ASCII, which would fill it before a late letter comes."""
+    sample = b""
+    for block in blocks:
+        if len(sample) <= _SAMPLE_BYTES and not (sample and block.isascii()):
+            sample += _ASCII_RUN.sub(rb"\1", block)
+    return sample
 
 
 def _known(code_page: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from autoeval.data.conversations import text_of
+from autoeval.data.readers.decoding import read_text
 from autoeval.errors import InputError
 from data_schemas.messages import Conversation
 
@@ -30,7 +31,7 @@ def read_prompt(source: str | None, default: str) -> str:
     listed = ", ".join(f"{{{slot}}}" for slot in wanted)
     if not _SLOT.search(prompt):
         try:
-            prompt = Path(prompt).read_text(encoding="utf-8-sig")
+            prompt = read_text(Path(prompt))
         except (OSError, ValueError) as error:
             raise InputError(
                 f"The judging prompt {prompt[:80]!r} is neither a file in UTF-8 nor a text with "

@@ -35,6 +35,7 @@ def open_table(path: Path, settings: ReadSettings | None = None) -> Table:
     file, settings, suffix = File(path), settings or ReadSettings(), path.suffix.lower()
     for mark, table in _BINARY_FORMATS.items():
         if file.start.startswith(mark):
+            file.check_size()
             return table(file, settings)
     for mark, kind in _UNREAD_FORMATS.items():
         if file.start.startswith(mark):
@@ -48,7 +49,4 @@ def open_table(path: Path, settings: ReadSettings | None = None) -> Table:
     if not (start := text.read(100_000).lstrip()):
         raise InputError(f"{path} is empty. Export it again.")
     is_json = _JSON_START.match(start) or suffix in (".json", ".jsonl", ".ndjson")
-    opened = JsonTable(text, start, settings) if is_json else CsvTable(text, settings)
-    if text.guessed:
-        opened.warnings.append(f"{path} was read as {text.encoding}, which is a guess.")
-    return opened
+    return JsonTable(text, start, settings) if is_json else CsvTable(text, settings)

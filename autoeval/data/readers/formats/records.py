@@ -24,7 +24,7 @@ class JsonTable(Table):
             first_line != start and first_line.rstrip().endswith(_GOES_ON)
         )
         self._is_lines = not one_value and _has_several_lines(text)
-        if text.file.is_gzip and not self._is_lines:
+        if not self._is_lines:
             text.file.check_size(FREELY_UNPACKED_JSON)
         # Writers leave out the keys of missing values, so any row may bring a new column.
         names, fault = dict[str, None](), ""

@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 from autoeval.data.readers import Reader, expand_sources, load_votes, read_answers, read_prompts
+from autoeval.data.readers.decoding import read_text
 from tests.support.table_files import (
     FORMATS,
     as_csv,
@@ -76,7 +77,9 @@ SAVED = {
     "blank rows": ("\n,,,\n" + CSV.replace("31\n", "31\n\n,,,,,,,\n \n")).encode(),
     "spaces after commas": as_csv(ROWS, "|").replace("|", ", ").encode(),
     "trailing commas": CSV.replace("31\n", "31,\n").encode(),
-    "a Windows code page": CSV.encode("cp1252"),
+    "utf-16 with no mark, big end first": CSV.encode("utf-16-be"),
+    "utf-32": CSV.encode("utf-32"),
+    "utf-32 with no mark": CSV.encode("utf-32-le"),
     "title rows": ('[Export] of "votes", 2025\nModel: all;;\n\n' + CSV).encode(),
     "a title over semicolons": ("Votes, by day, in full\n" + as_csv(ROWS, ";")).encode(),
     "two files joined": (as_csv(ROWS[:2]) + as_csv(ROWS[2:])).encode(),
@@ -115,6 +118,12 @@ def test_tables_in_python(kind, expected):
     ("encoding", "prompt"),
     [
         ("cp1251", "Напиши короткое стихотворение о зиме и объясни, почему небо голубое"),  # noqa: RUF001
+        ("cp1250", "Napiš krátkou báseň o zimě a vysvětli, proč je nebe modré"),
+        ("gb18030", "请写一首关于冬天的短诗。"),
+        ("cp1252", "Schreibe ein kurzes Gedicht über den Winter"),
+        ("cp1252", "¿Por qué es azul el cielo?"),
+        ("cp1252", "Não sei como começar a redação"),
+        ("cp1252", "Is “fine” worth £5?"),
         ("cp932", "日本の四季について、短い詩を書いてください。"),
         ("cp1252", "Écris un poème « très » court sur l’hiver, à 5 €"),  # noqa: RUF001
     ],
@@ -124,6 +133,38 @@ def test_a_code_page_is_worked_out_and_named(tmp_path, capsys, encoding, prompt)
     (tmp_path / "a.csv").write_bytes(as_csv(rows).encode(encoding))
     assert read_battles(tmp_path / "a.csv").equals(read_battles(pl.DataFrame(rows)))
     assert f"read as {encoding}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_the_first_other_letter_may_come_late(tmp_path, encoding):
+    rows = [battle(prompt="What is this? " * 900)] * 200 + [battle(prompt="Crème brûlée, señor?")]
+    (tmp_path / "a.csv").write_bytes(as_csv(rows).encode(encoding))
+    assert read_battles(tmp_path / "a.csv").equals(read_battles(pl.DataFrame(rows)))
+
+
+@pytest.mark.parametrize(
+    "content", [CSV.encode("cp1252"), CSV.encode().replace(b"le-3", b"l\xe9-3")], ids=["few", "bad"]
+)
+def test_a_guess_shows_once_how_words_came_out(tmp_path, capsys, content):
+    (tmp_path / "a.csv").write_bytes(content)
+    first = read_battles(tmp_path / "a.csv", reader := Reader())["model_a"][0]
+    (said,) = capsys.readouterr().err.splitlines()
+    assert f"gives '{first.removesuffix('-0')} " in said
+    assert "Save it as UTF-8" in said
+    assert not reader.warnings
+
+
+def test_a_named_encoding_leaves_nothing_to_guess(tmp_path, expected):
+    (tmp_path / "a.csv").write_bytes(CSV.encode("cp1252"))
+    assert read_with(tmp_path, encoding="cp1252").equals(expected)
+    (tmp_path / "a.csv").write_bytes(CSV.encode().replace(b"le-3", b"l\xe9-3"))
+    assert "not valid utf-8 text near" in refusal(read_with, tmp_path, encoding="utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_prompt_or_template_reads_as_an_editor_saved_it(tmp_path, encoding):
+    (tmp_path / "a.txt").write_text(text := "Crème brûlée?\n{prompt}\n", encoding, newline="\r\n")
+    assert read_text(tmp_path / "a.txt") == text
 
 
 def test_a_named_code_page_serves_the_files_that_are_not_unicode(tmp_path):
@@ -138,7 +179,7 @@ def test_half_a_character_in_a_text_file(tmp_path, encoding):
     text = as_csv([battle(prompt="cut \ud83d")])
     (tmp_path / "a.csv").write_bytes(text.encode(encoding, "surrogatepass"))
     mended = read_battles(pl.DataFrame([battle(prompt="cut \ufffd")]))
-    assert read_battles(tmp_path / "a.csv").equals(mended)
+    assert read_with(tmp_path / "a.csv", encoding=encoding).equals(mended)
     assert read_battles(pd.DataFrame([battle(prompt="cut \ud83d")], dtype=object)).equals(mended)
 
 
@@ -189,7 +230,7 @@ BROKEN = [
     ("a.csv", f"{HEADER}x,y,a,b\n".encode(), "(line 2): the row has 4 cells"),
     ("a.csv", f'{HEADER}x,"y,a\nx,y,b\n'.encode(), "line 2: a quoted cell"),
     ("a.csv", f'{HEADER}x,"y\nz",a\n\nx,y,c\n'.encode(), "row 2 (line 5)"),
-    ("a.csv", CSV.encode().replace(b"le-3", b"l\xe9-3"), "Save it as UTF-8"),
+    ("a.csv", (CSV * 200).encode() + b"l\xe9,y,a", "Save it as UTF-8"),
     ("a.csv.gz", gzip.compress(CSV.encode())[:-12], "cannot be read"),
     ("a.jsonl", JSONL.encode()[:-9], "(line 5): it is not valid JSON"),
     ("a.csv", f"{HEADER}x,y,a\nmodel_b,model_a,winner\nx,y,a".encode(), "in another order"),
