@@ -6,7 +6,6 @@ holds them out of memory.
 """
 
 import base64
-import binascii
 import hashlib
 import io
 import os
@@ -62,7 +61,7 @@ def image_part(source: bytes | str | Path, folder: Path | None = None) -> Part:
 def from_base64(text: str) -> bytes:
     try:
         return base64.b64decode("".join(text.split()), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise BadImage("It is not valid base64. Export the image again.") from None
 
 
@@ -147,8 +146,7 @@ def _decoded(content: bytes) -> "Image":
     if len(content) > MOST_BYTES:
         raise too_large
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of its size and its metadata
+        with warnings.catch_warnings(action="ignore"):  # of its size and its metadata
             image = Image.open(io.BytesIO(content), formats=_FORMATS)
             if fits := image.width * image.height <= MOST_PIXELS:
                 image.load()

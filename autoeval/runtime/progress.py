@@ -37,21 +37,15 @@ def track(
     size: Callable[[T], int] = lambda _: 1,
 ) -> Iterator[T]:
     """Yields the items under a progress bar that starts at `done` of `total`."""
-    from rich.progress import (
-        BarColumn,
-        MofNCompleteColumn,
-        Progress,
-        TextColumn,
-        TimeRemainingColumn,
-    )
+    from rich import progress
 
     columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with Progress(*columns, console=_console(), redirect_stdout=False) as bar:
+    with progress.Progress(*columns, console=_console(), redirect_stdout=False) as bar:
         task = bar.add_task(printable(description), total=total, completed=done)
         for item in items:
             yield item

@@ -13,7 +13,6 @@ from autoeval.data.readers.reader import Reader
 from autoeval.data.readers.sources import Sources
 from autoeval.data.readers.table import Table
 from autoeval.errors import InputError
-from data_schemas.messages import Conversation
 
 
 def read_benchmark(
@@ -46,14 +45,11 @@ def _frames(table: Table, keep: Sequence[str]) -> Iterator[tuple[pl.DataFrame, i
     counted = table.find("num_correct") is not None
     columns = [*texts, *filter(None, labels.values()), *kept.values(), *attachments.columns]
 
-    def answers(*cells: object) -> tuple[Sequence[Conversation], Sequence[Conversation]]:
-        if mmrb2 is None:
-            return read_sides(texts, cells, listed=counted)
-        chosen, other = mmrb2.read(*cells)
-        return [chosen], [other]
-
     def frame(chunk: Chunk) -> tuple[pl.DataFrame, int]:
-        unread = chunk.convert(answers, *texts)
+        if mmrb2:
+            unread = [([chosen], [other]) for chosen, other in mmrb2.read(chunk)]
+        else:
+            unread = chunk.convert(lambda *cells: read_sides(texts, cells, listed=counted), *texts)
         read = attachments.attach(chunk, [(*right, *wrong) for right, wrong in unread])
         rows = [
             (row[: len(right)], row[len(right) :])

@@ -1,4 +1,4 @@
-"""Columns of names, ids and whole numbers, checked and converted without a Python loop."""
+"""Columns of names, ids and numbers, checked and converted without a Python loop."""
 
 import polars as pl
 
@@ -16,6 +16,11 @@ def read_labels(chunk: Chunk, column: str) -> pl.Series:
     """Ids and the like, as text. pandas writes the id 12 as 12.0 once another row has none."""
     labels = chunk.text(column)
     return labels.str.replace(r"^(\d+)\.0$", "$1") if labels.str.ends_with(".0").any() else labels
+
+
+def decimals(text: pl.Series) -> pl.Series:
+    """With a decimal point or comma. Null for what is no number."""
+    return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
 
 
 def read_whole_numbers(chunk: Chunk, column: str, least: int) -> pl.Series:

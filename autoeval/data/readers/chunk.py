@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, time
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import polars as pl
 
@@ -156,6 +156,13 @@ class Chunk:
     def place(self, index: int) -> str:
         line = f" (line {self.line(index)})" if self.lines else ""
         return f"{self.origin}, row {self.number(index)}{line}"
+
+
+class Derived(NamedTuple, Generic[T]):
+    """Something that is worked out from these columns of a file, a chunk at a time."""
+
+    columns: Sequence[str]
+    read: Callable[[Chunk], T]
 
 
 def is_flat(dtype: pl.DataType) -> bool:

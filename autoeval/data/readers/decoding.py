@@ -31,10 +31,12 @@ class File:
 
     def __init__(self, path: Path) -> None:
         self.path, self.is_gzip = path, False
+        self.is_gzip = self.read(2) == _GZIP
+        self.start = self.read(8)
+
+    def read(self, size: int = -1) -> bytes:
         with self.open() as file:
-            self.is_gzip = file.read(2) == _GZIP
-        with self.open() as file:
-            self.start = file.read(8)
+            return file.read(size)
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from autoeval.errors import AutoEvalError, InputError, RunError, first_line
@@ -15,18 +14,12 @@ _ADDRESS = re.compile(
 )
 
 
-class Download(NamedTuple):
-    folder: Path
-    names: list[str]  # relative to the folder
-    whole_folder: bool  # the address named a folder, and not files or a glob
-
-
 def is_hub_address(source: str) -> bool:
     return source.startswith("hf:/")
 
 
-def download(source: str, suffixes: Sequence[str]) -> Download:
-    """Fetches the files at an address that have one of the suffixes, all from one commit."""
+def download(source: str, suffixes: Sequence[str]) -> tuple[Path, list[str], bool]:
+    """From one commit: a folder, the files' names in it, and whether a whole folder was named."""
     from huggingface_hub import snapshot_download
 
     address = _ADDRESS.fullmatch(source)
@@ -54,7 +47,7 @@ def download(source: str, suffixes: Sequence[str]) -> Download:
     names = sorted(name for name in cached if any(fnmatchcase(name, each) for each in patterns))
     if not names:
         raise InputError(f"No file of a format that is read matches {source}. Check the path.")
-    return Download(folder, names, whole_folder)
+    return folder, names, whole_folder
 
 
 def _explained(source: str, error: Exception) -> AutoEvalError:

@@ -1,13 +1,14 @@
 """Who won: from words, names or probabilities, or from one flag column an outcome."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import polars as pl
 
-from autoeval.data.readers.chunk import Chunk
+from autoeval.data.readers.cells import decimals
+from autoeval.data.readers.chunk import Chunk, Derived
 from autoeval.data.readers.table import Table
 from autoeval.errors import InputError
 from data_schemas.tables import OUTCOME
@@ -31,13 +32,7 @@ _UNKNOWN = (
 )
 
 Spellings = Mapping[str, str]  # the user's, or a layout's own
-
-
-class Outcomes(NamedTuple):
-    """`read` gives `outcome` and `p_a`, which are null in a row without a vote."""
-
-    columns: Sequence[str]
-    read: Callable[[Chunk], pl.DataFrame]
+Outcomes = Derived[pl.DataFrame]  # `outcome` and `p_a`, which are null in a row without a vote
 
 
 def is_preferences(table: Table) -> bool:
@@ -129,7 +124,7 @@ def _winners(table: Table, column: str, seats: Sequence[str]) -> Outcomes:
         if not seats:
             raise table.lacks("column model_a", "A winner's name needs both models' names.")
         return Outcomes(columns, partial(_read_by_name, columns=columns, spellings=spellings))
-    coded = _numbers(pl.Series(list(spellings), dtype=pl.String)).is_not_null().any()
+    coded = decimals(pl.Series(list(spellings), dtype=pl.String)).is_not_null().any()
     votes = winners.filter(_meanings(winners, spellings).ne_missing(_NO_VOTE))
     if coded or not _mostly_numbers(votes):
         return Outcomes([column], partial(read_words, column=column, spellings=spellings))
@@ -141,7 +136,7 @@ def _winners(table: Table, column: str, seats: Sequence[str]) -> Outcomes:
 def _check_soft(table: Table, column: str, sample: pl.Series) -> None:
     has_halves = False
     for numbers in table.scan(
-        [column], lambda chunk: _numbers(chunk.text(column)), table.bulk_rows
+        [column], lambda chunk: decimals(chunk.text(column)), table.bulk_rows
     ):
         between = numbers.filter(numbers.is_between(0, 1, closed="none"))
         if (between != 0.5).any():
@@ -249,7 +244,7 @@ def _read_flags(chunk: Chunk, columns: Sequence[str]) -> pl.DataFrame:
 
 def _read_shares(chunk: Chunk, column: str) -> pl.DataFrame:
     """Pick-a-Pic's label of the first image: 1, 0, or a half for a tie."""
-    shares = _numbers(chunk.text(column))
+    shares = decimals(chunk.text(column))
     outcomes = shares.replace_strict({1.0: "a", 0.0: "b", 0.5: "tie"}, default=None)
     chunk.refuse(outcomes.is_null(), column, "Expected 1, 0, or 0.5 for a tie.")
     return _hard(outcomes)
@@ -277,11 +272,7 @@ def _meanings(cells: pl.Series, spellings: Spellings) -> pl.Series:
 
 
 def _mostly_numbers(text: pl.Series) -> bool:
-    return 2 * _numbers(text).count() > text.count()
-
-
-def _numbers(text: pl.Series) -> pl.Series:
-    return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return 2 * decimals(text).count() > text.count()
 
 
 def _probabilities(
@@ -292,7 +283,7 @@ def _probabilities(
         numbers = cells.cast(pl.Float64)
     else:
         cells = chunk.text(column)
-        numbers = _numbers(cells)
+        numbers = decimals(cells)
     bad = ~numbers.is_between(0, 1).fill_null(False)
     excused = cells.is_null() if optional else unvoted
     chunk.refuse(

@@ -73,8 +73,6 @@ def expand_sources(
     sources: Sequence[str | Path], expand: Callable[[str], list[Path]] = files_at
 ) -> list[Path]:
     """Each source's files, in the order named. Each file comes once."""
-    if isinstance(sources, str | Path):
-        sources = [sources]
     if not sources:
         raise InputError("No file was named. Give a file, a folder, a glob or hf://datasets/...")
     files: dict[Path, Path] = {}

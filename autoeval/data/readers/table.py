@@ -117,26 +117,23 @@ class Row(NamedTuple):
     fault: str = ""  # why it could not be split into cells
 
 
-def chunks_of(
-    name: str, rows: Iterator[Row], columns: Sequence[str], size: int, *, all_text: bool = False
-) -> Iterator[Chunk]:
-    """For the formats that are read a row at a time."""
-    first_row = 1
-    while batch := list(islice(rows, size)):
-        cells = {column: [row.cells.get(column) for row in batch] for column in columns}
-        yield Chunk(
-            name,
-            {
-                key: pl.Series(key, values, pl.String).replace("", None)
-                for key, values in cells.items()
-            }
-            if all_text
-            else cells,
-            first_row,
-            [row.line for row in batch if row.line],
-            broken={at: row.fault for at, row in enumerate(batch) if row.fault},
-        )
-        first_row += len(batch)
+class RowTable(Table):
+    """A format that is read a row at a time."""
+
+    @abstractmethod
+    def _rows(self) -> Iterator[Row]: ...
+
+    def _column(self, name: str, cells: list[Any]) -> pl.Series | list[Any]:
+        return cells
+
+    def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
+        unread, first_row = self._rows(), 1
+        while batch := list(islice(unread, rows)):
+            cells = {c: self._column(c, [row.cells.get(c) for row in batch]) for c in columns}
+            broken = {at: row.fault for at, row in enumerate(batch) if row.fault}
+            lines = [row.line for row in batch if row.line]
+            yield Chunk(self.name, cells, first_row, lines, broken=broken)
+            first_row += len(batch)
 
 
 def plain(name: str) -> str:

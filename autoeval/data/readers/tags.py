@@ -1,15 +1,14 @@
 """Reading which domain each row is in: from Arena's tags, a column, or a filter expression."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 import polars as pl
 
 from autoeval.data.conversations import count_turns, text_of
 from autoeval.data.readers.cells import read_labels
-from autoeval.data.readers.chunk import CellError, Chunk
+from autoeval.data.readers.chunk import CellError, Chunk, Derived
 from autoeval.data.readers.layouts import find_text
 from autoeval.data.readers.notation import parse_nested
 from autoeval.data.readers.table import Table
@@ -47,14 +46,7 @@ _FROM_TEXT: dict[str, Callable[[Conversation], bool]] = {
     ),
 }
 
-
-class Tagging(NamedTuple):
-    """How to get each row's tag, as text, from some columns of one file."""
-
-    columns: Sequence[str]
-    read: Callable[[Chunk], pl.Series]
-
-
+Tagging = Derived[pl.Series]  # each row's tag, as text
 Tagger = Callable[[Table], Tagging]
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
+from autoeval.data.readers.cells import decimals
 from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.table import Table
 from autoeval.errors import InputError
@@ -36,7 +37,7 @@ class TimeColumn:
             cells = numbers = cells.cast(pl.Float64).fill_nan(None)
         else:
             cells = chunk.text(self.column).replace(["NA", "NaT"], None)  # R's and pandas'
-            numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+            numbers = decimals(cells)
         times = _from_epoch(numbers)
         if times.null_count() > cells.null_count():
             times = times.fill_null(_from_text(self._year_first(chunk.text(self.column))))

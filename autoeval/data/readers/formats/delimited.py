@@ -1,10 +1,12 @@
 """CSV and TSV files: a header, perhaps under a title, and rows of cells."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
-from autoeval.data.readers.chunk import Chunk
+import polars as pl
+
 from autoeval.data.readers.decoding import Text
 from autoeval.data.readers.formats.headings import (
     MOST_TITLE_ROWS,
@@ -13,7 +15,7 @@ from autoeval.data.readers.formats.headings import (
     without_headers,
 )
 from autoeval.data.readers.limits import CELL_TOO_LARGE, MOST_CELL
-from autoeval.data.readers.table import Row, Table, chunks_of
+from autoeval.data.readers.table import Row, RowTable
 from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
 
@@ -21,7 +23,7 @@ _DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 _LONGEST_HEADER = 100_000
 
 
-class CsvTable(Table):
+class CsvTable(RowTable):
     """Every cell is text. Python's parser is used because polars pads a short row in silence."""
 
     def __init__(self, text: Text, settings: ReadSettings) -> None:
@@ -79,8 +81,8 @@ class CsvTable(Table):
                 )
                 yield Row(line, {}, fault)
 
-    def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
-        return chunks_of(self.name, self._rows(), columns, rows, all_text=True)
+    def _column(self, name: str, cells: list[Any]) -> pl.Series:
+        return pl.Series(name, cells, pl.String).replace("", None)
 
 
 def _find_header(text: Text, settings: ReadSettings) -> tuple[int, str, str]:

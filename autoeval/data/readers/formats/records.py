@@ -1,22 +1,22 @@
 """JSON: one object a line, or one value that holds all the rows and is loaded whole."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from autoeval.data.readers.chunk import Chunk, shown
+from autoeval.data.readers.chunk import shown
 from autoeval.data.readers.decoding import Text
 from autoeval.data.readers.formats.headings import count_headings
 from autoeval.data.readers.limits import FREELY_UNPACKED_JSON
 from autoeval.data.readers.notation import parse_json
-from autoeval.data.readers.table import Row, Table, chunks_of
+from autoeval.data.readers.table import Row, RowTable
 from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
 
 _GOES_ON = ("{", "[", ",", ":")
 
 
-class JsonTable(Table):
+class JsonTable(RowTable):
     def __init__(self, text: Text, start: str, settings: ReadSettings) -> None:
         self._text, self.settings = text, settings
         first_line = re.split(r"[\r\n]", start, maxsplit=1)[0]
@@ -35,9 +35,6 @@ class JsonTable(Table):
             raise InputError(fault or f"{text.path} is empty. Export it again.")
         kind = f"{'JSON Lines' if self._is_lines else 'JSON'} in {text.encoding}"
         super().__init__(str(text.path), text.path.parent, kind, names, settings)
-
-    def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
-        return chunks_of(self.name, self._rows(), columns, rows)
 
     def _rows(self) -> Iterator[Row]:
         if not self._is_lines:

@@ -2,12 +2,11 @@
 
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, BinaryIO
 
-from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.decoding import File
 from autoeval.data.readers.formats.headings import (
     MOST_TITLE_ROWS,
@@ -16,7 +15,7 @@ from autoeval.data.readers.formats.headings import (
     without_headers,
 )
 from autoeval.data.readers.limits import MOST_SHEET_CELLS, check_unpacked
-from autoeval.data.readers.table import Row, Table, chunks_of
+from autoeval.data.readers.table import Row, RowTable
 from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
 
@@ -30,7 +29,7 @@ class ExcelError:
     code: str
 
 
-class SheetTable(Table):
+class SheetTable(RowTable):
     def __init__(self, file: File, settings: ReadSettings) -> None:
         name = str(file.path)
         with file.open() as content, warnings.catch_warnings(action="ignore"):  # about styles
@@ -55,10 +54,9 @@ class SheetTable(Table):
         if not settings.sheet and (unread := [t for t in sheets if t != title and sheets[t]]):
             self.warnings.append(f"{name}: these sheets were not read: {', '.join(unread)}.")
 
-    def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
-        lines = without_headers(self.name, self.columns, self._lines)
-        named = (Row(at, dict(zip(self.columns, cells, strict=False))) for at, cells in lines)
-        return chunks_of(self.name, named, columns, rows)
+    def _rows(self) -> Iterator[Row]:
+        for line, cells in without_headers(self.name, self.columns, self._lines):
+            yield Row(line, dict(zip(self.columns, cells, strict=False)))
 
 
 def _sheets(name: str, content: BinaryIO) -> Iterator[tuple[str, list[Line]]]:

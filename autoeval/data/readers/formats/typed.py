@@ -112,8 +112,7 @@ class ArrowTable(PolarsTable):
         def scan() -> pl.LazyFrame:
             if file.start.startswith(b"ARROW1"):
                 return pl.scan_ipc(_source(file), glob=False, hive_partitioning=False)
-            with file.open() as content:
-                return pl.read_ipc_stream(content.read()).lazy()
+            return pl.read_ipc_stream(file.read()).lazy()
 
         super().__init__(str(file.path), file.path.parent, "Arrow", scan, settings)
 
@@ -158,10 +157,7 @@ def _declared_size(file: File) -> int:
 
 
 def _source(file: File) -> Path | bytes:
-    if not file.is_gzip:
-        return file.path
-    with file.open() as content:
-        return content.read()
+    return file.read() if file.is_gzip else file.path
 
 
 def _text_size(cells: pl.Series) -> int:

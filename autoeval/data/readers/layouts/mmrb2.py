@@ -1,11 +1,9 @@
 """Multimodal RewardBench 2, as its JSON files and as the hub's flat tables."""
 
 import re
-from collections.abc import Callable
-from typing import NamedTuple
 
 from autoeval.data.readers.attachments import unread_images
-from autoeval.data.readers.chunk import CellError, as_text
+from autoeval.data.readers.chunk import CellError, Derived, as_text
 from autoeval.data.readers.layouts.layout import Sides
 from autoeval.data.readers.messages import parse_list
 from autoeval.data.readers.table import Table
@@ -16,25 +14,21 @@ Content = tuple[Part, ...]
 _PLACE = re.compile(r"<image_\d+>")
 
 
-class Pairs(NamedTuple):
-    """`read` gives a row's chosen side and then the other, from its cells in `columns`."""
-
-    columns: list[str]
-    read: Callable[..., Sides]
-
-
-def find_pairs(table: Table) -> Pairs | None:
+def find_pairs(table: Table) -> Derived[list[Sides]] | None:
+    """Each row's chosen side, and then the other."""
     if table.find("prompt_content"):
-        names = ["chosen", "prompt_content", "response_a", "response_b"]
-        return Pairs(list(map(table.require, names)), _nested)
-    if table.find("prompt_text") and table.find("chosen"):
+        read, names = _nested, ["prompt_content", "response_a", "response_b"]
+    elif table.find("prompt_text") and table.find("chosen"):
         owners = ("prompt", "response_a", "response_b")
-        names = ["chosen", *(f"{owner}_{kind}" for owner in owners for kind in ("text", "images"))]
-        return Pairs(list(map(table.require, names)), _flat)
-    return None
+        read, names = _flat, [f"{owner}_{kind}" for owner in owners for kind in ("text", "images")]
+    else:
+        return None
+    columns = list(map(table.require, ["chosen", *names]))
+    return Derived(columns, lambda chunk: chunk.convert(read, *columns))
 
 
-def _nested(chosen: object, prompt: object, *responses: object) -> Sides:
+def _nested(chosen: object, *cells: object) -> Sides:
+    prompt, *responses = cells
     contents = (
         _listed(
             f"response_{seat}", cell.get("response_content") if isinstance(cell, dict) else cell
