@@ -11,6 +11,7 @@ from autoeval.data.style import style_gaps
 from autoeval.errors import InputError, listed
 from autoeval.rating.bradley_terry import NO_CLUSTER, Floats, Integers, Mask, Votes, sum_by
 from autoeval.rating.ratings import Ratings, rate
+from autoeval.rating.unbounded import components
 from data_schemas.board import BoardRow, Interval, Leaderboard, RatingSettings
 from data_schemas.tables import OUTCOME
 
@@ -39,6 +40,14 @@ def to_votes(battles: pl.DataFrame, settings: RatingSettings) -> Votes:
 
 def fit_board(battles: pl.DataFrame, settings: RatingSettings) -> Ratings:
     return rate(to_votes(battles, settings), settings)
+
+
+def connected_components(battles: pl.DataFrame) -> list[list[str]]:
+    """The sets of models that a chain of battles joins, the largest first."""
+    models, a, b = _numbered(battles.select(pl.col(*_SEATS).cast(pl.Categorical)))
+    labels = components(np.concatenate([a, b]), np.concatenate([b, a]), len(models))
+    groups = [[models[at] for at in np.flatnonzero(labels == label)] for label in set(labels)]
+    return sorted(groups, key=lambda group: (-len(group), group))
 
 
 def rank_spread(scores: Floats, low: Floats, high: Floats) -> tuple[Integers, Integers, Integers]:

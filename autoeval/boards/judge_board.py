@@ -16,7 +16,7 @@ from data_schemas.board import RatingSettings
 from data_schemas.pack import Opponents
 
 # No model's name holds a NUL, so these cannot collide with one.
-_AS_TARGET = "\0challenger"
+_AS_TARGET = "\0target"
 _HUB = "\0hub"
 _HUB_VOTES = 0.01
 

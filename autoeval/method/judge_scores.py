@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
-import numpy as np
 import polars as pl
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
+from autoeval.boards.board import connected_components
 from autoeval.boards.incumbents import Incumbents, inner_settings
 from autoeval.boards.judge_board import fit_judge_board, target_votes
 from autoeval.data.battles import both_ways, draw, involves, single_turn, without_text
@@ -56,7 +55,8 @@ def judge_incumbents(
             "max_tokens, or use another judge."
         )
     scale = _reward_scale(votes, incumbents) if judge.raw else None
-    votes, disconnected = _largest_component(on_human_scale(votes, scale))
+    disconnected = sorted(chain.from_iterable(connected_components(votes)[1:]))
+    votes = on_human_scale(votes, scale).filter(~involves(disconnected))
     warnings = list(doubts_about(asked, "the incumbents'"))
     if disconnected:
         warnings.append(
@@ -109,16 +109,6 @@ def _reward_scale(votes: pl.DataFrame, incumbents: Incumbents) -> float:
         p_a = expit((a - b).to_numpy() / POINTS_PER_LOGIT)
     gaps = (votes["reward_a"] - votes["reward_b"]).to_numpy()
     return reward_scale(gaps, p_a, votes["count"].to_numpy())
-
-
-def _largest_component(votes: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """The votes among the most models that are joined to each other, and the models left over."""
-    pairs = votes.select("model_a", "model_b").unique().to_numpy()
-    models, seats = np.unique(pairs, return_inverse=True)
-    met = coo_array((np.ones(len(pairs)), tuple(seats.reshape(-1, 2).T)), shape=(len(models),) * 2)
-    _, component = connected_components(met, directed=False)
-    disconnected = models[component != np.bincount(component).argmax()].tolist()
-    return votes.filter(~involves(disconnected)), disconnected
 
 
 def _panels(

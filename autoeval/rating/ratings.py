@@ -21,9 +21,7 @@ from autoeval.rating.unbounded import Groups, find_groups, open_bounds, place
 from data_schemas.board import Anchor, RatingSettings
 
 _FEW_VOTES = 5
-_THREADS = (
-    ThreadpoolController()
-)  # made once, as finding the libraries takes longer than a small fit
+_THREADS = ThreadpoolController()  # made once: finding the libraries takes longer than a small fit
 
 
 @dataclass(frozen=True)

@@ -67,10 +67,10 @@ def place(votes: Votes, offset: Floats, groups: Groups, main_strengths: Floats) 
     record += sum_by(label[votes.b], crossing, len(main))
     tie = crossing / np.maximum(np.minimum(record[label[votes.a]], record[label[votes.b]]), 1)
 
-    # One tie joins each island to the main board. As its only link, it bends nothing.
+    # One tie joins each connected component to the main board. As its only link, it bends nothing.
     a, b = node[votes.a], node[votes.b]
-    island = components(np.concatenate([a, b]), np.concatenate([b, a]), size)
-    joined = np.unique(island, return_index=True)[1]
+    component = components(np.concatenate([a, b]), np.concatenate([b, a]), size)
+    joined = np.unique(component, return_index=True)[1]
     joined = joined[joined > 0]
     count = np.concatenate([votes.count + tie, np.ones(len(joined))])
     wins = np.concatenate([votes.count * votes.p_a + tie / 2, np.full(len(joined), 0.5)])
@@ -86,9 +86,9 @@ def place(votes: Votes, offset: Floats, groups: Groups, main_strengths: Floats) 
         [strengths[votes.a] - strengths[votes.b] + offset, np.zeros(len(joined))]
     )
     placed = fit(cells, offset=known)
-    centres = np.bincount(island, placed) / np.bincount(island)
-    centres[island[0]] = placed[0]
-    return strengths + (placed - centres[island])[node]
+    centres = np.bincount(component, placed) / np.bincount(component)
+    centres[component[0]] = placed[0]
+    return strengths + (placed - centres[component])[node]
 
 
 def open_bounds(

@@ -2,16 +2,13 @@
 
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from autoeval.errors import needing_room
 from autoeval.runtime.progress import note
-
-if TYPE_CHECKING:
-    from pipelines.reports import Result
+from data_schemas.base import Record
 
 
-def show(result: "Result", as_json: bool) -> None:
+def show(result: Record, as_json: bool) -> None:
     from pipelines.reports import by_domain, report  # late, to keep `--help` quick
 
     _print(result.model_dump_json(indent=2) if as_json else report(result))

@@ -152,7 +152,7 @@ def _decisive_votes(votes: pl.DataFrame, judges: list[Judge]) -> tuple[pl.DataFr
 
 
 def _with_prompts(votes: pl.DataFrame) -> pl.DataFrame:
-    """A vote with no known prompt shares its luck with no other, even in a counted row."""
+    """A vote with no known prompt shares its residual with no other, even in a counted row."""
     votes, unknown = votes.with_columns(prompt_key=prompt_of(votes)), pl.col("prompt_key").is_null()
     repeats = votes.select(pl.when(unknown).then("count").otherwise(1)).to_series()
     return votes[np.repeat(np.arange(votes.height), repeats.to_numpy())].with_columns(

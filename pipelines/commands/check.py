@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from autoeval.boards.board import leaderboard
-from autoeval.data.battles import models_in, votes_by_model, without_text
+from autoeval.boards.board import connected_components, leaderboard
+from autoeval.data.battles import votes_by_model, without_text
 from autoeval.data.readers import Reader, Sources, load_votes
 from autoeval.data.readers.answers import AnswerFile, open_answers
 from autoeval.data.readers.battles import BattleFile
@@ -16,7 +15,6 @@ from autoeval.data.readers.layouts import ANSWER_LAYOUTS, VOTE_LAYOUTS, own_colu
 from autoeval.data.readers.mapping import find_field
 from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import VOTE_ID, VOTER
-from autoeval.rating.unbounded import components
 from data_schemas.board import RatingSettings
 from data_schemas.check import Check, CheckedFile
 from data_schemas.reading import ReadSettings
@@ -99,19 +97,9 @@ def _about_votes(battles: pl.DataFrame) -> dict[str, Any]:
         figures["duplicates"] = battles.height - battles.n_unique()
     named = battles.drop_nulls("model_a") if "model_a" in battles else battles.clear()
     if named.height:
-        figures |= {"models": _most_first(votes_by_model(named)), "groups": _groups(named)}
+        groups = connected_components(named)
+        figures |= {"models": _most_first(votes_by_model(named)), "groups": groups}
     return figures | {"warnings": list(_warnings(named, battles.height - named.height))}
-
-
-def _groups(battles: pl.DataFrame) -> list[list[str]]:
-    models = sorted(models_in(battles))
-    pairs = battles.select(
-        pl.col("model_a", "model_b").cast(pl.Enum(models)).to_physical()
-    ).unique()
-    a, b = pairs.to_numpy().T
-    labels = components(np.concatenate([a, b]), np.concatenate([b, a]), len(models))
-    groups = [[models[at] for at in np.flatnonzero(labels == label)] for label in set(labels)]
-    return sorted(groups, key=lambda group: (-len(group), group))
 
 
 def _warnings(named: pl.DataFrame, unnamed: int) -> Iterator[str]:

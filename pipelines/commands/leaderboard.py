@@ -32,13 +32,13 @@ def leaderboard(
     reader = Reader(reading)
     battles = load_votes(votes, reader, text=text, tags=taggers(asked.domains), lean=True).table()
     with Store(cache_path() if embeds else None) as store:
-        scopes = resolve_domains(asked.domains, battles, battles.clear(), asked.min_votes, store)
+        found = resolve_domains(asked.domains, battles, battles.clear(), asked.min_votes, store)
 
-    def fit(scope: ResolvedDomain) -> Leaderboard:
-        human = fit_leaderboard(scope.votes_in(battles), rating)
-        return _linked(human, board_for(scope, board, len(scopes))) if board else human
+    def fit(domain: ResolvedDomain) -> Leaderboard:
+        human = fit_leaderboard(domain.votes_in(battles), rating)
+        return _linked(human, board_for(domain, board, len(found))) if board else human
 
-    result = over_domains(scopes, fit)
+    result = over_domains(found, fit)
     return result.model_copy(update={"warnings": reader.warnings + result.warnings})
 
 

@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 from autoeval.runtime.progress import printable
 from data_schemas.board import BoardRow, Leaderboard, LinkReport
 from data_schemas.pack import PackManifest
-from data_schemas.placement import CalibrationReport, Ranking, Shortlist, TargetReport, TargetRow
+from data_schemas.placement import (
+    CalibrationReport,
+    PromptExport,
+    Ranking,
+    Shortlist,
+    TargetReport,
+    TargetRow,
+)
 from pipelines.reports.tables import any_used, bounds_text, ranks_text, table
 
 SOURCES = {"human": "human", "autoeval": "AutoEval", "mixed": "mixed"}
@@ -123,3 +130,11 @@ def _shortlist(shortlist: Shortlist) -> Iterator[str]:
         for gap in shortlist.gaps
     ]
     yield table(["ahead", "of", "by", "95% interval", "sampling", ""], rows, left=(0, 1, 5))
+
+
+def export_text(export: PromptExport) -> Iterator[str]:
+    yield (
+        f"Wrote {export.prompts:,} prompts to {printable(export.file)}. Return prompt_id and "
+        "response, or a folder of images named by prompt_id, and rank that as --target file:PATH, "
+        "with the same settings."
+    )

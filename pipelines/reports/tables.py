@@ -36,17 +36,10 @@ def ranks_text(row: BoardRow) -> str:
 
 
 def usage_text(usage: Mapping[Purpose, Usage]) -> str:
-    rows = [
-        [
-            purpose,
-            *(
-                f"{count:,}"
-                for count in (used.requests, used.prompt_tokens, used.completion_tokens)
-            ),
-            "-" if used.cost is None else f"{used.cost:.4f}",
-        ]
-        for purpose, used in usage.items()
-    ]
+    rows = []
+    for purpose, used in usage.items():
+        counts = (f"{n:,}" for n in (used.requests, used.prompt_tokens, used.completion_tokens))
+        rows.append([purpose, *counts, "-" if used.cost is None else f"{used.cost:.4f}"])
     return table(["for", "requests", "prompt tokens", "completion tokens", "cost"], rows)
 
 

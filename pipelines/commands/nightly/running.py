@@ -78,10 +78,8 @@ def _night(config: str | Path | NightlySettings, today: date | None) -> Iterator
     if isinstance(config, NightlySettings):
         settings, folder = config, Path()
     else:
-        settings, folder = (
-            validated(NightlySettings, read_config(Path(config))),
-            Path(config).parent,
-        )
+        settings = validated(NightlySettings, read_config(Path(config)))
+        folder = Path(config).parent
     _check(settings)
     if today and today > date.today() + timedelta(1):  # no true night could follow it
         raise InputError(f"{today} is in the future. Check the date.")
@@ -109,12 +107,8 @@ def _check(settings: NightlySettings) -> None:
 
 class _Night:
     def __init__(self, settings: NightlySettings, today: date, store: Store) -> None:
-        self.settings, self.out, self._today, self._store = (
-            settings,
-            Path(settings.out),
-            today,
-            store,
-        )
+        self.settings, self._today, self._store = settings, today, store
+        self.out = Path(settings.out)
         saved = self.out / STATE_FILE
         self.state = read_record(NightlyState, saved) if saved.exists() else NightlyState()
         if self.state.result and today < self.state.result.date:
@@ -128,10 +122,9 @@ class _Night:
         self._reader = Reader(settings.reading)
         self._roster = find_roster(settings, self._reader.names)
         self._files = expand_sources(settings.votes)
-        if own := [
-            path for path in self._files if path.resolve().is_relative_to(self.out.resolve())
-        ]:
-            raise InputError(f"`votes` takes in {own[0]}, which is in `out`. Keep the two apart.")
+        for path in self._files:
+            if path.resolve().is_relative_to(self.out.resolve()):
+                raise InputError(f"`votes` takes in {path}, which is in `out`. Keep the two apart.")
         self._named_judge = named_judge(settings)
         self._inputs = self._fingerprint()  # before the reading, so that a later change shows
 
@@ -251,10 +244,7 @@ class _Night:
                 settings.model_dump(mode="json", exclude={"workers"}),
                 [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats],
                 [(entrant.name, entrant.settings.model) for entrant in self._roster.entrants],
-                [
-                    opponent.identity
-                    for opponent in open_targets(settings.opponents, settings.reading)
-                ],
+                [one.identity for one in open_targets(settings.opponents, settings.reading)],
                 self._named_judge.identity if self._named_judge else None,
             ]
         )

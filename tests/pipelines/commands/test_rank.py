@@ -111,7 +111,7 @@ def test_votes_against_a_barely_known_opponent_say_little(rank, recorded, votes)
     assert new["low"] < points(0.4) < new["high"]
 
 
-def test_the_default_judge_meets_everyone_as_a_stranger(rank, recorded, tmp_path, capsys):
+def test_the_default_judge_has_each_model_held_out(rank, recorded, tmp_path, capsys):
     """Its only cue is each model's signature, which tells it nothing about a new model."""
     names = {strength: name for name, strength in strengths().items()}
     votes = battles(
