@@ -114,7 +114,8 @@ def _from_text(text: pl.Series) -> pl.Series:
     text = text.set(~text.str.contains(r"^\d{4}-| \d{4} ").fill_null(False), None)
     times = pl.Series([None], dtype=_TIME).new_from_index(0, len(text))
     for form in (f"{day} {clock}" for day in _DAYS for clock in _CLOCKS):
-        if (times.is_null() & text.is_not_null()).any():
-            parsed = text.str.to_datetime(form, time_unit="us", strict=False)
-            times = times.fill_null(parsed.dt.replace_time_zone(None))
+        if times.null_count() == text.null_count():
+            break
+        parsed = text.str.to_datetime(form, time_unit="us", strict=False)
+        times = times.fill_null(parsed.dt.replace_time_zone(None))
     return times

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 from itertools import count
 
 import polars as pl
@@ -31,6 +32,17 @@ def lengths(request):
 def longer_wins(request):
     a, b = lengths(request)
     return completion("[[tie]]" if a == b else "[[A]]" if a > b else "[[B]]")
+
+
+@pytest.fixture(scope="module")
+def length_votes(length_votes):
+    """Requests are counted here, and no score need be precise."""
+    return length_votes.head(500)
+
+
+@pytest.fixture
+def rank(rank):
+    return partial(rank, "--min-votes", 50)
 
 
 @pytest.fixture

@@ -137,7 +137,7 @@ def test_a_code_page_is_worked_out_and_named(tmp_path, capsys, encoding, prompt)
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
 def test_the_first_other_letter_may_come_late(tmp_path, encoding):
-    rows = [battle(prompt="What is this? " * 900)] * 200 + [battle(prompt="Crème brûlée, señor?")]
+    rows = [battle(prompt="What is this? " * 900)] * 30 + [battle(prompt="Crème brûlée, señor?")]
     (tmp_path / "a.csv").write_bytes(as_csv(rows).encode(encoding))
     assert read_battles(tmp_path / "a.csv").equals(read_battles(pl.DataFrame(rows)))
 

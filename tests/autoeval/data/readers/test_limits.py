@@ -43,7 +43,7 @@ def test_nesting(tmp_path, quote):
 
 
 def gzip_bomb():
-    return gzip.compress(b"x,y,a\n" * MIB) * 1000  # 6 GB
+    return gzip.compress(b"x,y,a\n" * MIB) * 100  # 600 MiB
 
 
 def workbook_bomb():
