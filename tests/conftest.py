@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,11 @@ pytest_plugins = [
     "tests.support.no_connections",
     "tests.support.ranking",
 ]
+
+# The packages are installed uncompiled. Where no bytecode is kept, as in many containers, each
+# process that a test starts would compile torch anew, which triples the time of its import.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 @pytest.hookimpl(wrapper=True)
