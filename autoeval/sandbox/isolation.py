@@ -31,10 +31,10 @@ _LONGEST_REPORT = 2**24
 class NoSandbox(RunError):
     """The machine's fault, and never the code's."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(
-            f"Generated code runs only in a sandbox, and that does not work here: {reason}. It "
-            "needs Linux with user namespaces and bubblewrap 0.8 or later (`apt install "
+    def __str__(self) -> str:  # and not in __init__, which unpickling would give the whole message
+        return (
+            f"Generated code runs only in a sandbox, and that does not work here: {self.args[0]}. "
+            "It needs Linux with user namespaces and bubblewrap 0.8 or later (`apt install "
             "bubblewrap`). Or use a judge without --run-code."
         )
 

@@ -1,6 +1,7 @@
 """The sandbox, against a listener and files of the test's own. Every runaway here is bounded."""
 
 import os
+import pickle
 import shutil
 import socket
 import subprocess
@@ -206,6 +207,7 @@ def test_a_sandbox_that_is_missing_or_broken_refuses(tmp_path, monkeypatch):
             run_program(job)
     gone = runtimes.python()._replace(mounts=((Path("/planted-by-the-test"), Path("/opt/x")),))
     monkeypatch.setattr(runtimes, "python", lambda: gone)
-    with pytest.raises(NoSandbox, match=r"bwrap: .*planted-by-the-test"):
+    with pytest.raises(NoSandbox, match=r"bwrap: .*planted-by-the-test") as raised:
         run_program(job)
+    assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
     assert not (tmp_path / "ran").exists()
