@@ -19,7 +19,7 @@ from autoeval.lens import instruments
 from autoeval.lens.planted import check_instruments
 from autoeval.lens.probe import Probe, unsupported
 from autoeval.models.devices import needing_memory
-from autoeval.models.encoding import Encoded
+from autoeval.models.encoding import Inputs
 from autoeval.models.token_ids import before_padding, shared_start
 from data_schemas.judges import JudgeSettings
 from data_schemas.lens import Gauge, Instrument, PlantedCheck, Reading
@@ -131,7 +131,7 @@ class Lens:
         )
         return [self._reading("hvp", map(str, range(len(row))), row) for row in products.tolist()]
 
-    def _encoded(self, prompt: str, response: str) -> Encoded:
+    def _encoded(self, prompt: str, response: str) -> Inputs:
         conversation = exchange(prompt, response)
         if self._generative:
             return self._generative.question([conversation], "verdict")

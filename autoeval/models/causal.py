@@ -20,16 +20,11 @@ class CausalModel:
     """A model that is loaded when first used, and can be freed."""
 
     def __init__(
-        self,
-        name: str,
-        revision: str | None = None,
-        *,
-        trust_remote_code: bool = False,
-        float32: bool = False,
+        self, name: str, revision: str | None = None, trusted: bool = False, float32: bool = False
     ) -> None:
         self.name = name
         self.weights: Weights | None = find_weights(name, "config.json", revision)
-        self._checkpoint = self.weights.checkpoint(trust_remote_code)
+        self._checkpoint = self.weights.checkpoint(trusted)
         self._float32 = float32
         self._model: PreTrainedModel | None = None
 

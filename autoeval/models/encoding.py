@@ -33,13 +33,8 @@ _DECODER_TEMPLATE = (
 )
 
 
-class Encoded(NamedTuple):
-    ids: list[int]
-    cut: bool
-
-
 class Inputs(NamedTuple):
-    """All that a reward model is given of one conversation."""
+    """All that a model is given of one conversation."""
 
     ids: list[int]
     cut: bool
@@ -84,7 +79,7 @@ class InputEncoder(ABC):
         self._special_start = re.compile(f"(?=(?:{'|'.join(special) or '(?!)'})).", re.DOTALL)
 
     @abstractmethod
-    def inputs(self, conversation: Conversation) -> Inputs: ...
+    def encode(self, conversation: Conversation) -> Inputs: ...
 
     def _inert(self, text: str) -> str:
         """A space inside a special token's spelling keeps a user from ending a turn or padding."""
@@ -99,13 +94,10 @@ class Encoder(InputEncoder):
     reward is read from always survive.
     """
 
-    def inputs(self, conversation: Conversation) -> Inputs:
-        return Inputs(*self.encode(conversation))
-
-    def encode(self, conversation: Conversation) -> Encoded:
+    def encode(self, conversation: Conversation) -> Inputs:
         return self._fitted(conversation)[0]
 
-    def encode_response(self, conversation: Conversation) -> tuple[Encoded, int]:
+    def encode_response(self, conversation: Conversation) -> tuple[Inputs, int]:
         """Also gives where the response starts, found from the ids and not from the text."""
         encoded, chat = self._fitted(conversation)
         bare = self._ids([*chat[:-1], {**chat[-1], "content": ""}])
@@ -115,7 +107,7 @@ class Encoder(InputEncoder):
 
     def encode_question(
         self, texts: Mapping[str, str], question: Callable[[Mapping[str, str]], str]
-    ) -> Encoded:
+    ) -> Inputs:
         """A user's message made from the texts, up to where the reply would start.
 
         The longest texts lose their middles until it fits, so the question's own words survive.
@@ -127,7 +119,7 @@ class Encoder(InputEncoder):
             kept = {slot: self._inert(_both_ends(texts[slot], starts[slot], cap)) for slot in texts}
             ids = self._ids([{"role": "user", "content": question(kept)}], reply="")
             if (excess := len(ids) - self.max_length) <= 0:
-                return Encoded(ids, cut=cap < longest)
+                return Inputs(ids, cut=cap < longest)
             if (cap := cap - -(-excess // len(texts))) < 1:
                 raise self._no_room()
 
@@ -137,16 +129,16 @@ class Encoder(InputEncoder):
         before, after = self._ids(chat, reply=""), self._ids(chat, reply=reply)
         return after[len(before) :] if after[: len(before)] == before else []
 
-    def _fitted(self, conversation: Conversation, set_aside: int = 0) -> tuple[Encoded, Chat]:
+    def _fitted(self, conversation: Conversation, set_aside: int = 0) -> tuple[Inputs, Chat]:
         chat, limit = list(map(self._turn, conversation)), self.max_length - set_aside
         ids = self._ids(chat)
         if len(ids) <= limit:
-            return Encoded(ids, cut=False), chat
+            return Inputs(ids, cut=False), chat
         if (recent := self._recent_turns(chat, limit)) != chat:
             ids = self._ids(recent)
         if len(ids) > limit:
             ids, recent = self._shortened(recent, ids, limit)
-        return Encoded(ids, cut=True), recent
+        return Inputs(ids, cut=True), recent
 
     def _turn(self, turn: Message) -> dict[str, Any]:
         if images_in((turn,)):

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pickle import UnpicklingError
-from typing import Any, NamedTuple
+from typing import Any
 
 from safetensors import SafetensorError
 
-from autoeval.errors import InputError
+from autoeval.errors import InputError, first_line
 
 
-class Checkpoint(NamedTuple):
+@dataclass(frozen=True)
+class Checkpoint:
     """A folder or a hub name, and whether the code that it brings may run."""
 
     name: str
@@ -56,7 +58,7 @@ def loading(name: str, kind: str = "a sequence classifier") -> Iterator[None]:
             "is never loaded. Use a copy with safetensors weights."
         ) from error
     except (OSError, ValueError, ImportError, SafetensorError) as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        reason = first_line(error).rstrip(".")
         raise InputError(
             f"{name} cannot be loaded as {kind}: {reason}. Give the folder or hub "
             "name of a transformers model. One that brings its own code needs trust_remote_code."

@@ -85,13 +85,5 @@ def _as_nobody(mounts: list[tuple[Path, Path]]) -> tuple[list[str], list[tuple[P
         make = "mkdir" if outside.is_dir() else ": >"
         steps += [f"{make} {place}", f"mount -n --bind {shlex.quote(str(outside))} {place}"]
     script = " && ".join([*steps, 'exec "$@"'])
-    return [
-        "unshare",
-        "--mount",
-        "--propagation=private",
-        "sh",
-        "-c",
-        script,
-        "sh",
-        *launcher,
-    ], staged
+    private = ["unshare", "--mount", "--propagation=private"]
+    return [*private, "sh", "-c", script, "sh", *launcher], staged

@@ -1,7 +1,6 @@
 """Text to image with a diffusers pipeline."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,13 @@ from pydantic import JsonValue
 
 from autoeval.data.images import as_data_url, encoded
 from autoeval.errors import InputError, brief
-from autoeval.models.devices import free_memory, needing_memory
+from autoeval.models.devices import needing_memory
 from autoeval.models.responder import Responses, image_prompt, sampling_seed
 from autoeval.models.weights import PIPELINE_FILE, find_weights
 from autoeval.runtime.extras import require_extra
 from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
-from autoeval.targets.loadable import Answer, LoadableTarget
+from autoeval.runtime.workers import in_portions
+from autoeval.targets.loadable import LoadableTarget
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 
@@ -50,30 +50,18 @@ class DiffusersTarget(LoadableTarget):
             image_prompt(context)
         return super().generate(contexts, account)
 
-    @contextmanager
-    def loaded(self) -> Iterator[Answer]:
-        pipeline, size = None, self.settings.batch_size
-
-        def answer(contexts: Mapping[str, Conversation], account: Account) -> Responses:
-            for wave in account.waves(list(contexts), lambda key: self.most_tokens(contexts[key])):
-                for keys in (wave[start : start + size] for start in range(0, len(wave), size)):
-                    drawn = self._draw(
-                        pipeline, keys, [image_prompt(contexts[key]) for key in keys]
-                    )
-                    for key, response in zip(keys, drawn, strict=True):
-                        account.charge(self.most_tokens(contexts[key]))
+    def answer(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
+        size = self.settings.batch_size
+        with needing_memory(
+            f"{self.name} ran out of memory at batch_size {size}. Lower it and run again. "
+            "Finished images are kept."
+        ):
+            pipeline = self._model
+            for wave in account.waves(list(contexts.items()), lambda one: self.most_tokens(one[1])):
+                for batch in in_portions(wave, size):
+                    for key, response in zip(batch, self._draw(pipeline, batch), strict=True):
+                        account.charge(self.most_tokens(batch[key]))
                         yield key, response
-
-        try:
-            with needing_memory(
-                f"{self.name} ran out of memory at batch_size {size}. Lower it and run again. "
-                "Finished images are kept."
-            ):
-                pipeline = self._load()
-                yield answer
-        finally:
-            pipeline = None
-            free_memory()
 
     def _load(self) -> Any:
         import torch
@@ -94,9 +82,10 @@ class DiffusersTarget(LoadableTarget):
         pipeline.set_progress_bar_config(disable=True)
         return pipeline.to(device) if device and "device_map" not in options else pipeline
 
-    def _draw(self, pipeline: Any, keys: Sequence[str], prompts: list[str]) -> list[Response]:
+    def _draw(self, pipeline: Any, batch: Mapping[str, Conversation]) -> list[Response]:
         import torch
 
+        prompts = list(map(image_prompt, batch.values()))
         arguments: dict[str, Any] = self.settings.pipeline_args
         # Pipelines ignore an argument that they do not know, and the result would record it.
         for name in sorted(arguments.keys() - signature(pipeline.__call__).parameters.keys()):
@@ -106,7 +95,7 @@ class DiffusersTarget(LoadableTarget):
             for name, text in arguments.items()
             if name.startswith("negative_prompt") and isinstance(text, str)
         }
-        seeds = (sampling_seed(self.settings.seed, key) for key in keys)
+        seeds = (sampling_seed(self.settings.seed, key) for key in batch)
         streams = [torch.Generator().manual_seed(seed) for seed in seeds]
         try:
             output = pipeline(prompt=prompts, generator=streams, **arguments | for_each)

@@ -1,6 +1,7 @@
 """What the two engines that load weights here have in common."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,10 +44,12 @@ class Request(NamedTuple):
 class InProcessTarget(LoadableTarget):
     """A model from a folder or the hub, with its adapter and chat format."""
 
+    kind: str
+
     def __init__(self, model: str, settings: TargetSettings) -> None:
         for argument in sorted(settings.engine_args.keys() & _USE_INSTEAD):
             raise InputError(f"engine_args cannot hold {argument!r}. Use {_USE_INSTEAD[argument]}.")
-        self.settings = settings
+        self.settings, self._engine_args = settings, settings.engine_args
         self._weights = find_weights(model, "config.json", settings.revision)
         self._adapter = (
             find_weights(settings.lora, "adapter_config.json") if settings.lora else None
@@ -62,28 +65,23 @@ class InProcessTarget(LoadableTarget):
         except TemplateError:
             return Tokens()
 
-    def _identity(self, kind: str, engine_args: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+    @property
+    def identity(self) -> dict[str, JsonValue]:
         return {
-            "kind": kind,
+            "kind": self.kind,
             "model": self._weights.version,
             "lora": self._adapter.version if self._adapter else None,
             "chat_template": digest(self._format.template),
             "chat_template_args": self.settings.chat_template_args,
             "processor_args": self.settings.processor_args,
             "trust_remote_code": self.settings.trust_remote_code,
-            "engine_args": dict(engine_args),
+            "engine_args": dict(self._engine_args),
             **sampling_identity(self.settings),
         }
 
-    def _answer(
-        self,
-        contexts: Mapping[str, Conversation],
-        context_length: int,
-        run: Callable[[list[Request]], Responses],
-        account: Account,
-    ) -> Responses:
+    def answer(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         """Runs the prompts that fit, and gives the others their status."""
-        requests, refused = [], {}
+        requests, refused, context_length = [], {}, self._context_length()
         for key, context in contexts.items():
             try:
                 prompt = self._format.encode(context)
@@ -98,11 +96,17 @@ class InProcessTarget(LoadableTarget):
                 detail = f"{length} tokens, and the context holds {context_length}"
                 yield key, Response(status="too_long", prompt_tokens=length, error=detail)
         for wave in account.waves(requests, lambda r: Tokens(len(r.prompt.ids), r.max_tokens)):
-            for key, response in run(list(wave)):
+            for key, response in self._run(list(wave)):
                 account.charge(Tokens(response.prompt_tokens or 0, response.completion_tokens or 0))
                 yield key, response
         # Last, so that a few refusals are not taken for a run in which most requests fail.
         yield from refused.items()
+
+    @abstractmethod
+    def _context_length(self) -> int: ...
+
+    @abstractmethod
+    def _run(self, requests: list[Request]) -> Responses: ...
 
     def _response(self, request: Request, ids: Sequence[int], *, truncated: bool) -> Response:
         """`ids` end with the stop token, unless the answer was truncated."""

@@ -1,10 +1,14 @@
 """Targets whose weights are loaded to answer: in this process, or by each worker."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from copy import copy
+from functools import cached_property
+from typing import Any
 
 from autoeval.data.conversations import text_of
+from autoeval.models.devices import free_memory
 from autoeval.models.responder import Responses
 from autoeval.runtime.spend import Account, Tokens, uncapped
 from autoeval.runtime.workers import in_portions, release, spread, worker_count
@@ -12,14 +16,15 @@ from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response
 
-Answer = Callable[[Mapping[str, Conversation], Account], Responses]
 Contexts = Sequence[tuple[str, Conversation]]
 
 
 class LoadableTarget(Target):
+    """Like a scorer, it loads its model when first used, and holds it until it is closed."""
+
     @abstractmethod
-    def loaded(self) -> AbstractContextManager[Answer]:
-        """Loads the model, for any number of calls. Each charges a request before yielding it."""
+    def answer(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
+        """Answers in this process. Each request is charged before it is yielded."""
 
     @abstractmethod
     def most_tokens(self, context: Conversation) -> Tokens:
@@ -36,53 +41,46 @@ class LoadableTarget(Target):
         return in_portions(by_length, self.settings.batch_size)
 
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
-        if worker_count():
-            yield from self._generate_on_workers(list(contexts.items()), account)
-        else:
-            with self.loaded() as answer:
-                yield from answer(contexts, account)
+        held = copy(self)  # so that this one never holds weights
+        try:
+            yield from (held._on_workers if worker_count() else held.answer)(contexts, account)
+        finally:
+            release(held)
 
-    def _generate_on_workers(self, contexts: Contexts, account: Account) -> Responses:
+    def close(self) -> None:
+        if vars(self).pop("_model", None) is not None:
+            free_memory()
+
+    @cached_property
+    def _model(self) -> Any:
+        return self._load()
+
+    @abstractmethod
+    def _load(self) -> Any: ...
+
+    def _on_workers(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         def most(pair: tuple[str, Conversation]) -> Tokens:
             return self.most_tokens(pair[1]) if account.caps_tokens else Tokens()
 
-        held, refused = _Held(self), {}
-        try:
-            for wave in account.waves(contexts, most):
-                portions = self.portions(wave, worker_count())
-                with closing(spread(_Held.answer, held, portions, self.gpus)) as arriving:
-                    for key, (response, used) in (one for some in arriving for one in some.items()):
-                        if used:
-                            account.charge(used)
-                        elif response.status == "error":
-                            refused[key] = response
-                            continue
-                        yield key, response
-        finally:
-            release(held)
+        refused = {}
+        for wave in account.waves(list(contexts.items()), most):
+            portions = self.portions(wave, worker_count())
+            with closing(spread(_with_charges, self, portions, self.gpus)) as arriving:
+                for key, (response, used) in (one for some in arriving for one in some.items()):
+                    if used:
+                        account.charge(used)
+                    elif response.status == "error":
+                        refused[key] = response
+                        continue
+                    yield key, response
         yield from refused.items()  # last, as in one process
 
 
-class _Held:
-    """A target whose model stays loaded from one portion to the next."""
-
-    def __init__(self, target: LoadableTarget) -> None:
-        self._target, self._stack = target, ExitStack()
-        self._answer: Answer | None = None
-
-    def answer(
-        self, contexts: Mapping[str, Conversation]
-    ) -> Iterator[dict[str, tuple[Response, Tokens | None]]]:
-        """Each response with the tokens that it used; None if it took no request."""
-        with self._stack:  # a failure passes through `loaded`, which explains it
-            self._answer = self._answer or self._stack.enter_context(self._target.loaded())
-            account = uncapped()
-            for key, response in self._answer(contexts, account):
-                yield {key: (response, account.last_charge)}
-                account.last_charge = None
-            still_open = self._stack.pop_all()
-        self._stack = still_open
-
-    def close(self) -> None:
-        self._answer = None
-        self._stack.close()
+def _with_charges(
+    target: LoadableTarget, contexts: Mapping[str, Conversation]
+) -> Iterator[dict[str, tuple[Response, Tokens | None]]]:
+    """Each response with the tokens that it used; None if it took no request."""
+    account = uncapped()
+    for key, response in target.answer(contexts, account):
+        yield {key: (response, account.last_charge)}
+        account.last_charge = None

@@ -2,15 +2,13 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
-from pydantic import JsonValue
 from safetensors import SafetensorError
+from torch.nn.utils.rnn import pad_sequence
 from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
@@ -21,11 +19,12 @@ from transformers import (
 )
 
 from autoeval.errors import InputError, RunError, brief
-from autoeval.models.devices import free_memory, needing_memory
+from autoeval.models.devices import needing_memory
 from autoeval.models.responder import Responses
+from autoeval.runtime.spend import Account
 from autoeval.targets.in_process import InProcessTarget, Request
-from autoeval.targets.loadable import Answer
 from autoeval.targets.visual_format import VisualFormat
+from data_schemas.messages import Conversation
 from data_schemas.targets import TargetSettings
 
 _LOADING_ERRORS = (OSError, ValueError, TypeError, RuntimeError, ImportError, SafetensorError)
@@ -43,37 +42,25 @@ class _Row:
 class TransformersTarget(InProcessTarget):
     """A causal language model, on an accelerator if there is one."""
 
+    kind = "hf"
+
     def __init__(self, model: str, settings: TargetSettings) -> None:
         super().__init__(model, settings)
         # Settled here, as a worker on other hardware must give the answers that the identity names.
         # Half precision is many times slower on most CPUs.
         dtype = "auto" if torch.accelerator.is_available() else "float32"
-        self._engine_args: dict[str, JsonValue] = {"dtype": dtype, **settings.engine_args}
+        self._engine_args = {"dtype": dtype, **settings.engine_args}
 
-    @property
-    def identity(self) -> dict[str, JsonValue]:
-        return self._identity("hf", self._engine_args)
+    def answer(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
+        with needing_memory(
+            f"{self.name} ran out of memory at batch_size {self.settings.batch_size}. Lower it "
+            "and run again. Finished answers are kept."
+        ):
+            yield from super().answer(contexts, account)
 
-    @contextmanager
-    def loaded(self) -> Iterator[Answer]:
-        model = None
-        try:
-            with needing_memory(
-                f"{self.name} ran out of memory at batch_size {self.settings.batch_size}. Lower it "
-                "and run again. Finished answers are kept."
-            ):
-                model = self._load()
-                context_length = getattr(
-                    model.config.get_text_config(),
-                    "max_position_embeddings",
-                    self._format.tokenizer.model_max_length,
-                )
-                yield lambda contexts, account: self._answer(
-                    contexts, context_length, partial(self._run, model), account
-                )
-        finally:
-            model = None
-            free_memory()
+    def _context_length(self) -> int:
+        config, tokenizer = self._model.config.get_text_config(), self._format.tokenizer
+        return int(getattr(config, "max_position_embeddings", tokenizer.model_max_length))
 
     def _load(self) -> Any:
         options: dict[str, Any] = {"use_safetensors": True}
@@ -128,18 +115,17 @@ class TransformersTarget(InProcessTarget):
                 f"{brief(error)}. Name the model that it was trained on."
             ) from error
 
-    def _run(self, model: Any, requests: list[Request]) -> Responses:
-        stop_ids = model.generation_config.eos_token_id or []
+    def _run(self, requests: list[Request]) -> Responses:
+        stop_ids = self._model.generation_config.eos_token_id or []
         for batch in _batches(requests, self.settings.batch_size):
             rows = [
-                _Row(request, torch.Generator(model.device).manual_seed(request.seed))
+                _Row(request, torch.Generator(self._model.device).manual_seed(request.seed))
                 for request in batch
             ]
             # Rows with more room than the tightest of their batch go on in a further round.
             while rows:
                 unfinished = []
-                extended = _extend(model, rows, self._inputs(model, rows), self.settings)
-                for row, new_ids in zip(rows, extended, strict=True):
+                for row, new_ids in zip(rows, self._extend(rows), strict=True):
                     stop = next((i for i, token in enumerate(new_ids) if token in stop_ids), None)
                     row.ids += new_ids if stop is None else new_ids[: stop + 1]
                     if stop is None and len(row.ids) < row.request.max_tokens:
@@ -149,21 +135,28 @@ class TransformersTarget(InProcessTarget):
                         yield row.request.key, response
                 rows = unfinished
 
-    def _inputs(self, model: Any, rows: Sequence[_Row]) -> Mapping[str, Any]:
+    def _extend(self, rows: Sequence[_Row]) -> Any:
+        """The next tokens of each row, as many as the row with the least room may have."""
+        inputs = self._inputs(rows)
+        output = self._model.generate(
+            **inputs,
+            max_new_tokens=min(row.request.max_tokens - len(row.ids) for row in rows),
+            do_sample=False,
+            logits_processor=LogitsProcessorList([_RowSampler(rows, self.settings)]),
+        )
+        return output[:, inputs["input_ids"].shape[1] :].tolist()
+
+    def _inputs(self, rows: Sequence[_Row]) -> Mapping[str, Any]:
+        model = self._model
         if rows[0].request.prompt.images:
             assert isinstance(self._format, VisualFormat)
             inputs = self._format.inputs([row.request.prompt for row in rows])
             return dict(inputs.to(model.device, model.dtype))
-        sequences = [row.request.prompt.ids + row.ids for row in rows]
-        width = max(map(len, sequences))
-        padding = [model.generation_config.pad_token_id]
-        # The mask comes from the lengths, as a prompt may itself hold the padding token.
-        ids = [padding * (width - len(sequence)) + sequence for sequence in sequences]
-        mask = [[0] * (width - len(sequence)) + [1] * len(sequence) for sequence in sequences]
-        return {
-            "input_ids": torch.tensor(ids, device=model.device),
-            "attention_mask": torch.tensor(mask, device=model.device),
-        }
+        sequences = [torch.tensor(row.request.prompt.ids + row.ids) for row in rows]
+        # Not with the padding token yet, which a prompt may itself hold.
+        ids = pad_sequence(sequences, True, padding_value=-1, padding_side="left").to(model.device)
+        padded = ids.masked_fill(ids < 0, model.generation_config.pad_token_id)
+        return {"input_ids": padded, "attention_mask": (ids >= 0).long()}
 
 
 def _batches(requests: list[Request], size: int) -> Iterator[list[Request]]:
@@ -176,20 +169,6 @@ def _batches(requests: list[Request], size: int) -> Iterator[list[Request]]:
         groups.setdefault(request.max_tokens if request.prompt.images else None, []).append(request)
     for group in groups.values():
         yield from (group[start : start + size] for start in range(0, len(group), size))
-
-
-def _extend(
-    model: Any, rows: Sequence[_Row], inputs: Mapping[str, Any], settings: TargetSettings
-) -> list[list[int]]:
-    """The next tokens of each row, as many as the row with the least room may have."""
-    output = model.generate(
-        **inputs,
-        max_new_tokens=min(row.request.max_tokens - len(row.ids) for row in rows),
-        do_sample=False,
-        logits_processor=LogitsProcessorList([_RowSampler(rows, settings)]),
-    )
-    new_ids: list[list[int]] = output[:, inputs["input_ids"].shape[1] :].tolist()
-    return new_ids
 
 
 class _RowSampler(LogitsProcessor):

@@ -1,10 +1,7 @@
 """Generation with vLLM in this process."""
 
-import gc
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +15,7 @@ from autoeval.models.vllm_process import gpus_of, require_vllm, start_vllm, stop
 from autoeval.runtime.workers import in_portions
 from autoeval.targets.chat_format import Prompt
 from autoeval.targets.in_process import InProcessTarget, Request
-from autoeval.targets.loadable import Answer, Contexts
+from autoeval.targets.loadable import Contexts
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 
@@ -28,13 +25,11 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the only limits that vLLM a
 class VllmTarget(InProcessTarget):
     """All prompts go to the engine at once, and each comes back as soon as it is finished."""
 
+    kind = "vllm"
+
     def __init__(self, model: str, settings: TargetSettings) -> None:
         require_vllm(f"The target {settings.model}", f"use hf:{model}")
         super().__init__(model, settings)
-
-    @property
-    def identity(self) -> dict[str, JsonValue]:
-        return self._identity("vllm", self.settings.engine_args)
 
     @property
     def gpus(self) -> int:
@@ -44,40 +39,38 @@ class VllmTarget(InProcessTarget):
         """Its whole share, since an engine runs nearly empty toward the end of each portion."""
         return in_portions(contexts, -(-len(contexts) // workers))
 
-    @contextmanager
-    def loaded(self) -> Iterator[Answer]:
-        adapter = self._adapter_folder()
+    def close(self) -> None:
+        if "_model" in vars(self):
+            stop_vllm(self._model)
+        super().close()
+
+    def _load(self) -> Any:
+        adapter = self._adapter_folder
         options = (_lora_options(adapter) if adapter else {}) | self.settings.engine_args
         if self.settings.processor_args:
             options = {"mm_processor_kwargs": self.settings.processor_args} | options
-        engine = start_vllm(self._weights, self.settings.trust_remote_code, options).llm_engine
-        try:
-            context_length = engine.model_config.max_model_len
-            yield lambda contexts, account: self._answer(
-                contexts, context_length, partial(self._run, engine, adapter), account
-            )
-        finally:
-            stop_vllm(engine)
-            engine = None
-            gc.collect()
+        return start_vllm(self._weights, self.settings.trust_remote_code, options).llm_engine
 
+    def _context_length(self) -> int:
+        return int(self._model.model_config.max_model_len)
+
+    @cached_property
     def _adapter_folder(self) -> Path | None:
-        if self._adapter is None:
+        if (adapter := self._adapter) is None:
             return None
-        if self._adapter.commit is None:
-            return Path(self._adapter.location)
+        if adapter.commit is None:
+            return Path(adapter.location)
         return Path(
-            snapshot_download(
-                self._adapter.location, revision=self._adapter.commit, allow_patterns="adapter_*"
-            )
+            snapshot_download(adapter.location, revision=adapter.commit, allow_patterns="adapter_*")
         )
 
-    def _run(self, engine: Any, adapter: Path | None, requests: list[Request]) -> Responses:
+    def _run(self, requests: list[Request]) -> Responses:
         from vllm import SamplingParams
         from vllm.lora.request import LoRARequest
         from vllm.sampling_params import RequestOutputKind
         from vllm.v1.engine.exceptions import EngineDeadError
 
+        engine, adapter = self._model, self._adapter_folder
         lora = LoRARequest("target", 1, str(adapter)) if adapter else None
         by_key = {request.key: request for request in requests}
         try:
@@ -90,7 +83,7 @@ class VllmTarget(InProcessTarget):
                     detokenize=False,
                     output_kind=RequestOutputKind.FINAL_ONLY,
                 )
-                prompt = self._engine_input(engine, request.prompt)
+                prompt = self._engine_input(request.prompt)
                 engine.add_request(request.key, prompt, sampling, lora_request=lora)
             # LLM.generate returns only when all are done, so a kill would lose every answer.
             while engine.has_unfinished_requests():
@@ -104,7 +97,7 @@ class VllmTarget(InProcessTarget):
                 "Finished answers are kept."
             ) from error
 
-    def _engine_input(self, engine: Any, prompt: Prompt) -> Any:
+    def _engine_input(self, prompt: Prompt) -> Any:
         """Token ids, since text would be given a second start token."""
         if not prompt.images:
             return {"type": "token", "prompt_token_ids": prompt.ids}
@@ -114,7 +107,7 @@ class VllmTarget(InProcessTarget):
             "prompt_token_ids": ids,
             "multi_modal_data": {"image": list(map(load_image, prompt.images))},
         }
-        return engine.renderer.render_cmpl([with_images])[0]
+        return self._model.renderer.render_cmpl([with_images])[0]
 
     def _read(self, request: Request, completion: Any) -> Response:
         reason = completion.finish_reason

@@ -67,7 +67,7 @@ def rows(data: Path) -> Iterator[Row]:
         with (
             patch.object(vllm_engine, "start_vllm", return_value=llm),
             patch.object(vllm_engine, "stop_vllm"),
-            patch.object(vllm_engine, "gc"),  # part of stopping the engine
+            patch("autoeval.targets.loadable.free_memory"),  # part of stopping the engine
             TemporaryDirectory() as scratch,
             Store(Path(scratch) / "store.sqlite") as store,
         ):

@@ -9,6 +9,7 @@ import torch
 
 from autoeval.data.readers import load_votes
 from autoeval.judges.neural.architectures import load_reward_model
+from autoeval.judges.neural.reward_model import Backbone
 
 BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -24,7 +25,7 @@ def decisive_battles(data: Path, count: int, longest: float = math.inf) -> pl.Da
 def save_reward_model(folder: Path) -> int:
     """The backbone with an untrained head. Gives the weights that each token is multiplied by."""
     torch.manual_seed(0)
-    network = load_reward_model(BACKBONE)
+    network = load_reward_model(Backbone(BACKBONE))
     network.save(folder)
     return network.model.num_parameters(exclude_embeddings=True)
 

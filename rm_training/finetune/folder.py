@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from autoeval.errors import InputError
-from autoeval.judges.neural.classifier import load_config
-from autoeval.models.loading import Checkpoint
+from autoeval.judges.neural.reward_model import Backbone
 from autoeval.models.weights import find_weights
 from autoeval.runtime.files import read_record, write_record
 from data_schemas.finetune import FineTuneRun
@@ -75,7 +74,7 @@ def data_version(index: pl.DataFrame) -> str:
 
 def backbone_version(backbone: str, trust_remote_code: bool) -> str:
     """The hub's commit, or a digest of a folder's weights, tokenizer and template."""
-    load_config(Checkpoint(backbone, None, trust_remote_code))  # says best why it is no backbone
+    _ = Backbone(backbone, None, trust_remote_code).config  # says best why it is no backbone
     return find_weights(backbone, "config.json").version
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from autoeval.errors import InputError
 from autoeval.judges.neural.architectures import load_reward_model
+from autoeval.judges.neural.reward_model import Backbone
 from autoeval.models.loading import quietly
 from autoeval.models.weights import pinned_weights
 from autoeval.runtime.files import replacing_together
@@ -24,7 +25,7 @@ class VoteModel(nn.Module):
         super().__init__()
         settings = run.settings
         torch.manual_seed(run.seed)
-        self.network = load_reward_model(
+        backbone = Backbone(
             run.backbone,
             # A branch may move during a run, and an adapter fits only the weights that it began on.
             revision=pinned_weights(run.backbone, run.backbone_version).commit,
@@ -35,6 +36,7 @@ class VoteModel(nn.Module):
             image_splitting=settings.image_splitting,
             trust_remote_code=settings.trust_remote_code,
         )
+        self.network = load_reward_model(backbone)
         self.encoder = self.network.encoder(settings.max_length, LONGEST_DEFAULT_LENGTH)
         self.model = self.network.model
         self.offsets_2 = nn.Parameter(torch.zeros(2))
@@ -47,12 +49,12 @@ class VoteModel(nn.Module):
         ]
         self.model.requires_grad_(settings.tuning == "full")
         self._merges = []
-        for backbone in self.network.backbones() if settings.tuning == "lora" else ():
+        for part in self.network.backbones() if settings.tuning == "lora" else ():
             rank = settings.lora_rank
             lora = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it for GPT-2
-                self._merges.append(get_peft_model(backbone, lora).merge_and_unload)
+                self._merges.append(get_peft_model(part, lora).merge_and_unload)
         for parameter in always_trained:
             parameter.data = parameter.data.float()
             parameter.requires_grad_()

@@ -71,7 +71,8 @@ def fine_tune(
             "processes, lower micro_batch_tokens, and run again to resume. If that is not "
             "enough, train into a new folder with a lower max_length, or with tuning lora."
         ):
-            progress = _train(data, run, folder, processes, _rate_offsets(votes), mean_weight)
+            rates = _rate_offsets(votes)
+            progress = _trainer(data, run, folder, processes).train(rates, mean_weight)
         free_memory()
         if is_main_process():
             _export(folder, progress, compute_dtype(settings.precision, processes.device))
@@ -81,14 +82,9 @@ def fine_tune(
     return result
 
 
-def _train(
-    data: TrainingSet,
-    run: FineTuneRun,
-    folder: RunFolder,
-    processes: Processes,
-    rate_offsets: tuple[float, float],
-    mean_weight: float,
-) -> Progress:
+def _trainer(
+    data: TrainingSet, run: FineTuneRun, folder: RunFolder, processes: Processes
+) -> Trainer:
     settings = run.settings
     dtype = compute_dtype(settings.precision, processes.device)
     # Weights that learn stay float32, where small updates survive. FSDP wants a single dtype.
@@ -116,7 +112,7 @@ def _train(
             run = run.model_copy(update={"counts": counts})
         folder.write(run)
     processes.wait()
-    return Trainer(model, run, folder, processes).train(rate_offsets, mean_weight)
+    return Trainer(model, run, folder, processes)
 
 
 def _export(folder: RunFolder, progress: Progress, trained_in: torch.dtype) -> None:

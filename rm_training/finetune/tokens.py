@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -56,12 +56,14 @@ class TokenFile:
     """
 
     def __init__(self, folder: Path, split: Split) -> None:
-        self.records = folder / f"{split}.records"
-        self.ids = folder / f"{split}.ids"
-        self.rest = folder / f"{split}.rest"
+        self._paths = [folder / f"{split}.{part}" for part in ("records", "ids", "rest")]
+        self.records = self._paths[0]
 
     def exists(self) -> bool:
-        return all(path.exists() for path in (self.records, self.ids, self.rest))
+        return all(map(Path.exists, self._paths))
+
+    def open(self, mode: str, closing: ExitStack) -> list[IO[bytes]]:
+        return [closing.enter_context(path.open(mode)) for path in self._paths]
 
     def __len__(self) -> int:
         return self.records.stat().st_size // _RECORD.itemsize
@@ -80,11 +82,8 @@ class TokenFile:
 
     def read(self, rows: Iterable[int]) -> list[Battle]:
         battles = []
-        with (
-            self.records.open("rb") as records,
-            self.ids.open("rb") as ids,
-            self.rest.open("rb") as rest,
-        ):
+        with ExitStack() as closing:
+            records, ids, rest = self.open("rb", closing)
             for row in rows:
                 records.seek(row * _RECORD.itemsize)
                 record = np.frombuffer(records.read(_RECORD.itemsize), _RECORD)[0]
@@ -104,18 +103,15 @@ def write_tokens(data: TrainingSet, encoder: InputEncoder, folder: Path) -> Toke
     folder.mkdir(parents=True, exist_ok=True)
     battles = int(data.index["split"].is_in(SPLITS).sum())
     tokens = cut = collapsed = 0
-    with ExitStack() as files:
-        targets = {split: TokenFile(folder, split) for split in SPLITS}
-        records = {name: files.enter_context(to.records.open("wb")) for name, to in targets.items()}
-        ids = {name: files.enter_context(to.ids.open("wb")) for name, to in targets.items()}
-        rest = {name: files.enter_context(to.rest.open("wb")) for name, to in targets.items()}
+    with ExitStack() as closing:
+        files = {split: TokenFile(folder, split).open("wb", closing) for split in SPLITS}
         for split, battle, sides, labels in track(_rows(data), "Tokenising", battles):
-            a, b = map(encoder.inputs, sides)
-            lengths = (len(a.ids), len(b.ids))
-            record = (battle, ids[split].tell(), lengths, rest[split].tell(), *labels)
-            records[split].write(np.array(record, _RECORD).tobytes())
-            ids[split].write(np.array(a.ids + b.ids, _TOKEN).tobytes())
-            rest[split].write(json.dumps([a[1:], b[1:]]).encode() + b"\n")
+            a, b = map(encoder.encode, sides)
+            records, ids, rest = files[split]
+            record = (battle, ids.tell(), (len(a.ids), len(b.ids)), rest.tell(), *labels)
+            records.write(np.array(record, _RECORD).tobytes())
+            ids.write(np.array(a.ids + b.ids, _TOKEN).tobytes())
+            rest.write(json.dumps([a[1:], b[1:]]).encode() + b"\n")
             tokens += a.length + b.length
             cut += a.cut or b.cut
             collapsed += _seen(a) == _seen(b) and len(set(map(conversation_key, sides))) > 1

@@ -52,8 +52,8 @@ class WatchedTarget(TransformersTarget):
         self.diary.loading("target loads")
         return super()._load()
 
-    def _run(self, model, requests):
-        for number, (key, response) in enumerate(super()._run(model, requests)):
+    def _run(self, requests):
+        for number, (key, response) in enumerate(super()._run(requests)):
             self.diary.answering(number, key)
             yield key, response
 

@@ -26,7 +26,7 @@ from autoeval.judges.generative.prompts import (
 )
 from autoeval.models.causal import CausalModel
 from autoeval.models.devices import needing_memory
-from autoeval.models.encoding import Encoded
+from autoeval.models.encoding import Inputs
 from autoeval.models.tiny import tiny_causal_lm
 from data_schemas.judges import JudgeSettings, JudgmentCheck, Readout
 from data_schemas.messages import Conversation
@@ -58,6 +58,7 @@ class GenerativeJudge:
         self.causal, self.settings = causal, settings or JudgeSettings()
         self.readout: Readout = self.settings.readout or "verdict"
         self.encoder = causal.encoder(self.settings.max_length)
+        self._tokens: dict[str, list[int]] = {}
         self.label_ids(self.readout)
         # Read once: a file that is edited during a run must not change the judge.
         self._prompt = read_prompt(self.settings.prompt, self._default_prompt(self.readout))
@@ -120,7 +121,7 @@ class GenerativeJudge:
     def prompt(self, readout: Readout) -> str:
         return self._prompt if readout == self.readout else self._default_prompt(readout)
 
-    def question(self, shown: Sequence[Conversation], readout: Readout) -> Encoded:
+    def question(self, shown: Sequence[Conversation], readout: Readout) -> Inputs:
         """The judging prompt, up to the place of the verdict. Long texts lose their middles."""
         prompt = self.prompt(readout)
         return self.encoder.encode_question(slot_texts(*shown), lambda texts: filled(prompt, texts))
@@ -173,7 +174,8 @@ class GenerativeJudge:
 
     def _token_of(self, label: str) -> list[int]:
         """The word's one token at the start of a reply; empty if it has no single one."""
-        ids = self.encoder.reply_ids(label)
+        if (ids := self._tokens.get(label)) is None:
+            ids = self._tokens[label] = self.encoder.reply_ids(label)
         return ids if len(ids) == 1 and ids[0] not in self.causal.tokenizer.all_special_ids else []
 
     @needing_memory()

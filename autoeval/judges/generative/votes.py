@@ -31,32 +31,19 @@ Shown = tuple[Conversation, ...]
 
 
 def llm_judge(model: str, settings: JudgeSettings) -> Judge:
-    trusted = bool(settings.trust_remote_code)
-    causal = CausalModel(model, settings.revision, trust_remote_code=trusted)
+    causal = CausalModel(model, settings.revision, bool(settings.trust_remote_code))
     return as_judge(GenerativeJudge(causal, settings))
 
 
 def as_judge(generative: GenerativeJudge) -> Judge:
-    readout, name = generative.readout, f"llm:{generative.causal.name}"
-    identity: dict[str, JsonValue] = {
-        "judge": "llm",
-        "model": generative.causal.version or uuid4().hex,
-        "readout": readout,
-        "labels": list(generative.label_ids(readout)),
-        "prompt": digest(generative.prompt(readout)),
-        "max_length": generative.encoder.max_length,
-    }
-    kind = _PairVerdicts if readout == "verdict_ab" else VerdictRewards
-    return kind(generative, name, identity)
+    kind = _PairVerdicts if generative.readout == "verdict_ab" else VerdictRewards
+    return kind(_Reader(generative))
 
 
 class VerdictRewards(RewardJudge):
-    def __init__(
-        self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
-    ) -> None:
-        self._reader = _Reader(generative)
-        super().__init__(name, self._reader, identity, raw=True)
-        self.generative = generative
+    def __init__(self, reader: "_Reader") -> None:
+        super().__init__(reader.name, reader, reader.identity, raw=True)
+        self._reader, self.generative = reader, reader.generative
 
     def rewards(
         self, table: pl.DataFrame, store: Store, account: Account | None = None
@@ -70,34 +57,45 @@ class _Reader(Scorer):
     """All that takes the model's weights."""
 
     def __init__(self, generative: GenerativeJudge) -> None:
-        self._generative = generative
-        self.gpus = 1 if generative.causal.weights else None
-        self.inspectable = generative.readout == "verdict"
+        self.generative, causal, readout = generative, generative.causal, generative.readout
+        self.name, self.gpus = f"llm:{causal.name}", 1 if causal.weights else None
+        self.inspectable = readout == "verdict"
+        self.identity: dict[str, JsonValue] = {
+            "judge": "llm",
+            "model": causal.version or uuid4().hex,
+            "readout": readout,
+            "labels": list(generative.label_ids(readout)),
+            "prompt": digest(generative.prompt(readout)),
+            "max_length": generative.encoder.max_length,
+        }
+
+    def read(self, shown: Shown) -> tuple[float, bool]:
+        readout = self.generative.readout
+        question = self.generative.question(shown, readout)
+        return self.generative.read_shown(question.ids, readout, 1).item(), question.cut
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
-        rewards, cut = zip(*(_read(self._generative, (one,)) for one in conversations), strict=True)
+        rewards, cut = zip(*(self.read((one,)) for one in conversations), strict=True)
         return Scores(np.array(rewards), np.array(cut))
 
     def read_pairs(self, pairs: Mapping[str, Shown]) -> Iterator[dict[str, str]]:
         for key, shown in pairs.items():
-            yield {key: json.dumps(_read(self._generative, shown))}
+            yield {key: json.dumps(self.read(shown))}
 
     def check(self, trials: Mapping[str, list[Shown]]) -> Iterator[dict[str, JudgmentCheck]]:
         for key, shown in trials.items():
-            yield {key: self._generative.validate_judgment_position(shown, _TRIALS)}
+            yield {key: self.generative.validate_judgment_position(shown, _TRIALS)}
 
     def close(self) -> None:
-        self._generative.causal.close()
+        self.generative.causal.close()
 
 
 class _PairVerdicts(Judge):
     costly = True
 
-    def __init__(
-        self, generative: GenerativeJudge, name: str, identity: dict[str, JsonValue]
-    ) -> None:
-        super().__init__(name, identity)
-        self._reader = _Reader(generative)
+    def __init__(self, reader: _Reader) -> None:
+        super().__init__(reader.name, reader.identity)
+        self._reader = reader
 
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
@@ -138,11 +136,6 @@ def _ordered_pairs(battles: pl.DataFrame) -> tuple[list[str], dict[str, Shown]]:
     keys = [*(battles["key_a"] + battles["key_b"]), *(battles["key_b"] + battles["key_a"])]
     a, b = (from_series(battles[f"conversation_{seat}"]) for seat in "ab")
     return keys, dict(zip(keys, zip(a + b, b + a, strict=True), strict=True))
-
-
-def _read(generative: GenerativeJudge, shown: Shown) -> tuple[float, bool]:
-    question = generative.question(shown, generative.readout)
-    return generative.read_shown(question.ids, generative.readout, 1).item(), question.cut
 
 
 def _tokens(shown: Shown) -> Tokens:

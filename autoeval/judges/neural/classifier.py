@@ -6,11 +6,10 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from transformers import (
-    AutoConfig,
     AutoModelForSequenceClassification,
     AutoTokenizer,
-    PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
@@ -23,14 +22,9 @@ from autoeval.judges.neural.packing import (
     packed_batches,
     packed_rewards,
 )
-from autoeval.judges.neural.reward_model import (
-    RewardModel,
-    load_network,
-    require_whole,
-    set_dropout,
-)
+from autoeval.judges.neural.reward_model import Backbone, RewardModel, require_whole
 from autoeval.models.encoding import Encoder, Inputs, reward_template
-from autoeval.models.loading import Checkpoint, loading
+from autoeval.models.loading import loading
 from autoeval.models.token_ids import before_padding
 
 
@@ -43,12 +37,8 @@ class Classifier(RewardModel):
         if is_packing(self.model):
             return packed_rewards(self.model, [before_padding(one.ids, pad) for one in batch], on)
         # Padding goes on the right, where it moves no token's position.
-        lengths = [len(one.ids) for one in batch]
-        width = max(lengths)
-        ids_nt = torch.tensor(
-            [one.ids + [pad] * (width - len(one.ids)) for one in batch], device=on
-        )
-        mask_nt = torch.arange(width, device=on) < torch.tensor(lengths, device=on)[:, None]
+        ids_nt = pad_sequence([torch.tensor(one.ids) for one in batch], True, -1).to(on)
+        ids_nt, mask_nt = ids_nt.masked_fill(ids_nt < 0, pad), ids_nt >= 0
         logits_n1: Tensor = self.model(input_ids=ids_nt, attention_mask=mask_nt.long()).logits
         return logits_n1[:, 0]
 
@@ -74,23 +64,14 @@ class Classifier(RewardModel):
         return super()._positions()
 
 
-def load_classifier(
-    checkpoint: Checkpoint,
-    config: PreTrainedConfig,
-    dtype: torch.dtype,
-    attention: str | None,
-    dropout: float | None,
-) -> Classifier:
-    name = checkpoint.name
+def load_classifier(backbone: Backbone) -> Classifier:
+    name, config = backbone.name, backbone.config
     labels, config.num_labels = config.num_labels, 1
-    set_dropout(dropout, config.get_text_config())
     with loading(name):
-        tokenizer = checkpoint.load(AutoTokenizer)
+        tokenizer = backbone.load(AutoTokenizer)
         had_template = bool(tokenizer.chat_template)
         tokenizer.chat_template = reward_template(tokenizer)
-        model, missing, misshapen = load_network(
-            checkpoint, AutoModelForSequenceClassification, config, dtype, attention
-        )
+        model, missing, misshapen = backbone.network(AutoModelForSequenceClassification)
     require_vocabulary(name, tokenizer)
     new_weights = frozenset(missing | misshapen)
     in_backbone = {key for key in new_weights if key.startswith(f"{model.base_model_prefix}.")}
@@ -100,23 +81,12 @@ def load_classifier(
     for module in head_modules(model):
         module.float().register_forward_pre_hook(_in_float32)
     model.config.get_text_config().use_cache = False
-    if attention is None:
+    if backbone.attention is None:
         enable_packing(model)
     saved_labels = None if missing else labels if new_weights else 1
     return Classifier(
         model, tokenizer, new_weights, saved_labels=saved_labels, had_template=had_template
     )
-
-
-def load_config(checkpoint: Checkpoint) -> PreTrainedConfig:
-    with loading(checkpoint.name):
-        config: PreTrainedConfig = checkpoint.load(AutoConfig)
-    if config.is_encoder_decoder:
-        raise InputError(
-            f"{checkpoint.name} is an encoder-decoder ({config.model_type}). Use an encoder or a "
-            "decoder."
-        )
-    return config
 
 
 def require_vocabulary(name: str, tokenizer: PreTrainedTokenizerBase, offsets: bool = True) -> None:

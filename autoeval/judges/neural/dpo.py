@@ -24,10 +24,8 @@ def dpo_judge(model: str, settings: JudgeSettings) -> RewardJudge:
             "wrong rewards. Give either --reference MODEL, or --reference-free sum, avg or norm."
         )
     trusted = bool(settings.trust_remote_code)
-    policy = CausalModel(model, settings.revision, trust_remote_code=trusted)
-    reference = (
-        CausalModel(settings.reference, trust_remote_code=trusted) if settings.reference else None
-    )
+    policy = CausalModel(model, settings.revision, trusted)
+    reference = CausalModel(settings.reference, trusted=trusted) if settings.reference else None
     scorer = ImplicitReward(
         policy, reference or settings.reference_free or "sum", settings.max_length
     )
@@ -69,7 +67,7 @@ class ImplicitReward(Scorer):
     def score(self, conversations: Sequence[Conversation]) -> Scores:
         rewards, cut = np.zeros(len(conversations)), np.zeros(len(conversations), bool)
         for at, conversation in enumerate(conversations):
-            (ids, cut[at]), start = self.encoder.encode_response(conversation)
+            (ids, cut[at], *_), start = self.encoder.encode_response(conversation)
             log_p = self._policy.log_probabilities(ids, start)[0].double()
             match self._against:
                 case CausalModel():

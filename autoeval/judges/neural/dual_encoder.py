@@ -4,25 +4,20 @@ That is PickScore's design (Kirstain et al., 2023), which adds no head.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
-from transformers import AutoModel, AutoProcessor, PreTrainedConfig
+from transformers import AutoModel, AutoProcessor
 
 from autoeval.data.images import load_image
 from autoeval.judges.neural.classifier import require_vocabulary
 from autoeval.judges.neural.image_encoding import PairEncoder
-from autoeval.judges.neural.reward_model import (
-    RewardModel,
-    load_network,
-    require_whole,
-    set_dropout,
-)
+from autoeval.judges.neural.reward_model import Backbone, RewardModel, require_whole
 from autoeval.models.encoding import Inputs
-from autoeval.models.loading import Checkpoint, loading
+from autoeval.models.loading import loading
 
 DUAL_ENCODERS = ("clip", "siglip", "siglip2")
 
@@ -78,16 +73,11 @@ class DualEncoder(RewardModel):
         return PairEncoder(self.processor, max_length, patches)
 
 
-def load_dual_encoder(
-    checkpoint: Checkpoint, config: PreTrainedConfig, attention: str | None, dropout: float | None
-) -> DualEncoder:
-    name = checkpoint.name
-    set_dropout(dropout, config.text_config, config.vision_config)
+def load_dual_encoder(backbone: Backbone) -> DualEncoder:
+    name, backbone = backbone.name, replace(backbone, dtype=torch.float32)
     with loading(name, "a CLIP-like model with its processor"):
-        processor = checkpoint.load(AutoProcessor)
-        model, missing, misshapen = load_network(
-            checkpoint, AutoModel, config, torch.float32, attention
-        )
+        processor = backbone.load(AutoProcessor)
+        model, missing, misshapen = backbone.network(AutoModel, backbone.config.vision_config)
     require_whole(name, missing | misshapen)
     require_vocabulary(name, processor.tokenizer, offsets=False)
     processor.tokenizer.padding_side = processor.tokenizer.truncation_side = "right"

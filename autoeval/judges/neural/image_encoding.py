@@ -22,7 +22,7 @@ class PairEncoder(InputEncoder):
         super().__init__(processor.tokenizer, max_length)
         self._patches = patches
 
-    def inputs(self, conversation: Conversation) -> Inputs:
+    def encode(self, conversation: Conversation) -> Inputs:
         *context, response = conversation
         if images := images_in((response,)):
             text = next((text_of(turn) for turn in context[::-1] if turn.role == "user"), "")
@@ -48,14 +48,14 @@ class VisionEncoder(Encoder):
         self._processor = processor
         self._tokens_for = lru_cache(_SIZES_KEPT)(self._count_tokens)
 
-    def inputs(self, conversation: Conversation) -> Inputs:
+    def encode(self, conversation: Conversation) -> Inputs:
         tokens = sum(
             self._tokens_for(turn.role, load_image(part).size)
             for turn in conversation
             for part in images_in((turn,))
         )
         encoded, chat = self._fitted(conversation, set_aside=tokens)
-        return Inputs(*encoded, tuple(_images(chat)), tokens, self._rendered(chat))
+        return Inputs(encoded.ids, encoded.cut, tuple(_images(chat)), tokens, self._rendered(chat))
 
     def _turn(self, turn: Message) -> dict[str, Any]:
         text = self._inert(text_of(turn))

@@ -3,16 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from autoeval.errors import InputError
 from autoeval.models.encoding import InputEncoder, Inputs, check_max_length
-from autoeval.models.loading import Checkpoint
+from autoeval.models.loading import Checkpoint, loading
 
 
 @dataclass(frozen=True)
@@ -82,31 +83,47 @@ class RewardModel(ABC):
     def _encoder(self, max_length: int) -> InputEncoder: ...
 
 
-def load_network(
-    checkpoint: Checkpoint,
-    kind: type,
-    config: PreTrainedConfig,
-    dtype: torch.dtype,
-    attention: str | None,
-) -> tuple[PreTrainedModel, set[str], set[str]]:
-    """The model, the weights that the checkpoint lacks, and those that it has in another shape."""
-    capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-    model, report = checkpoint.load(
-        kind,
-        config=config,
-        dtype=dtype,
-        attn_implementation=attention or ("eager" if capped else None),  # SDPA has no soft cap
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
-    return model, set(report["missing_keys"]), {key for key, *_ in report["mismatched_keys"]}
+@dataclass(frozen=True, kw_only=True)
+class Backbone(Checkpoint):
+    """A checkpoint that a reward model is made of, and how to load it."""
 
+    for_images: bool = False
+    dtype: torch.dtype = torch.float32
+    attention: str | None = None
+    dropout: float | None = None
+    image_splitting: bool | None = None
 
-def set_dropout(dropout: float | None, *configs: PreTrainedConfig) -> None:
-    for config in configs if dropout is not None else ():
-        for key, value in config.to_dict().items():
-            if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
-                setattr(config, key, dropout)
+    @cached_property
+    def config(self) -> PreTrainedConfig:
+        with loading(self.name):
+            config: PreTrainedConfig = self.load(AutoConfig)
+        if config.is_encoder_decoder:
+            raise InputError(
+                f"{self.name} is an encoder-decoder ({config.model_type}). Use an encoder or a "
+                "decoder."
+            )
+        return config
+
+    def network(self, kind: type, *towers: PreTrainedConfig) -> tuple[Any, set[str], set[str]]:
+        """The model, the weights that the checkpoint lacks, and those that it has in another shape.
+
+        `dropout` is set in the text's config, and in those of any other `towers`.
+        """
+        text = self.config.get_text_config()
+        for config in (text, *towers) if self.dropout is not None else ():
+            for key, value in config.to_dict().items():
+                if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
+                    setattr(config, key, self.dropout)
+        capped = getattr(text, "attn_logit_softcapping", None)  # SDPA has no soft cap
+        model, report = self.load(
+            kind,
+            config=self.config,
+            dtype=self.dtype,
+            attn_implementation=self.attention or ("eager" if capped else None),
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+        return model, set(report["missing_keys"]), {key for key, *_ in report["mismatched_keys"]}
 
 
 def require_whole(name: str, lost: Collection[str]) -> None:

@@ -1,12 +1,12 @@
 """Rewards from a transformers checkpoint: a one-label classifier, or a model that sees images."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
@@ -52,7 +52,6 @@ class TransformerScorer(Scorer):
     precision: ScoringPrecision = "auto"
     attention: str | None = None
     trust_remote_code: bool = False
-    _loaded: tuple["RewardModel", InputEncoder] | None = field(default=None, init=False, repr=False)
 
     gpus = 1
     inspectable = True
@@ -62,11 +61,11 @@ class TransformerScorer(Scorer):
         if not conversations:
             return Scores(rewards, np.zeros(0, dtype=bool))
 
-        network, encoder = self._ready()
-        inputs = [encoder.inputs(conversation) for conversation in conversations]
+        _, encoder = self._ready
+        inputs = list(map(encoder.encode, conversations))
         waiting = list(range(len(inputs)))
         while waiting:
-            waiting = self._fill(rewards, network, inputs, waiting)
+            waiting = self._fill(rewards, inputs, waiting)
         if (broken := ~np.isfinite(rewards)).any():
             raise RunError(
                 f"{self.model} gave a reward of {rewards[broken][0]} to {broken.sum()} of "
@@ -77,7 +76,7 @@ class TransformerScorer(Scorer):
 
     def loaded(self) -> tuple["PreTrainedModel", Encoder]:
         """The classifier and its encoder, to look inside."""
-        network, encoder = self._ready()
+        network, encoder = self._ready
         if network.sees_images:
             raise InputError(
                 f"{self.model} sees images, and only a text model can be inspected. Name a decoder "
@@ -91,20 +90,14 @@ class TransformerScorer(Scorer):
         return network.model, encoder
 
     def close(self) -> None:
-        if self._loaded is not None:
-            self._loaded = None
+        if vars(self).pop("_ready", None):
             free_memory()
 
-    def _fill(
-        self,
-        rewards: NDArray[np.float64],
-        network: "RewardModel",
-        inputs: list[Inputs],
-        waiting: list[int],
-    ) -> list[int]:
+    def _fill(self, rewards: np.ndarray, inputs: list[Inputs], waiting: list[int]) -> list[int]:
         """Scores the waiting inputs. If memory runs out, halves the batch and gives those left."""
         import torch
 
+        network, _ = self._ready
         device = network.model.device
         default = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
         items = [[inputs[at]] for at in waiting]
@@ -126,26 +119,22 @@ class TransformerScorer(Scorer):
                 return [at for left in batches[done:] for at in left]
         return []
 
+    @cached_property
     def _ready(self) -> tuple["RewardModel", InputEncoder]:
         with needing_memory():
-            self._loaded = self._loaded or self._load()
-        return self._loaded
+            return self._load()
 
     def _load(self) -> tuple["RewardModel", InputEncoder]:
         import torch
 
         from autoeval.judges.neural.architectures import load_reward_model
         from autoeval.judges.neural.int8 import to_int8
+        from autoeval.judges.neural.reward_model import Backbone
 
         device = best_device()
         dtype = compute_dtype(self.precision, device)
-        network = load_reward_model(
-            str(self.model),
-            dtype=dtype,
-            attention=self.attention,
-            trust_remote_code=self.trust_remote_code,
-            revision=self.revision,
-        )
+        saved = str(self.model), self.revision, self.trust_remote_code
+        network = load_reward_model(Backbone(*saved, dtype=dtype, attention=self.attention))
         if network.new_weights:
             fault = (
                 f"has {network.saved_labels} labels, and a reward model has one"

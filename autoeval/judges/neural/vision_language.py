@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
+from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.utils.hub import cached_file
 
 from autoeval.data.conversations import exchange
@@ -18,12 +18,7 @@ from autoeval.data.images import load_image
 from autoeval.errors import InputError
 from autoeval.judges.neural.classifier import require_vocabulary
 from autoeval.judges.neural.image_encoding import VisionEncoder, processed
-from autoeval.judges.neural.reward_model import (
-    RewardModel,
-    load_network,
-    require_whole,
-    set_dropout,
-)
+from autoeval.judges.neural.reward_model import Backbone, RewardModel, require_whole
 from autoeval.models.encoding import Inputs, reward_template
 from autoeval.models.loading import Checkpoint, loading
 
@@ -78,22 +73,12 @@ def head_file(checkpoint: Checkpoint) -> str | None:
         )
 
 
-def load_vision_language(
-    checkpoint: Checkpoint,
-    config: PreTrainedConfig,
-    dtype: torch.dtype,
-    attention: str | None,
-    dropout: float | None,
-    image_splitting: bool | None,
-) -> VisionLanguageModel:
-    name = checkpoint.name
-    set_dropout(dropout, config.get_text_config(), config.vision_config)
+def load_vision_language(backbone: Backbone) -> VisionLanguageModel:
+    name, config, kind = backbone.name, backbone.config, AutoModelForImageTextToText
     with loading(name, "a vision-language model with its processor"):
-        processor = checkpoint.load(AutoProcessor)
+        processor = backbone.load(AutoProcessor)
         _settle_text(name, processor)
-        model, missing, misshapen = load_network(
-            checkpoint, AutoModelForImageTextToText, config, dtype, attention
-        )
+        model, missing, misshapen = backbone.network(kind, config.vision_config)
     require_whole(name, missing | misshapen)
     body = model.base_model
     if body is model or "pixel_values" not in inspect.signature(body.forward).parameters:
@@ -102,13 +87,13 @@ def load_vision_language(
             "takes no reward head. Use another architecture, such as LLaVA or SmolVLM."
         )
     head = nn.Linear(config.get_text_config().hidden_size, 1, bias=False)
-    if saved := head_file(checkpoint):
+    if saved := head_file(backbone):
         _restore(head, saved)
     else:
         # Small, as some backbones' last states are large, and rewards should start near zero.
         nn.init.normal_(head.weight, std=0.1 / head.in_features**0.5)
     model.add_module(_HEAD, head)
-    _settle_splitting(name, processor, image_splitting, new_head=not saved)
+    _settle_splitting(name, processor, backbone.image_splitting, new_head=not saved)
     new_weights = frozenset(() if saved else [f"{_HEAD}.weight"])
     return VisionLanguageModel(model, processor.tokenizer, new_weights, processor)
 
@@ -134,7 +119,7 @@ def _settle_text(name: str, processor: Any) -> None:
     require_vocabulary(name, tokenizer)
     tokenizer.chat_template = template
     tokenizer.chat_template = reward_template(tokenizer)
-    first = VisionEncoder(processor, 1 << 20).inputs(exchange("Hello", "Hello")).ids[0]
+    first = VisionEncoder(processor, 1 << 20).encode(exchange("Hello", "Hello")).ids[0]
     if first != tokenizer.bos_token_id == tokenizer("Hello")["input_ids"][0]:
         tokenizer.chat_template = "{{ bos_token }}" + tokenizer.chat_template
     processor.chat_template = tokenizer.chat_template

@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 from autoeval.errors import InputError
 from autoeval.judges.neural.architectures import kind_of
-from autoeval.judges.neural.classifier import load_config
+from autoeval.judges.neural.reward_model import Backbone
 from autoeval.judges.scorer import Scorer, Scores
 from autoeval.models.encoding import Encoder, reward_template
 from autoeval.models.loading import loading
@@ -21,9 +21,9 @@ from data_schemas.messages import Conversation
 
 class VllmScorer(Scorer):
     def __init__(self, weights: Weights, settings: JudgeSettings) -> None:
-        name, checkpoint = weights.location, weights.checkpoint(bool(settings.trust_remote_code))
-        config = load_config(checkpoint)
-        if kind_of(checkpoint, config) != "classifier":
+        backbone = Backbone(weights.location, weights.commit, bool(settings.trust_remote_code))
+        name, config = backbone.name, backbone.config
+        if kind_of(backbone) != "classifier":
             raise InputError(
                 f"{name} sees images, and only text reward models run on vLLM. Leave "
                 "--judge-engine out."
@@ -38,7 +38,7 @@ class VllmScorer(Scorer):
                 "Choose a reward model."
             )
         with loading(name):
-            self._tokenizer = checkpoint.load(AutoTokenizer)
+            self._tokenizer = backbone.load(AutoTokenizer)
         self._tokenizer.chat_template = reward_template(self._tokenizer)
         self._weights, self._settings = weights, settings
         self._pad = getattr(config.get_text_config(), "pad_token_id", None)
@@ -64,7 +64,7 @@ class VllmScorer(Scorer):
             use_tqdm=False,
         )
         rewards = np.array([output.outputs.data.item() for output in outputs])
-        return Scores(rewards, np.array([cut for _, cut in encoded]))
+        return Scores(rewards, np.array([one.cut for one in encoded]))
 
     def close(self) -> None:
         if self._engine is not None:

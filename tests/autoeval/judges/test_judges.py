@@ -57,7 +57,7 @@ def test_a_full_gpu_is_explained(models, tmp_path, monkeypatch, capsys, line, me
         raise torch.OutOfMemoryError
 
     monkeypatch.chdir(tmp_path)
-    saved(votes := battles(100), tmp_path / "votes.parquet")
+    saved(votes := battles(20), tmp_path / "votes.parquet")
     saved(answers(votes, 0), tmp_path / "answers.parquet")
     monkeypatch.setattr(torch.nn.Module, method, full)
     assert command(capsys, *line.format(models).split()).error == (
@@ -181,7 +181,7 @@ def test_an_outside_reward_model_gives_the_rewards_of_transformers(models):
     ],
 )
 def test_every_judge_ranks_backtests_and_benches(models, tmp_path, capsys, judge):
-    votes = battles(84, models=strengths(7)).with_columns(count=30)
+    votes = battles(36, models=strengths(6)).with_columns(count=60)
     source, new = (
         saved(votes, tmp_path / "votes.parquet"),
         saved(answers(votes, 0), tmp_path / "new.parquet"),
@@ -194,13 +194,13 @@ def test_every_judge_ranks_backtests_and_benches(models, tmp_path, capsys, judge
             "Scoring" if "_ab" not in judge else "Judging"
         )
         assert any("do not rely" in text for text in ranked.json["warnings"])
-    assert len(command(capsys, "backtest", *shared).json["models"]) == 7
+    assert len(command(capsys, "backtest", *shared).json["models"]) == 6
     audit = command(capsys, "bench", *shared).json["judges"][0]["audit"]
     assert (audit["flips_with_order"] is not None) == ("verdict_ab" in judge)
 
 
 def test_the_scale_of_raw_rewards_changes_nothing(tmp_path):
-    source = saved(battles(2000), tmp_path / "votes.parquet")
+    source = saved(battles(1200, models=strengths(6)), tmp_path / "votes.parquet")
     small, large = (
         pipelines.backtest(
             [source], BacktestSettings(judge=lambda chats, k=k: np.multiply(planted(chats), k) + 7)
@@ -263,7 +263,7 @@ def test_an_empty_response_is_scored_from_its_end_token():
     tokenizer.chat_template = tokenizer.chat_template.replace("</s>", "</s>;")
     encoder = GenerativeJudge.from_causal_lm(model, tokenizer).encoder
     for response in ("", "?", "Hi"):
-        (ids, _), start = encoder.encode_response(exchange("Q", response))
+        (ids, *_), start = encoder.encode_response(exchange("Q", response))
         assert tokenizer.decode(ids[start:]) == f"{response}</s>;"
 
 

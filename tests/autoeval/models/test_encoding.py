@@ -15,7 +15,7 @@ def tokens(conversation, max_length=32, architecture="llama", template=None):
     tokenizer = tiny_tokenizer(architecture)
     tokenizer.chat_template = template or tokenizer.chat_template
     tokenizer.chat_template = reward_template(tokenizer)
-    ids, _ = Encoder(tokenizer, max_length).encode(conversation)
+    ids, *_ = Encoder(tokenizer, max_length).encode(conversation)
     return " ".join(tokenizer.convert_ids_to_tokens(ids))
 
 
@@ -81,7 +81,7 @@ _TEXT = st.lists(
 def test_any_text_fits_and_stays_text(byte_tokenizer, exchanges, max_length):
     conversation = tuple(turn for texts in exchanges for turn in exchange(*texts))
     whole = Encoder(byte_tokenizer, 10**6).encode(conversation)
-    ids, cut = Encoder(byte_tokenizer, max_length).encode(conversation)
+    ids, cut, *_ = Encoder(byte_tokenizer, max_length).encode(conversation)
     assert whole.ids.count(byte_tokenizer.eos_token_id) == len(conversation)
     assert len(ids) <= max_length
     assert cut == (len(whole.ids) > max_length)
@@ -92,7 +92,7 @@ def test_any_text_fits_and_stays_text(byte_tokenizer, exchanges, max_length):
 def test_what_fits_is_encoded_as_transformers_does(byte_tokenizer):
     conversation = exchange("the user asks 你好", " aaaa\n")
     plain = byte_tokenizer.apply_chat_template(as_chat(conversation))["input_ids"]
-    assert Encoder(byte_tokenizer, 100).encode(conversation) == (plain, False)
+    assert Encoder(byte_tokenizer, 100).encode(conversation)[:2] == (plain, False)
 
 
 def test_a_template_that_prints_the_date_does_not_print_today():

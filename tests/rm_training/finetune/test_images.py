@@ -17,6 +17,7 @@ from autoeval.data.conversations import exchange, message, text_of
 from autoeval.data.images import encoded, image_part, images_in, load_image
 from autoeval.errors import InputError, RunError
 from autoeval.judges.neural.architectures import load_reward_model
+from autoeval.judges.neural.reward_model import Backbone
 from autoeval.judges.neural.transformer import TransformerScorer
 from autoeval.judges.neural.vision_language import HEAD_FILE
 from autoeval.judges.opening import open_judge
@@ -207,8 +208,8 @@ def test_a_long_chat_loses_text_and_keeps_its_image(base):
     red = part("red")
     chat = described("w1 " * 30, red) + exchange("w2", "good " * 50)
     for kind, splitting, tokens in (("llava", None, 4), ("idefics3", True, 20)):
-        network = load_reward_model(base[kind], image_splitting=splitting)
-        inputs = network.encoder(48).inputs(chat)
+        network = load_reward_model(Backbone(base[kind], image_splitting=splitting))
+        inputs = network.encoder(48).encode(chat)
         assert (inputs.cut, inputs.images, inputs.length) == (True, (red,), 48)
         assert "w1" not in inputs.text
         ids = network.processor(
@@ -216,7 +217,7 @@ def test_a_long_chat_loses_text_and_keeps_its_image(base):
         )["input_ids"][0]
         assert (len(ids), ids.count(network.processor.image_token_id)) == (48, tokens)
     with pytest.raises(InputError, match="images are never cut"):
-        network.encoder(24).inputs(chat)
+        network.encoder(24).encode(chat)
 
 
 def test_tiles_are_off_unless_asked_for_and_an_update_keeps_the_choice(tmp_path, base, few, judges):
@@ -293,11 +294,11 @@ def test_a_template_gets_a_missing_bos_and_may_not_drop_an_image(tmp_path):
     template = template.replace("{{ bos_token }}", "")
     blind = template.replace("== 'image'", "== 'image' and message.role == 'user'")
     (tmp_path / "chat_template.jinja").write_text(blind)
-    network = load_reward_model(folder)
-    ids = network.encoder(None).inputs(described("w1", part("red"))).ids
+    network = load_reward_model(Backbone(folder))
+    ids = network.encoder(None).encode(described("w1", part("red"))).ids
     assert ids.count(network.tokenizer.bos_token_id) == 1
     with pytest.raises(InputError, match="leaves out an image in the assistant's message"):
-        network.encoder(None).inputs(drawn("w1", part("red")))
+        network.encoder(None).encode(drawn("w1", part("red")))
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from autoeval.judges.neural.packing import (
     pack,
     packed_rewards,
 )
+from autoeval.judges.neural.reward_model import Backbone
 from autoeval.judges.neural.transformer import TransformerScorer
 from autoeval.judges.opening import open_judge
 from autoeval.models.encoding import Inputs
@@ -89,7 +90,7 @@ def test_a_shared_start_is_in_the_row_once():
     [("llama", True, [[0], [1], [2, 3], [4, 5]]), ("bert", False, [[1], [2, 4], [0, 3], [5]])],
 )
 def test_batches_keep_to_the_budget(tmp_path, architecture, packs, batches):
-    network = load_reward_model(save_tiny_model(tmp_path, architecture, labels=1))
+    network = load_reward_model(Backbone(save_tiny_model(tmp_path, architecture, labels=1)))
     items = [[Inputs([at] * size, False)] for at, size in enumerate([3, 50, 10, 3, 9, 3])]
     assert is_packing(network.model) == packs
     assert network.batches(items, token_budget=20, most=2) == batches

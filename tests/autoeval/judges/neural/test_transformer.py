@@ -8,6 +8,7 @@ import torch
 from autoeval.data.conversations import exchange
 from autoeval.errors import InputError, RunError
 from autoeval.judges.neural.architectures import load_reward_model
+from autoeval.judges.neural.reward_model import Backbone
 from autoeval.judges.neural.transformer import TransformerScorer
 from tests.support.tiny_reward_models import (
     ARCHITECTURES,
@@ -42,19 +43,22 @@ def test_an_outside_model_is_read_where_transformers_reads_it(tmp_path, architec
 
 
 def test_a_new_head_never_pads_with_the_closing_token(tmp_path):
-    classifier = load_reward_model(save_tiny_model(tmp_path, "llama"))
+    classifier = load_reward_model(Backbone(save_tiny_model(tmp_path, "llama")))
     pad = classifier.model.config.pad_token_id
     assert pad == classifier.tokenizer.pad_token_id != classifier.tokenizer.eos_token_id
 
 
 def test_soft_capped_attention_is_not_left_to_sdpa(tmp_path):
     model = save_tiny_model(tmp_path, "gemma2", labels=1)
-    assert load_reward_model(model).model.config._attn_implementation == "eager"
+    assert load_reward_model(Backbone(model)).model.config._attn_implementation == "eager"
 
 
 def test_the_attention_backend_can_be_chosen(tmp_path):
     model = save_tiny_model(tmp_path, "llama", labels=1)
-    assert load_reward_model(model, attention="eager").model.config._attn_implementation == "eager"
+    assert (
+        load_reward_model(Backbone(model, attention="eager")).model.config._attn_implementation
+        == "eager"
+    )
 
 
 @pytest.mark.parametrize("architecture", ["bert", "modernbert", "llama"])
