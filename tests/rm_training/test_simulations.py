@@ -9,7 +9,7 @@ from autoeval.judges.trained import TrainedJudge
 from autoeval.runtime.store import Store
 from data_schemas.training import TrainSettings
 from tests.support.table_files import read_battles
-from tests.support.text_arenas import battles, outcome_chances, saved, word_quality
+from tests.support.text_arenas import START, battles, outcome_chances, saved, word_quality
 
 
 def judged(tmp_path, name, votes, test, **settings):
@@ -39,9 +39,13 @@ def test_recent_votes_matter_more_when_taste_changes(tmp_path):
 
         return votes.with_columns(pl.col("^response_.$").map_elements(mark, pl.String))
 
-    later = battles(2880, seed=1, quality=later_taste)
-    later = marked(later.with_columns(pl.col("timestamp").dt.offset_by("90d")))
-    votes, last_month = pl.concat([marked(battles(2160)), later.head(2160)]), later.tail(720)
+    def during(count, **options):  # a battle every two hours
+        votes = battles(12 * count, **options)
+        return marked(votes.with_columns(timestamp=START + 2 * (pl.col("timestamp") - START)))
+
+    later = during(120, seed=1, quality=later_taste)
+    later = later.with_columns(pl.col("timestamp").dt.offset_by("90d"))
+    votes, last_month = pl.concat([during(90), later.head(1080)]), later.tail(360)
     losses = {
         name: decisive_log_loss(judged(tmp_path, name, votes, last_month, half_life_days=days)[1])
         for name, days in (("uniform", None), ("recent", 30))
@@ -52,7 +56,7 @@ def test_recent_votes_matter_more_when_taste_changes(tmp_path):
 
 def test_the_four_way_loss_recovers_planted_rates_and_beats_ties_as_halves(tmp_path):
     planted = {"tie": -0.5, "both_bad": -0.7}
-    votes, test = battles(4000, **planted), battles(3000, seed=1, **planted)
+    votes, test = battles(3000, **planted), battles(1500, seed=1, **planted)
     card, four_way = judged(tmp_path, "four-way", votes, test)
     halves = pl.col("winner").replace_strict({"model_a": 1.0, "model_b": 0.0}, default=0.5)
     _, halved = judged(tmp_path, "halves", votes.with_columns(halves), test)

@@ -91,8 +91,8 @@ def test_rm_r1s_published_sections_and_the_real_subsets_sizes(bench, data):
 
 
 def test_prior_sets_are_an_unweighted_mean_at_half_weight(bench):
-    sizes = dict(zip(SECTIONS["Prior Sets"], (1000, 1000, 2000, 500), strict=True))
-    prior = rows_with(dict(zip(sizes, (664, 873, 1342, 323), strict=True)), sizes)
+    sizes = dict(zip(SECTIONS["Prior Sets"], (125, 1000, 1000, 500), strict=True))
+    prior = rows_with(dict(zip(sizes, (83, 873, 671, 323), strict=True)), sizes)
     few = dict.fromkeys(ROWS, 1)
     result = bench(rows_with(few, few) + [row | {"prompt": chat(row["prompt"])} for row in prior])
     assert result.sections["Prior Sets"] == pytest.approx(0.7135)  # Starling's published 71.4

@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -6,12 +8,13 @@ import pipelines
 from autoeval.data.conversations import exchange
 from autoeval.errors import InputError
 from autoeval.judges.generative.readout import GenerativeJudge
-from autoeval.lens import Lens, instruments
+from autoeval.lens import Lens, instruments, planted
 from autoeval.lens.planted import check_instruments
 from tests.support.command_line import command
 from tests.support.tiny_reward_models import rewrite_weights, save_tiny_model
 
 PROMPT, CHOSEN, REJECTED = "w1 w2", "w3 good w4 w5", "w3 bad"
+NO_PICTURE = "pipelines.commands.inspect.inspection_picture", lambda _: b""  # drawing is slow
 
 
 def unsettle_norms(weights):
@@ -31,6 +34,13 @@ def lens(request, tmp_path_factory):
     save_tiny_model(folder, request.param, labels=1, initializer_range=0.2)
     rewrite_weights(folder, unsettle_norms)
     return Lens(f"rm:{folder}")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _planted_once():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planted, "_trained", cache(planted._trained))
+        yield
 
 
 def test_tokens_layers_and_attributions_all_end_at_the_judges_own_reward(lens):
@@ -114,7 +124,8 @@ def test_the_command_saves_readings_and_a_picture(tmp_path, capsys):
         Lens("rm:" + save_tiny_model(tmp_path / "encoder", "bert", labels=1))
 
 
-def test_a_cut_text_is_reported_and_what_cannot_be_read_is_refused(tmp_path):
+def test_a_cut_text_is_reported_and_what_cannot_be_read_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(*NO_PICTURE)
     judge = GenerativeJudge.from_tiny(max_length=400)
     warnings = pipelines.inspect(judge, "Q", "a" * 500, "b", out=tmp_path).warnings
     assert ["chosen" in text for text in warnings if "shortened" in text] == [True]
@@ -125,12 +136,15 @@ def test_a_cut_text_is_reported_and_what_cannot_be_read_is_refused(tmp_path):
             Lens(judge).hvp("Q", "a", "mlp_0", vectors)
 
 
-def test_half_a_character_is_read_and_only_a_low_confidence_is_a_warning(tmp_path, capsys):
+def test_half_a_character_is_read_and_only_a_low_confidence_is_a_warning(
+    tmp_path, capsys, monkeypatch
+):
     judge = GenerativeJudge.from_tiny()
     result = pipelines.inspect(judge, "Q \ud83d", "a \udcff", "b", out=tmp_path)
     assert result.rewards["chosen"] == pytest.approx(Lens(judge).reward("Q \ufffd", "a \ufffd"))
     assert any("confidence 0.00" in warning for warning in result.warnings)
 
+    monkeypatch.setattr(*NO_PICTURE)
     head = judge.causal.model.get_output_embeddings()
     head.bias = torch.nn.Parameter(torch.zeros(head.out_features))
     head.bias.data[judge.label_ids("verdict")] = 20.0

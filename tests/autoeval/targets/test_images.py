@@ -28,7 +28,7 @@ SIZES = "--samples", 120, "--calibration-samples", 80
 
 @pytest.fixture(scope="module")
 def votes():
-    return image_battles()
+    return image_battles(520).with_columns(count=3)
 
 
 @pytest.fixture

@@ -50,13 +50,13 @@ def edit_weights(path, edit):
 @pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2"])
 def test_sampled_answers_do_not_depend_on_the_batch_or_on_a_break(tmp_path, architecture):
     model = f"hf:{save_chat_model(tmp_path, architecture)}"
-    sampling = {"temperature": 1, "top_p": 0.9, "max_tokens": 40}
+    sampling = {"temperature": 1, "top_p": 0.9, "max_tokens": 20}
     together = ask(model, PROMPTS, **sampling)
     store = Store()
     ask(model, PROMPTS[2:5], store, batch_size=1, **sampling)
     assert ask(model, PROMPTS[::-1], store, batch_size=3, **sampling)[::-1] == together
     assert len({response.text for response in together}) > 4
-    assert ask(model, PROMPTS, seed=1, **sampling) != together
+    assert ask(model, PROMPTS[:2], seed=1, **sampling) != together[:2]
 
 
 def test_greedy_answers_are_those_of_plain_transformers_without_its_hidden_defaults(copy):

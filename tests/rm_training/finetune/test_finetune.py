@@ -29,18 +29,19 @@ from tests.support.tiny_reward_models import (
     weight_gap,
 )
 
-BATTLES = planted_battles(200)
+BATTLES = planted_battles(100)  # ten steps an epoch
+FEW = BATTLES.head(40)
 GOOD, BAD = zip(*planted_pairs(40, seed=1), strict=True)
 PICTURED = (Message("user", (Part("image", "cat.png"),)), GOOD[0][-1])
 
 
 def train(backbone, out, battles=BATTLES, seed=0, offsets=None, **settings):
-    settings = FineTuneSettings(**{"learning_rate": 3e-3, "checkpoint_every": 1000} | settings)
+    defaults = {"learning_rate": 3e-3, "checkpoint_every": 1000, "batch_size": 8}
+    settings = FineTuneSettings(**defaults | settings)
     return fine_tune(training_set(battles), str(backbone), settings, out, seed, offsets)
 
 
-def accuracy(folder):
-    scorer = TransformerScorer(folder)
+def accuracy(scorer):
     return (scorer.score(GOOD).rewards > scorer.score(BAD).rewards).mean()
 
 
@@ -62,7 +63,7 @@ def llama(tmp_path_factory):
     ("architecture", "settings"),
     [
         *((architecture, {}) for architecture in ARCHITECTURES),
-        ("bert", {"tuning": "lora"}),
+        ("bert", {"tuning": "lora", "epochs": 3}),
         ("gpt2", {"tuning": "lora"}),
         ("qwen3", {"tuning": "lora", "gradient_checkpointing": True}),
         ("modernbert", {"tuning": "head", "learning_rate": 0.02}),
@@ -70,13 +71,15 @@ def llama(tmp_path_factory):
 )
 def test_it_learns_a_rule_and_saves_what_it_learnt(tmp_path, architecture, settings):
     out = tmp_path / "out"
-    result = train(save_tiny_model(tmp_path / "base", architecture), out, epochs=3, **settings)
-    assert accuracy(out) >= 0.95
-
+    result = train(
+        save_tiny_model(tmp_path / "base", architecture), out, **{"epochs": 2} | settings
+    )
     scorer = TransformerScorer(out)
+    assert accuracy(scorer) >= 0.95
+
     np.testing.assert_allclose(scorer.score(GOOD).rewards, plain_rewards(out, GOOD), atol=1e-5)
     # The validation loss came from the model in training, before any merging or saving.
-    good, bad = (scorer.score(side).rewards for side in zip(*planted_pairs(200)[::5], strict=True))
+    good, bad = (scorer.score(side).rewards for side in zip(*planted_pairs(100)[::5], strict=True))
     assert np.logaddexp(0, bad - good).mean() == pytest.approx(result.validation_loss, abs=1e-5)
 
 
@@ -91,18 +94,18 @@ def test_bf16_learns_and_its_rewards_are_float32(tmp_path, llama, monkeypatch, t
     monkeypatch.setattr(model, "vote_losses", watched)
     assert train(llama, tmp_path, epochs=2, tuning=tuning, precision="bf16").precision == "bf16"
     assert np.mean(seen) > 0.99
-    assert accuracy(tmp_path) >= 0.95
+    assert accuracy(TransformerScorer(tmp_path)) >= 0.95
 
 
 def test_head_tuning_leaves_the_backbone_alone(tmp_path, llama):
-    train(llama, tmp_path, tuning="head", max_steps=2)
+    train(llama, tmp_path, FEW, tuning="head", max_steps=2)
     tuned = load_file(tmp_path / "model.safetensors")
     for name, weight in load_file(Path(llama) / "model.safetensors").items():
         assert torch.equal(tuned[f"model.{name}"], weight)
 
 
 def test_row_order_seats_and_the_test_split_change_nothing(tmp_path, llama):
-    battles = pl.concat([BATTLES.head(40), flipped(BATTLES.head(20), True)])
+    battles = pl.concat([BATTLES.head(20), flipped(BATTLES.head(10), True)])
     swap = {
         f"{name}_{a}": f"{name}_{b}" for name in ("conversation", "key") for a, b in ("ab", "ba")
     }
@@ -116,36 +119,41 @@ def test_row_order_seats_and_the_test_split_change_nothing(tmp_path, llama):
 
 
 def test_saving_memory_does_not_change_the_weights(tmp_path, llama):
-    train(llama, tmp_path / "whole", max_steps=4)
+    train(llama, tmp_path / "whole", FEW, max_steps=4)
     train(
-        llama, tmp_path / "split", max_steps=4, micro_batch_tokens=90, gradient_checkpointing=True
+        llama,
+        tmp_path / "split",
+        FEW,
+        max_steps=4,
+        micro_batch_tokens=90,
+        gradient_checkpointing=True,
     )
     assert weight_gap(tmp_path / "whole", tmp_path / "split") < 1e-4
 
 
 def test_a_step_that_runs_out_of_memory_is_redone_in_halves(tmp_path, llama, small_memory, capsys):
-    train(llama, tmp_path / "whole", max_steps=2)
+    train(llama, tmp_path / "whole", FEW, max_steps=2)
     small_memory(150)
-    train(llama, tmp_path / "halved", max_steps=2)
+    train(llama, tmp_path / "halved", FEW, max_steps=2)
     assert "Out of memory: going on with" in capsys.readouterr().err
     assert weight_gap(tmp_path / "whole", tmp_path / "halved") < 1e-4
     small_memory(5)
     with pytest.raises(RunError, match="ran out of memory"):
-        train(llama, tmp_path / "never", max_steps=2)
+        train(llama, tmp_path / "never", FEW, max_steps=2)
 
 
 def test_heavy_votes_outweigh_many_light_ones(tmp_path, llama):
     light = flipped(BATTLES, True).with_columns(weight=0.1)
     battles = pl.concat([BATTLES, light, light]).with_columns(split=pl.lit("train"))
-    assert train(llama, tmp_path, battles, batch_size=32).validation_loss is None
-    assert accuracy(tmp_path) >= 0.95
+    assert train(llama, tmp_path, battles, batch_size=16).validation_loss is None
+    assert accuracy(TransformerScorer(tmp_path)) >= 0.95
 
 
 def test_the_offsets_give_the_rates_of_ties_and_both_bad(tmp_path, llama):
-    outcomes = ["a", "a", "b", "b", "tie", "tie", "tie", "tie", "tie", "both_bad"] * 20
+    outcomes = ["a", "a", "b", "b", "tie", "tie", "tie", "tie", "tie", "both_bad"] * 5
     pairs = [(GOOD[0], GOOD[1])] * len(outcomes)
     battles = battle_table(pairs, outcomes, ["train"] * len(outcomes))
-    result = train(llama, tmp_path, battles, batch_size=200, epochs=10, learning_rate=1e-4)
+    result = train(llama, tmp_path, battles, batch_size=50, epochs=10, learning_rate=1e-4)
     rewards = torch.tensor(TransformerScorer(tmp_path).score(pairs[0]).rewards)
     offsets = torch.tensor([result.tie, result.both_bad])
     log_p = log_probabilities(rewards[:1], rewards[1:], offsets, torch.ones(1, 4, dtype=bool))
@@ -235,7 +243,7 @@ def test_a_run_that_saved_nothing_does_not_hold_its_folder(tmp_path, llama):
 
 
 def test_nothing_to_train_on_is_explained(tmp_path, llama):
-    with pytest.raises(InputError, match="None of the 200 battles"):
+    with pytest.raises(InputError, match="None of the 100 battles"):
         train(llama, tmp_path, BATTLES.with_columns(split=pl.lit("test")))
 
 

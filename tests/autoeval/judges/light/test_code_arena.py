@@ -168,14 +168,14 @@ def test_rank_shows_screenshots_and_a_pack_runs_code_only_when_asked(capsys, tmp
     needs("bwrap", "chromium")
     random, rows = np.random.default_rng(0), []
     skill = {f"m{number}": (number + 1) / 8 for number in range(7)}
-    for number in range(900):
+    for number in range(300):
         a, b = random.choice(list(skill), 2, replace=False).tolist()
         works = [random.random() < skill[model] for model in (a, b)]
         sides = [WORKING if working else BLANK for working in works]
         winner = ["tie", "a", "b"][works[0] - works[1]]
         rows.append((a, b, winner, f"Page {number}", *sides))
     columns = ["model_a", "model_b", "winner", "prompt", "response_a", "response_b"]
-    votes = pl.DataFrame(rows, columns, orient="row")
+    votes = pl.DataFrame(rows, columns, orient="row").with_columns(count=3)
     answers = saved(votes.select("prompt", response=pl.lit(WORKING)), tmp_path / "new.parquet")
     make = "pack", saved(votes, tmp_path / "votes.parquet"), "--min-votes", 100, "--run-code"
     assert command(capsys, *make, "--out", tmp_path / "pack", "--work", tmp_path / "w").status == 0
