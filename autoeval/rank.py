@@ -12,7 +12,7 @@ from autoeval.method.run import Limits, Run
 from autoeval.method.sample import sample
 from autoeval.method.score import Placement, score
 from autoeval.method.vote import vote
-from autoeval.targets import Target
+from autoeval.targets.target import Target
 from data_schemas.nightly import Correction
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 import polars as pl
 
 from autoeval.data.conversations import conversation_key, message
+from autoeval.models.collect import collect_responses
 from autoeval.runtime.files import replacing, write_table
 from autoeval.runtime.store import Store
-from autoeval.targets import collect_responses, open_target
+from autoeval.targets.opening import open_target
 from data_schemas.targets import Response, TargetSettings
 from scripts.example_questions import Question, questions
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from autoeval.judges.base import doubts_about
 from autoeval.method.sample import id_faults
-from autoeval.targets import Target
+from autoeval.targets.target import Target
 
 
 class Finding(NamedTuple):

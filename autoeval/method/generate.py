@@ -10,8 +10,7 @@ from autoeval.method.run import Limits, Run
 from autoeval.method.sample import contexts_of, sample
 from autoeval.models.collect import forget
 from autoeval.runtime.spend import estimated_tokens
-from autoeval.targets import Target
-from autoeval.targets.target import as_message
+from autoeval.targets.target import Target, as_message
 from data_schemas.targets import Response
 
 _FIRST_ROUND = 50

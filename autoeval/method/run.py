@@ -9,10 +9,10 @@ import polars as pl
 
 from autoeval.errors import NoScore
 from autoeval.judges.base import Judge
-from autoeval.models.collect import plan_responses
+from autoeval.models.collect import collect_responses, plan_responses
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
-from autoeval.targets import Target, collect_responses
+from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
 from data_schemas.spend import Purpose
 from data_schemas.targets import Response

@@ -14,7 +14,7 @@ from autoeval.errors import InputError
 from autoeval.judges.base import TrainingData
 from autoeval.method.run import Limits
 from autoeval.runtime.hashing import as_numbers, lottery
-from autoeval.targets import Target
+from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
 
 _IDS_SHOWN = 3

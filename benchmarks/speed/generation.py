@@ -14,9 +14,11 @@ from unittest.mock import patch
 import polars as pl
 
 from autoeval.data.conversations import conversation_key, message
+from autoeval.models.collect import collect_responses
 from autoeval.models.weights import find_weights
 from autoeval.runtime.store import Store
-from autoeval.targets import collect_responses, open_target, vllm_engine
+from autoeval.targets import vllm_engine
+from autoeval.targets.opening import open_target
 from benchmarks.speed import Row, require_agreement
 from data_schemas.targets import TargetSettings
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from autoeval.runtime.progress import note
-from autoeval.targets import open_target
+from autoeval.targets.opening import open_target
 from data_schemas.placement import Ranking, RankSettings
 from data_schemas.targets import TargetSettings
 from data_schemas.training import TrainSettings

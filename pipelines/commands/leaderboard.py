@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from autoeval.boards.board import leaderboard as fit_leaderboard
-from autoeval.boards.board import needs_text, ranked
+from autoeval.boards.board import leaderboard as fit_leaderboard, needs_text, ranked
 from autoeval.data.readers import Reader, Sources, load_votes
 from autoeval.method.domains import ResolvedDomain, files_of, resolve_domains, taggers
 from autoeval.runtime.store import Store, cache_path

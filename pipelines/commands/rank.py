@@ -19,7 +19,7 @@ from autoeval.method.run import Run
 from autoeval.method.sample import contexts_of
 from autoeval.runtime.files import replacing_together, write_bytes, write_record, write_table
 from autoeval.runtime.spend import Meter
-from autoeval.targets import open_targets
+from autoeval.targets.opening import open_targets
 from autoeval.version import VERSION
 from data_schemas.messages import Conversation
 from data_schemas.placement import PromptExport, Ranking, RankSettings

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from autoeval.errors import InputError, refuse_newer
+from autoeval.targets.kinds import settings_taken
 from data_schemas.training import LIGHT
 
 CONFIG_FORMAT_VERSION = 1
@@ -54,8 +55,6 @@ def honoured(settings: BaseModel) -> dict[str, Any]:
 
     Any other must be at its default, so it would be refused once a release changed that default.
     """
-    from autoeval.targets import settings_taken  # late, to keep `--help` quick
-
     values = settings.model_dump(mode="json", exclude_none=True)
     if values.get("backbone") == LIGHT:
         del values["fine_tune"]

@@ -12,7 +12,7 @@ from autoeval.method.run import Limits, Run
 from autoeval.rank import RankedTarget, rank_target
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.workers import on_workers
-from autoeval.targets import Target
+from autoeval.targets.target import Target
 from data_schemas.nightly import Correction
 from data_schemas.placement import SamplingSettings
 from pipelines.run.domain_runs import REFUSALS

@@ -22,7 +22,8 @@ from autoeval.method.arena import Arena
 from autoeval.method.domains import ResolvedDomain, has_own_prompts, resolve_domains, taggers
 from autoeval.method.run import Run
 from autoeval.runtime.store import Store
-from autoeval.targets import Target, open_targets
+from autoeval.targets.opening import open_targets
+from autoeval.targets.target import Target
 from data_schemas.placement import PlacementSettings
 from data_schemas.training import LIGHT, TrainSettings
 from pipelines.run.answers import load_answers

@@ -15,8 +15,7 @@ from autoeval.data.readers.answers import answers_table
 from autoeval.data.spool import with_text
 from autoeval.errors import InputError
 from autoeval.method.run import Run
-from autoeval.targets import Target
-from autoeval.targets.target import as_message
+from autoeval.targets.target import Target, as_message
 from data_schemas.messages import Conversation
 
 _EXPECTED_TOKENS = 500  # of an answer, in a dry run

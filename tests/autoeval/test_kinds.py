@@ -10,8 +10,9 @@ from autoeval.errors import InputError
 from autoeval.judges.base import Judge
 from autoeval.judges.kinds import FOLDER, JUDGE_KINDS, OBJECT, JudgeKind
 from autoeval.judges.opening import open_judge
-from autoeval.targets import Target, open_target
 from autoeval.targets.kinds import TARGET_KINDS, TargetKind, target_name
+from autoeval.targets.opening import open_target
+from autoeval.targets.target import Target
 from data_schemas import JudgeSettings, RankSettings, TargetSettings
 from data_schemas.targets import Response
 from pipelines import rank

@@ -6,8 +6,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from autoeval.data.conversations import conversation_key, message
+from autoeval.models.collect import collect_responses
 from autoeval.runtime.store import Store
-from autoeval.targets import collect_responses, open_target
+from autoeval.targets.opening import open_target
 from data_schemas.targets import TargetSettings
 
 CONTEXT_LENGTH = 96

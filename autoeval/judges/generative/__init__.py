@@ -1,13 +1,5 @@
 """Language models that are prompted to judge."""
 
-from typing import TYPE_CHECKING
+from lazy_loader import attach_stub
 
-from data_schemas.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from autoeval.judges.generative.readout import GenerativeJudge
-
-__all__ = ["GenerativeJudge"]
-
-if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy_names(__name__)
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from autoeval.data.readers.names import Names
 from autoeval.errors import AutoEvalError, InputError
-from autoeval.targets import Target, open_target
 from autoeval.targets.kinds import target_name
-from autoeval.targets.opening import check_settings
+from autoeval.targets.opening import check_settings, open_target
+from autoeval.targets.target import Target
 from data_schemas.nightly import Failure, NightlySettings, NightlyTarget, Server
 from data_schemas.reading import ReadSettings
 from data_schemas.spend import SpendSettings

@@ -20,7 +20,7 @@ from autoeval.runtime.progress import note
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
 from autoeval.runtime.workers import on_workers
-from autoeval.targets import open_targets
+from autoeval.targets.opening import open_targets
 from autoeval.version import VERSION
 from data_schemas.nightly import Failure, Nightly, NightlySettings, NightlyState
 from data_schemas.spend import DryRun

@@ -11,8 +11,13 @@ from PIL import Image
 
 import pipelines
 from autoeval.data.arena_kinds import arena_of, kinds_of
-from autoeval.data.conversations import context_key, from_series, message, text_of
-from autoeval.data.conversations import tests_of as source_of_tests
+from autoeval.data.conversations import (
+    context_key,
+    from_series,
+    message,
+    tests_of as source_of_tests,
+    text_of,
+)
 from autoeval.data.images import data_url, image_bytes, image_part, images_in, load_image
 from autoeval.data.readers import Reader, read_answers
 from autoeval.data.readers.benchmarks import read_benchmark

@@ -10,9 +10,10 @@ import pytest
 
 from autoeval.errors import CapReached
 from autoeval.judges.generative.server import read_verdict
+from autoeval.models.collect import collect_responses
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
-from autoeval.targets import collect_responses, open_target
+from autoeval.targets.opening import open_target
 from data_schemas.spend import SpendSettings
 from data_schemas.targets import Response, TargetSettings
 from tests.support.command_line import command

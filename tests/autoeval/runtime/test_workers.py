@@ -18,13 +18,14 @@ from polars.testing import assert_frame_equal
 import pipelines
 from autoeval.errors import CapReached, InputError, RunError
 from autoeval.judges.opening import open_judge
+from autoeval.models.collect import collect_responses
 from autoeval.models.tiny import tiny_causal_lm
 from autoeval.models.vllm_process import gpus_of
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
 from autoeval.runtime.workers import cluster, on_workers, release, spread
 from autoeval.runtime.workers.cluster import _node_resources
-from autoeval.targets import collect_responses, open_target
+from autoeval.targets.opening import open_target
 from data_schemas.backtest import BacktestSettings
 from data_schemas.judges import JudgeSettings
 from data_schemas.placement import RankSettings

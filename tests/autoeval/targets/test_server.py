@@ -12,8 +12,9 @@ import pytest
 from autoeval.data.conversations import conversation_key, message
 from autoeval.errors import InputError, RunError
 from autoeval.models.chat_client import find_key
+from autoeval.models.collect import collect_responses
 from autoeval.runtime.store import Store
-from autoeval.targets import collect_responses, open_target
+from autoeval.targets.opening import open_target
 from data_schemas.targets import TargetSettings
 from tests.support.loopback_server import CUT, Reply, completion, echo, failure, serving
 from tests.support.tiny_chat_model import ask
@@ -235,7 +236,8 @@ import signal
 from pathlib import Path
 from autoeval.data.conversations import message
 from autoeval.runtime.store import Store
-from autoeval.targets import collect_responses, open_target
+from autoeval.models.collect import collect_responses
+from autoeval.targets.opening import open_target
 from data_schemas.targets import TargetSettings
 signal.signal(signal.SIGINT, signal.default_int_handler)
 target = open_target(TargetSettings(model="api:m", concurrency=1))

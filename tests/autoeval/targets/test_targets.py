@@ -11,8 +11,8 @@ from autoeval.errors import InputError
 from autoeval.models import weights
 from autoeval.models.reasoning import strip_reasoning
 from autoeval.runtime.hashing import digest_files
-from autoeval.targets import open_target, settings_taken
-from autoeval.targets.kinds import TARGET_KINDS
+from autoeval.targets.kinds import TARGET_KINDS, settings_taken
+from autoeval.targets.opening import open_target
 from data_schemas.targets import Response, TargetSettings
 from tests.support.tiny_chat_model import ask, contexts_of
 

@@ -10,11 +10,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, 
 
 from autoeval.data.conversations import message
 from autoeval.errors import InputError, RunError
+from autoeval.models.collect import collect_responses
 from autoeval.models.weights import find_weights
 from autoeval.runtime.spend import uncapped
 from autoeval.runtime.store import Store
-from autoeval.targets import collect_responses, open_target
 from autoeval.targets.chat_format import ChatFormat
+from autoeval.targets.opening import open_target
 from data_schemas.targets import TargetSettings
 from tests.support.tiny_chat_model import (
     CONTEXT_LENGTH,

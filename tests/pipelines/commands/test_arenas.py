@@ -3,14 +3,14 @@
 import polars as pl
 import pytest
 
-from autoeval.data.conversations import from_series, message
-from autoeval.data.conversations import tests_of as source_of_tests
+from autoeval.data.conversations import from_series, message, tests_of as source_of_tests
 from autoeval.data.images import from_base64, image_bytes, images_in
 from autoeval.data.readers import read_answers
 from autoeval.method.run import Run
 from autoeval.method.sample import contexts_of
+from autoeval.models.collect import collect_responses
 from autoeval.runtime.spend import Meter
-from autoeval.targets import collect_responses, open_targets
+from autoeval.targets.opening import open_targets
 from autoeval.targets.target import wants_images
 from data_schemas.messages import Message, Part
 from data_schemas.placement import PlacementSettings

@@ -7,8 +7,7 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import pipelines
 from autoeval.data.conversations import without_lone_surrogates

@@ -1,0 +1,10 @@
+from .errors import (
+    AutoEvalError as AutoEvalError,
+    CapReached as CapReached,
+    InputError as InputError,
+    RunError as RunError,
+)
+from .judges.generative.readout import GenerativeJudge as GenerativeJudge
+from .lens import Lens as Lens
+from .runtime.files import read_record as read_record
+from .version import VERSION as VERSION

@@ -1,0 +1,1 @@
+from .loss import log_probabilities as log_probabilities
