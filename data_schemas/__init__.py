@@ -1,4 +1,4 @@
-"""What records, settings and stored files look like. Only the names in `__init__.pyi` are public."""
+"""What records, settings and stored files look like. `__init__.pyi` has the public names."""
 
 from lazy_loader import attach_stub
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import numpy as np
-from scipy.special import ndtri
 
 from autoeval.boards.board import as_arrays
 from autoeval.data.readers import read_board
 from autoeval.errors import InputError
-from autoeval.rating.bradley_terry import TAIL
+from autoeval.rating.bradley_terry import Z
 from autoeval.rating.linking import MIN_SHARED, ScaleLink, fit_link
 from data_schemas.board import BoardRow, Leaderboard, LinkReport, PublishedBoard
 from data_schemas.placement import Neighbour
@@ -45,17 +44,14 @@ class Link:
                 f"OURS=THEIRS; these have no match: {', '.join(unmatched[:10]) or 'none'}."
             )
         own, low, high = as_arrays(shared)
-        points = (
-            own,
-            ((high - low) / 2 / ndtri(1 - TAIL)) ** 2,
-            np.array([board[names[row.model]] for row in shared]),
-        )
+        theirs = np.array([board[names[row.model]] for row in shared])
+        points = own, ((high - low) / 2 / Z) ** 2, theirs
         scale, errors, held = fit_link(*points), [], []
         for at, row in enumerate(shared if len(shared) > MIN_SHARED else []):
             found = fit_link(*(np.delete(values, at) for values in points)).linked(row)
-            errors.append(abs(found.score - points[2][at]))
+            errors.append(abs(found.score - theirs[at]))
             _, (low,), (high,) = as_arrays([found])
-            held.append(low <= points[2][at] <= high)
+            held.append(low <= theirs[at] <= high)
         report = LinkReport(
             board=published.file,
             category=published.category,

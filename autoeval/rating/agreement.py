@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 from scipy.stats import binomtest, kendalltau, rankdata
 
-from autoeval.rating.bradley_terry import TAIL, Floats, Mask
+from autoeval.rating.bradley_terry import TAIL, Floats, Mask, Z
 from data_schemas.backtest import Agreement
 
 _ROUNDS = 2000
@@ -41,7 +41,7 @@ def agreement(estimate: Scored, live: Scored, informed: Mask | bool = True) -> A
     apart = np.maximum(
         estimate.low[better] - estimate.high[worse], estimate.low[worse] - estimate.high[better]
     )
-    deviation = width / (2 * ndtri(1 - TAIL))
+    deviation = width / (2 * Z)
     chance_wrong = ndtr(-gap / np.hypot(deviation[better], deviation[worse]).clip(1e-9))
 
     comparable = len(better) > 0

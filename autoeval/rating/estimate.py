@@ -11,12 +11,13 @@ from autoeval.rating.bradley_terry import (
     Floats,
     Mask,
     Votes,
+    Z,
     fit,
     influence,
     row_cells,
 )
 from autoeval.rating.clusters import independent_parts
-from autoeval.rating.intervals import Z, bootstrap, gradient_covariance, sandwich_half_widths
+from autoeval.rating.intervals import bootstrap, gradient_covariance, sandwich_half_widths
 from autoeval.rating.small_samples import Noise
 from data_schemas.board import RatingSettings
 

@@ -4,20 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtri
 
 from autoeval.rating.bradley_terry import (
     NO_CLUSTER,
-    TAIL,
     Cells,
     Floats,
     Integers,
+    Z,
     fit,
     seat_codes,
     sum_by,
 )
-
-Z = float(ndtri(1 - TAIL))
 
 # What a vote that was not drawn still weighs, so that every round has a finite fit.
 _UNDRAWN = 1e-3

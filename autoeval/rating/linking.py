@@ -8,9 +8,8 @@ slope widens the interval away from the shared models.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtri
 
-from autoeval.rating.bradley_terry import TAIL, Floats
+from autoeval.rating.bradley_terry import Floats, Z
 from autoeval.rating.calibrator import (
     MIN_INCUMBENTS,
     Calibrator,
@@ -54,7 +53,7 @@ class ScaleLink:
         """The interval on the published scale, with the link's own error added to each side."""
         estimate, slope = self.predict(interval.score), self.term.slope
         # The link's residuals already hold this much of a shared model's sampling noise.
-        counted = ndtri(1 - TAIL) ** 2 * self.term.sampling_variance
+        counted = Z**2 * self.term.sampling_variance
 
         def moved(bound: float | None, side: int) -> float | None:
             if bound is None:

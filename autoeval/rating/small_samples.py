@@ -24,12 +24,12 @@ from autoeval.rating.bradley_terry import (
     Cells,
     Floats,
     Integers,
+    Z,
     influence,
     seat_codes,
     sum_by,
     sum_by_seats,
 )
-from autoeval.rating.intervals import Z
 
 # A cluster with less leverage holds under 1% of the information on any score. Counting each of
 # its pairs as a cluster then changes little, and saves a pass over clusters x models.

@@ -13,20 +13,18 @@ make an interval narrower.
 """
 
 import numpy as np
-from scipy.special import ndtri
 
-from autoeval.rating.bradley_terry import TAIL, Floats
+from autoeval.rating.bradley_terry import Floats, Z
 from autoeval.rating.calibrator import Estimate
 from data_schemas.nightly import Correction
 
 _PRIOR = 6
 _RECENT = 20  # older estimates were made by other judges, about another frontier
-_DEVIATIONS = float(ndtri(1 - TAIL))  # in a half-width
 
 
 def correction_from(errors: Floats, half_widths: Floats) -> Correction:
     """From each live score less its uncorrected estimate, oldest first."""
-    z = (errors / half_widths * _DEVIATIONS)[-_RECENT:]
+    z = (errors / half_widths * Z)[-_RECENT:]
     weight = _PRIOR + len(z)
     shift = z.sum() / weight
     variance = ((_PRIOR + z @ z) / weight - shift**2) * (1 + len(z) / weight**2)
@@ -35,6 +33,6 @@ def correction_from(errors: Floats, half_widths: Floats) -> Correction:
 
 def corrected(estimate: Estimate, correction: Correction) -> Estimate:
     return estimate._replace(
-        centre=estimate.centre + correction.shift * estimate.half_width / _DEVIATIONS,
+        centre=estimate.centre + correction.shift * estimate.half_width / Z,
         scale=estimate.scale * correction.stretch,
     )

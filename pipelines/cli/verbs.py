@@ -237,10 +237,8 @@ def inspect(
 ) -> None:
     """Look inside a judge: its reward by token, by layer and by block."""
     settings = validated(JudgeSettings, given[JudgeSettings])
-    show(
-        pipelines.inspect(judge, prompt, chosen, rejected, settings=settings, check=check, out=out),
-        as_json,
-    )
+    texts = prompt, chosen, rejected
+    show(pipelines.inspect(judge, *texts, settings=settings, check=check, out=out), as_json)
 
 
 def schema(

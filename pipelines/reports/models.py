@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from autoeval.runtime.progress import printable
 from data_schemas.rewards import Rewards
-from data_schemas.training import ModelCard, Signal
+from data_schemas.training import Figures, ModelCard, Signal
 from pipelines.reports.tables import table
 
 _OUTCOMES = {"win": "a side wins", "tie": "tie", "both_bad": "both bad"}
@@ -19,56 +19,31 @@ def card_text(card: ModelCard) -> Iterator[str]:
     if (held_out := card.held_out) is None:
         return
     margin = "" if held_out.accuracy_margin is None else f" ± {held_out.accuracy_margin:.1%}"
-    yield table(
-        [
-            f"{held_out.decisive_votes:,} decisive held-out votes",
-            "accuracy",
-            "log loss",
-            "calibration error",
-            "four-way log loss",
-        ],
-        [
-            [
-                label,
-                f"{figures.accuracy:.1%}{note}",
-                f"{figures.log_loss:.3f}",
-                f"{figures.calibration_error:.3f}",
-                f"{figures.four_way_log_loss:.3f}",
-            ]
-            for label, figures, note in (
-                ("reward model", held_out.model, margin),
-                ("the longer answer wins", held_out.length, ""),
-            )
-        ],
-        left=(0, 1),
-    )
+    votes = f"{held_out.decisive_votes:,} decisive held-out votes"
+    rows = [
+        _figures("reward model", held_out.model, margin),
+        _figures("the longer answer wins", held_out.length, ""),
+    ]
+    header = [votes, "accuracy", "log loss", "calibration error", "four-way log loss"]
+    yield table(header, rows, left=(0, 1))
     if held_out.equal_rewards:
         yield f"In {held_out.equal_rewards:,} of them both rewards were equal: half right each."
-    yield table(
-        ["outcome", "predicted", "observed", "cases"],
-        [
-            [
-                _OUTCOMES[row.outcome],
-                f"{row.predicted:.0%}",
-                f"{row.observed:.0%}",
-                f"{row.cases:,}",
-            ]
-            for row in held_out.reliability
-        ],
-    )
+    rows = [
+        [_OUTCOMES[row.outcome], f"{row.predicted:.0%}", f"{row.observed:.0%}", f"{row.cases:,}"]
+        for row in held_out.reliability
+    ]
+    yield table(["outcome", "predicted", "observed", "cases"], rows)
     for name, slices in held_out.slices.items():
-        yield table(
-            [name, "votes", "accuracy", "longer wins"],
-            [
-                [
-                    part.label,
-                    f"{part.votes:,}",
-                    f"{part.accuracy:.1%}",
-                    f"{part.length_accuracy:.1%}",
-                ]
-                for part in slices
-            ],
-        )
+        rows = [
+            [one.label, f"{one.votes:,}", f"{one.accuracy:.1%}", f"{one.length_accuracy:.1%}"]
+            for one in slices
+        ]
+        yield table([name, "votes", "accuracy", "longer wins"], rows)
+
+
+def _figures(label: str, figures: Figures, margin: str) -> list[str]:
+    losses = figures.log_loss, figures.calibration_error, figures.four_way_log_loss
+    return [label, f"{figures.accuracy:.1%}{margin}", *(f"{loss:.3f}" for loss in losses)]
 
 
 def signals_text(signals: Sequence[Signal]) -> str:

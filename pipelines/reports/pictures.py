@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,29 +21,19 @@ def inspection_picture(result: Inspection) -> bytes:
     readings, figure = result.readings, Figure(figsize=(13, 12), layout="constrained")
     axes = figure.subplot_mosaic([["chosen"] * 3, ["rejected"] * 3, ["layers", "shares", "patch"]])
     for side in ("chosen", "rejected"):
-        tokens, step = (
-            readings[f"tokens {side}"],
-            -(-len(readings[f"tokens {side}"].values) // _MOST_LABELS),
-        )
+        tokens, layers = readings[f"tokens {side}"], readings[f"layers {side}"]
+        step = ceil(len(tokens.values) / _MOST_LABELS)
         axes[side].plot(tokens.values, ".-", color=_COLOURS[side])
         labels = [printable(label) for label in tokens.labels[::step]]
         axes[side].set_xticks(
             range(0, len(tokens.values), step), labels, rotation=90, fontsize=8, parse_math=False
         )
-        _title(
-            axes[side],
-            f"Along the {side} answer, ending at {result.rewards[side]:.3f}",
-            tokens,
-            "reward",
-        )
-        layers = readings[f"layers {side}"]
+        _title(axes[side], f"Along the {side} answer, ending at {result.rewards[side]:.3f}", tokens)
         axes["layers"].plot(
             range(-1, len(layers.values) - 1), layers.values, ".-", color=_COLOURS[side], label=side
         )
     axes["rejected"].sharey(axes["chosen"])
-    _title(
-        axes["layers"], f"By layer: half the gap by {readings['depth'].labels[0]}", layers, "reward"
-    )
+    _title(axes["layers"], f"By layer: half the gap by {readings['depth'].labels[0]}", layers)
 
     ours, theirs = readings["attribution chosen"], readings["attribution rejected"]
     _blocks(axes["shares"], ours.labels, np.subtract(ours.values, theirs.values).tolist())
@@ -69,7 +60,7 @@ def _blocks(axes: Axes, sites: list[str], values: list[float]) -> None:
         axes.bar(np.arange(len(heights)) + offset, heights, 0.4, color=_COLOURS[kind], label=kind)
 
 
-def _title(axes: Axes, text: str, reading: Reading, unit: str) -> None:
+def _title(axes: Axes, text: str, reading: Reading, unit: str = "reward") -> None:
     axes.set_title(f"{text}\n({reading.trust}; gauge: {reading.gauge})", loc="left", fontsize=11)
     axes.set_ylabel(unit)
     axes.spines[["top", "right"]].set_visible(False)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Protocol
 
 import polars as pl
 
@@ -56,15 +55,7 @@ class DomainPacks:
     pack_for: Callable[[str | None], Pack]
 
 
-class PackSource(Protocol):
-    trained_on: frozenset[str]  # the models that the judge, as the user named it, has seen
-
-    def domains(self, store: Store) -> list[ResolvedDomain]: ...
-
-    def within(self, domain: ResolvedDomain, run: Run) -> DomainPacks: ...
-
-
-def open_source(votes: Sources, settings: RankSettings) -> tuple[PackSource, RankSettings]:
+def open_source(votes: Sources, settings: RankSettings) -> tuple["PackSource", RankSettings]:
     """Where packs come from, and the settings as a saved pack fixes them."""
     names = source_names(votes)
     folders = [folder for name in names if (folder := find_pack(name))]
@@ -86,9 +77,8 @@ class BuiltPacks:
         self._inputs, self._settings = inputs, settings
         self._judges: dict[frozenset[str], tuple[Judge, Refit | None]] = {}
         self._models = models_in(inputs.arena.votes)
-        self.trained_on = (
-            inputs.named_judge.training_data.models if inputs.named_judge else frozenset()
-        )
+        named = inputs.named_judge  # as the user named it, before any refit
+        self.trained_on = named.training_data.models if named else frozenset()
 
     def domains(self, store: Store) -> list[ResolvedDomain]:
         return self._inputs.domains(store)
@@ -127,11 +117,10 @@ class SavedPack:
             self.warnings.append(f"The pack holds only {manifest.battles:,} battles to sample.")
         if asked.seed not in (0, manifest.settings.seed):
             self.warnings.append("A pack fixes its sample, so the seed did not change it.")
-        self._pack = load_pack(
-            folder, manifest, self._judge(folder, manifest, asked), self.settings
-        )
+        judge = self._judge(folder, manifest, asked)
+        self._pack = load_pack(folder, manifest, judge, self.settings)
         self._domain = ResolvedDomain(manifest.board.domain, published=manifest.published_category)
-        self.trained_on = self._pack.judge.training_data.models
+        self.trained_on = judge.training_data.models
 
     def domains(self, store: Store) -> list[ResolvedDomain]:
         return [self._domain]
@@ -167,6 +156,9 @@ class SavedPack:
                 f"one (they differ in: {', '.join(changed)}). Use the same, or make a new pack."
             )
         return judge
+
+
+PackSource = BuiltPacks | SavedPack
 
 
 def _settled(asked: RankSettings, packed: PackSettings) -> RankSettings:

@@ -72,7 +72,8 @@ def test_a_missing_vllm_names_its_install_command(monkeypatch):
 
 def test_importing_targets_loads_no_engine():
     engines = {"torch", "transformers", "openai"}
-    check = f"import sys; from autoeval.targets import *; print({engines} & set(sys.modules))"
+    modules = "sys, autoeval.targets.opening, autoeval.models.collect"
+    check = f"import {modules}; print({engines} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
 
 
