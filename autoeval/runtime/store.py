@@ -40,8 +40,11 @@ _PUT = "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)"
 
 class DamagedStore(StoreError):
     def __init__(self, path: Path | None) -> None:
-        super().__init__(f"The store {path} is damaged. Delete it, and its work is done again.")
+        super().__init__(path)  # as pickle makes it again, on the way from a worker
         self.path = path
+
+    def __str__(self) -> str:
+        return f"The store {self.path} is damaged. Delete it, and its work is done again."
 
 
 def cache_path() -> Path:
