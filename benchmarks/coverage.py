@@ -20,7 +20,7 @@ from autoeval.method.compare import shortlist
 from autoeval.method.judge_scores import judge_incumbents
 from autoeval.method.run import Run
 from autoeval.method.score import score
-from autoeval.rating.bradley_terry import MEAN_SCORE, POINTS_PER_LOGIT
+from autoeval.rating import MEAN_SCORE, POINTS_PER_LOGIT
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
 from data_schemas.placement import PlacementSettings

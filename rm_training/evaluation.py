@@ -10,7 +10,7 @@ from scipy.stats import t as student
 
 from autoeval.judges.base import Judge
 from autoeval.judges.baselines import LengthJudge
-from autoeval.judges.light.scorer import Floats
+from autoeval.rating import Floats
 from autoeval.rating.reliability import reliability_bins
 from autoeval.runtime.store import Store
 from data_schemas.training import Figures, HeldOut, ReliabilityRow, Slice

@@ -16,8 +16,9 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from autoeval.errors import RunError
-from autoeval.judges.light.scorer import BENDS, Floats, LightHead, dense_inputs
+from autoeval.judges.light.scorer import BENDS, LightHead, dense_inputs
 from autoeval.judges.light.text_features import BUCKETS, MEASURES
+from autoeval.rating import Floats
 from rm_training.dataset import LEARNED
 from rm_training.loss import Labels, labels_of, vote_losses
 from rm_training.shards import Shard, Shards

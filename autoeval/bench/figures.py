@@ -11,7 +11,7 @@ import polars as pl
 from scipy.special import stdtr, stdtrit
 
 from autoeval.bench.rewardbench import Weights, overall_weights, section_weights
-from autoeval.rating.bradley_terry import TAIL
+from autoeval.rating import TAIL
 from data_schemas.bench import Scorecard
 
 _PART = ["subset", "part"]

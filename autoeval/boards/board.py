@@ -9,7 +9,8 @@ import polars as pl
 from autoeval.data.battles import models_in
 from autoeval.data.style import style_gaps
 from autoeval.errors import InputError, listed
-from autoeval.rating.bradley_terry import NO_CLUSTER, Floats, Integers, Mask, Votes, sum_by
+from autoeval.rating import Floats, Integers, Mask
+from autoeval.rating.bradley_terry import NO_CLUSTER, Votes, sum_by
 from autoeval.rating.ratings import Ratings, rate
 from autoeval.rating.unbounded import components
 from data_schemas.board import BoardRow, Interval, Leaderboard, RatingSettings

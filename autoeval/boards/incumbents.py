@@ -9,7 +9,7 @@ from autoeval.boards.board import to_votes
 from autoeval.boards.judge_board import meeting, opponents_of
 from autoeval.data.battles import facing
 from autoeval.errors import InputError
-from autoeval.rating.bradley_terry import Floats
+from autoeval.rating import Floats
 from autoeval.rating.calibrator import MIN_INCUMBENTS, Calibrator, no_judge
 from autoeval.rating.ratings import Ratings, rate
 from data_schemas.board import RatingSettings

@@ -9,7 +9,8 @@ from scipy.special import expit
 from autoeval.boards.board import fit_board
 from autoeval.data.battles import models_in
 from autoeval.data.style import style_gaps
-from autoeval.rating.bradley_terry import NO_CLUSTER, POINTS_PER_LOGIT, Floats
+from autoeval.rating import POINTS_PER_LOGIT, Floats
+from autoeval.rating.bradley_terry import NO_CLUSTER
 from autoeval.rating.ratings import Ratings
 from autoeval.rating.target_votes import TargetVotes
 from data_schemas.board import RatingSettings

@@ -9,7 +9,7 @@ import numpy as np
 from autoeval.boards.board import as_arrays
 from autoeval.data.readers import read_board
 from autoeval.errors import InputError
-from autoeval.rating.bradley_terry import Z
+from autoeval.rating import Z
 from autoeval.rating.linking import MIN_SHARED, ScaleLink, fit_link
 from data_schemas.board import BoardRow, Leaderboard, LinkReport, PublishedBoard
 from data_schemas.placement import Neighbour

@@ -27,11 +27,6 @@ def text_of(turn: Message) -> str:
     return "\n".join(part.value for part in turn.content if part.kind == "text")
 
 
-def as_chat(conversation: Conversation) -> list[dict[str, str]]:
-    """The layout that chat templates and OpenAI-compatible servers take."""
-    return [{"role": turn.role, "content": text_of(turn)} for turn in conversation]
-
-
 def conversation_key(conversation: Conversation) -> str:
     return digest([(role, list(map(_named, content))) for role, content in conversation])
 
@@ -109,15 +104,19 @@ def _flatten(lists: pl.Series) -> tuple[pl.DataFrame, list[int]]:
     return lists.explode(empty_as_null=False).struct.unnest(), lists.list.len().to_list()
 
 
+def keyed(conversations: Sequence[Conversation], seat: str = "") -> dict[str, pl.Series]:
+    """The columns `conversation` and `key`, with a suffix such as "_a"."""
+    keys = pl.Series(map(conversation_key, conversations), dtype=pl.String)
+    return {f"conversation{seat}": to_series(conversations), f"key{seat}": keys}
+
+
 def text_columns(side_a: Sequence[Conversation], side_b: Sequence[Conversation]) -> pl.DataFrame:
     """The text columns of a battle table."""
     pairs = list(zip(side_a, side_b, strict=True))
     return pl.DataFrame(
         {
-            "conversation_a": to_series(side_a),
-            "conversation_b": to_series(side_b),
-            "key_a": [conversation_key(side) for side in side_a],
-            "key_b": [conversation_key(side) for side in side_b],
+            **keyed(side_a, "_a"),
+            **keyed(side_b, "_b"),
             # The lower key, so that the seats do not matter when the two sides' prompts differ.
             "prompt_key": [min(map(prompt_key, pair)) for pair in pairs],
             "turns": [max(map(count_turns, pair)) for pair in pairs],
@@ -130,7 +129,7 @@ def count_turns(conversation: Conversation) -> int:
     return sum(turn.role == "user" for turn in conversation)
 
 
-def chat_messages(context: Conversation, system_prompt: str | None) -> list[dict[str, Any]]:
+def chat_messages(context: Conversation, system_prompt: str | None = None) -> list[dict[str, Any]]:
     """In OpenAI's layout, where only a message with an image is a list of parts."""
     return [
         {"role": turn.role, "content": _content(turn)}

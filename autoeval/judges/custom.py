@@ -58,9 +58,7 @@ class _Scorer(Scorer):
         self._name, self._classifier = name, classifier
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
-        given = self._classifier(
-            [chat_messages(conversation, None) for conversation in conversations]
-        )
+        given = self._classifier([chat_messages(conversation) for conversation in conversations])
         try:
             rewards = np.array([float(reward) for reward in given])
         except (TypeError, ValueError):

@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 
 from autoeval.boards.board import as_arrays
 from autoeval.method.score import Placement
-from autoeval.rating.bradley_terry import TAIL, Floats
+from autoeval.rating import TAIL, Floats
 from autoeval.rating.linking import ScaleLink
 from data_schemas.placement import Candidate, Gap, Shortlist
 

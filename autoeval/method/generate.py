@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from autoeval.data.conversations import conversation_key, from_series, text_of, to_series
+from autoeval.data.conversations import from_series, keyed, text_of
 from autoeval.errors import NoScore
 from autoeval.method.run import Limits, Run
 from autoeval.method.sample import contexts_of, sample
@@ -66,8 +66,7 @@ def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) ->
     conversations = [(*turns, as_message(by_key[key])) for key, turns in contexts]
     return battles.with_columns(
         model_a=pl.lit(name),
-        conversation_a=to_series(conversations),
-        key_a=pl.Series([conversation_key(conversation) for conversation in conversations]),
+        **keyed(conversations, "_a"),
         context_key=pl.Series([key for key, _ in contexts]),
         status=pl.Series([response.status for response in responses]),
         truncated=pl.Series([response.truncated for response in responses]),

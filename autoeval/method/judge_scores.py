@@ -14,10 +14,9 @@ from autoeval.data.battles import both_ways, draw, involves, single_turn, withou
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge, Refit, doubts_about
 from autoeval.method.run import Run
-from autoeval.rating.bradley_terry import POINTS_PER_LOGIT
+from autoeval.rating import POINTS_PER_LOGIT
 from autoeval.rating.calibrator import MIN_INCUMBENTS
-from autoeval.rating.reliability import reliability
-from autoeval.rating.scaling import reward_scale
+from autoeval.rating.reliability import reliability, reward_scale
 from data_schemas.judges import Reliability
 from data_schemas.pack import Survey
 

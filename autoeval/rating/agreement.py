@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 from scipy.stats import binomtest, kendalltau, rankdata
 
-from autoeval.rating.bradley_terry import TAIL, Floats, Mask, Z
+from autoeval.rating import TAIL, Floats, Mask, Z
 from data_schemas.backtest import Agreement
 
 _ROUNDS = 2000

@@ -4,23 +4,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
-from scipy.special import ndtri
 
 from autoeval.errors import InputError, RunError
+from autoeval.rating import Floats, Integers, Mask
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.integer[Any]]
-Mask = NDArray[np.bool_]
-
-POINTS_PER_LOGIT = 400 / math.log(10)
-MEAN_SCORE = 1000.0
-TAIL = 0.025  # on each side of a 95% interval
-Z = float(ndtri(1 - TAIL))  # standard deviations to each bound
 NO_CLUSTER = -1
 BLOCK_ROWS = 1 << 18  # arrays this short reuse memory, where longer ones wait for new pages
 

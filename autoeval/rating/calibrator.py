@@ -24,7 +24,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from autoeval.rating.bradley_terry import TAIL, Floats
+from autoeval.rating import TAIL, Floats
 
 MIN_INCUMBENTS = 6
 

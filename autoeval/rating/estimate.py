@@ -5,19 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoeval.errors import RunError
-from autoeval.rating.bradley_terry import (
-    TAIL,
-    Cells,
-    Floats,
-    Mask,
-    Votes,
-    Z,
-    fit,
-    influence,
-    row_cells,
+from autoeval.rating import TAIL, Floats, Mask, Z
+from autoeval.rating.bradley_terry import Cells, Votes, fit, influence, row_cells
+from autoeval.rating.intervals import (
+    bootstrap,
+    gradient_covariance,
+    independent_parts,
+    sandwich_half_widths,
 )
-from autoeval.rating.clusters import independent_parts
-from autoeval.rating.intervals import bootstrap, gradient_covariance, sandwich_half_widths
 from autoeval.rating.small_samples import Noise
 from data_schemas.board import RatingSettings
 

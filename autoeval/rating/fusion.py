@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from autoeval.rating.bradley_terry import TAIL
+from autoeval.rating import TAIL
 from autoeval.rating.calibrator import Estimate
 from autoeval.rating.target_votes import TargetVotes
 

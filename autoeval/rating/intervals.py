@@ -1,16 +1,17 @@
 """How far the scores would move with other votes: the sandwich and the bootstrap."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
+from autoeval.rating import Floats, Integers, Z
 from autoeval.rating.bradley_terry import (
+    BLOCK_ROWS,
     NO_CLUSTER,
     Cells,
-    Floats,
-    Integers,
-    Z,
+    blocks,
     fit,
     seat_codes,
     sum_by,
@@ -105,3 +106,30 @@ def _pooled(cells: Cells) -> tuple[Cells, Integers]:
         return cells, np.arange(len(cells.a))
     _, first, pool = np.unique(cells.seats, return_index=True, return_inverse=True)
     return cells.take(first), pool
+
+
+def independent_parts(cells: Cells) -> Iterator[Cells]:
+    """Parts that share no cluster, so that millions take little memory.
+
+    In each, every cell is in a cluster or none is. A vote that has its cluster to itself, as on
+    most prompts of an arena, needs none.
+    """
+    if cells.cluster is None:
+        yield cells
+        return
+    shared = cells.cluster != NO_CLUSTER
+    sizes = np.bincount(cells.cluster[shared], minlength=1)
+    shared &= (sizes > 1)[cells.cluster] | (cells.count != 1)
+
+    alone = np.flatnonzero(~shared)
+    for block in blocks(len(alone), BLOCK_ROWS):
+        yield replace(cells.take(alone[block]), cluster=None)
+
+    rows = np.flatnonzero(shared)
+    cluster = cells.cluster[rows]
+    sizes = np.bincount(cluster)
+    part = (np.cumsum(sizes) // BLOCK_ROWS).astype(np.int32)[cluster]
+    cluster = np.cumsum(sizes > 0, dtype=np.intp)[cluster]  # without the gaps that lone votes left
+    for number in np.flatnonzero(np.bincount(part)):
+        own = np.flatnonzero(part == number)
+        yield replace(cells.take(rows[own]), cluster=cluster[own] - cluster[own].min())

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoeval.rating.bradley_terry import Floats, Z
+from autoeval.rating import Floats, Z
 from autoeval.rating.calibrator import (
     MIN_INCUMBENTS,
     Calibrator,

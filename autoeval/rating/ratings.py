@@ -7,15 +7,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from autoeval.errors import InputError
-from autoeval.rating.bradley_terry import (
-    MEAN_SCORE,
-    NO_CLUSTER,
-    POINTS_PER_LOGIT,
-    Floats,
-    Mask,
-    Votes,
-    pair_cells,
-)
+from autoeval.rating import MEAN_SCORE, POINTS_PER_LOGIT, Floats, Mask
+from autoeval.rating.bradley_terry import NO_CLUSTER, Votes, pair_cells
 from autoeval.rating.estimate import StyleEffect, estimate
 from autoeval.rating.unbounded import Groups, find_groups, open_bounds, place
 from data_schemas.board import Anchor, RatingSettings

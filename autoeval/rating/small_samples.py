@@ -19,17 +19,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import stdtrit
 
-from autoeval.rating.bradley_terry import (
-    TAIL,
-    Cells,
-    Floats,
-    Integers,
-    Z,
-    influence,
-    seat_codes,
-    sum_by,
-    sum_by_seats,
-)
+from autoeval.rating import TAIL, Floats, Integers, Z
+from autoeval.rating.bradley_terry import Cells, influence, seat_codes, sum_by, sum_by_seats
 
 # A cluster with less leverage holds under 1% of the information on any score. Counting each of
 # its pairs as a cluster then changes little, and saves a pass over clusters x models.

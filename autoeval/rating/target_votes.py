@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, log_expit
 
-from autoeval.rating.bradley_terry import NO_CLUSTER, POINTS_PER_LOGIT, Floats, Integers
+from autoeval.rating import POINTS_PER_LOGIT, Floats, Integers
+from autoeval.rating.bradley_terry import NO_CLUSTER
 
 _PRIOR_CLUSTERS = 2  # the weight of the cautious guess of the dispersion
 _REACH = 6000.0  # points beyond the opponents: odds of 10^15

@@ -14,7 +14,7 @@ make an interval narrower.
 
 import numpy as np
 
-from autoeval.rating.bradley_terry import Floats, Z
+from autoeval.rating import Floats, Z
 from autoeval.rating.calibrator import Estimate
 from data_schemas.nightly import Correction
 

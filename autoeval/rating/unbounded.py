@@ -14,17 +14,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import log_expit
 
-from autoeval.rating.bradley_terry import (
-    NO_CLUSTER,
-    TAIL,
-    Cells,
-    Floats,
-    Integers,
-    Mask,
-    Votes,
-    fit,
-    sum_by,
-)
+from autoeval.rating import TAIL, Floats, Integers, Mask
+from autoeval.rating.bradley_terry import NO_CLUSTER, Cells, Votes, fit, sum_by
 
 _NO_WIN = 1e-6  # soft votes that add up to less against an opponent count as clean losses
 

@@ -4,6 +4,7 @@ A request is let through only if the run stays under every cap even when that re
 those under way, use the most tokens that they can.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -150,18 +151,11 @@ class Account:
 
 
 def total_usage(meters: Iterable[Meter]) -> dict[Purpose, Usage]:
-    usages = [meter.usage() for meter in meters]
-    total = {}
-    for purpose in get_args(Purpose):
-        parts = [usage[purpose] for usage in usages]
-        costs = [part.cost for part in parts if part.cost is not None]
-        total[purpose] = Usage(
-            requests=sum(part.requests for part in parts),
-            prompt_tokens=sum(part.prompt_tokens for part in parts),
-            completion_tokens=sum(part.completion_tokens for part in parts),
-            cost=sum(costs) if costs else None,
-        )
-    return total
+    totals = {purpose: Counter[str]() for purpose in get_args(Purpose)}
+    for meter in meters:
+        for purpose, usage in meter.usage().items():
+            totals[purpose].update(usage.model_dump(exclude_none=True))
+    return {purpose: Usage.model_validate(total) for purpose, total in totals.items()}
 
 
 def uncapped() -> Account:

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from autoeval.rating.bradley_terry import POINTS_PER_LOGIT
+from autoeval.rating import POINTS_PER_LOGIT
 from benchmarks.speed import Row, require_agreement
 from benchmarks.speed.rating import TOLERANCE, simulated_votes
 

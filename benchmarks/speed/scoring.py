@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from autoeval.data.conversations import as_chat, exchange, from_series
+from autoeval.data.conversations import chat_messages, exchange, from_series
 from autoeval.judges.opening import open_judge
 from autoeval.runtime.store import Store
 from benchmarks.speed import Row, require_agreement, run_peer
@@ -55,7 +55,7 @@ def rows(data: Path) -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         model, chats = Path(scratch) / "model", Path(scratch) / "chats.json"
         limit = tokens_a_second_at_most(save_reward_model(model), products=1)
-        chats.write_text(json.dumps([as_chat(side) for pair in sides for side in pair]))
+        chats.write_text(json.dumps([chat_messages(side) for pair in sides for side in pair]))
         seconds, rewards = exact = judged(model, battles, "float32")
         peer = run_peer(".venv-peers", "classification_pipeline.py", model, chats, *BATCH_SIZES)
         gaps = [np.abs(rewards.flatten() - run["rewards"]).max() for run in peer["runs"]]

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from autoeval.data.conversations import as_chat, from_series
+from autoeval.data.conversations import chat_messages, from_series
 from autoeval.runtime.hashing import lottery
 from benchmarks.speed import Row, require_agreement, run_peer
 from benchmarks.speed.reward_model import (
@@ -38,7 +38,7 @@ SETTINGS = FineTuneSettings(
 
 
 def pairs_of(battles: pl.DataFrame) -> list[dict]:
-    sides = (map(as_chat, from_series(battles[f"conversation_{seat}"])) for seat in "ab")
+    sides = (map(chat_messages, from_series(battles[f"conversation_{seat}"])) for seat in "ab")
     return [
         {"chosen": a, "rejected": b} if won == "a" else {"chosen": b, "rejected": a}
         for a, b, won in zip(*sides, battles["outcome"], strict=True)

@@ -44,9 +44,7 @@ _SMALL_BOARD = 15
 
 
 def backtest(
-    votes: Sources,
-    settings: BacktestSettings | None = None,
-    out: str | Path | None = None,
+    votes: Sources, settings: BacktestSettings | None = None, out: str | Path | None = None
 ) -> Backtest:
     """Places known models as if they were new, and compares with their live scores.
 
@@ -85,10 +83,8 @@ class _Job:
             )
         self.votes, self.settings, self.run = votes, settings, run
         self.inputs = inputs = Inputs.read(votes, settings)
-        self.split = split = (
-            time_split(inputs.arena, settings, settings.cutoff) if settings.cutoff else None
-        )
-        known = split.known if split else pl.lit(True)
+        self.split = settings.cutoff and time_split(inputs.arena, settings, settings.cutoff)
+        known = self.split.known if self.split else pl.lit(True)
         self.judge, self.refit = inputs.judge_knowing(known, run.store)
 
     def backtest(self, domain: ResolvedDomain) -> Backtest:
@@ -103,10 +99,9 @@ class _Job:
             )
         length = None
         if has_text(arena.pool):
-            is_length = isinstance(self.judge, LengthJudge)
-            by_length = (
-                trials if is_length else self._trials(arena, live, targets, LengthJudge(), None)
-            )
+            by_length = trials
+            if not isinstance(self.judge, LengthJudge):
+                by_length = self._trials(arena, live, targets, LengthJudge(), None)
             placed = {model.model for model in models}
             length = _agreement([m for m in _results(by_length) if m.model in placed], None)
         return Backtest(

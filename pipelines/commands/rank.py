@@ -169,7 +169,7 @@ def export_prompts(
         {
             "prompt_id": ID_PREFIX + key,
             "prompt": text_of(turns[-1]),
-            "messages": chat_messages(turns, None),
+            "messages": chat_messages(turns),
         }
         for key, turns in dict(chain(*samples)).items()
     ]

@@ -7,49 +7,40 @@ from typing import Any
 from pydantic import BaseModel, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+import data_schemas as public
 from autoeval.errors import InputError
 from autoeval.runtime.files import write_bytes
-from data_schemas.backtest import Backtest, BacktestSettings
 from data_schemas.base import Settings, Stored
-from data_schemas.bench import Bench, BenchSettings
-from data_schemas.board import Leaderboard
-from data_schemas.check import Check
 from data_schemas.finetune import FineTuneRun
-from data_schemas.lens import Inspection
-from data_schemas.nightly import Nightly, NightlySettings, NightlyState
-from data_schemas.pack import Checksums, PackManifest
-from data_schemas.placement import PackSettings, PromptExport, Ranking, RankSettings
-from data_schemas.reading import ReadSettings
-from data_schemas.rewards import Rewards
-from data_schemas.spend import DryRun
-from data_schemas.training import ModelCard, TrainSettings
+from data_schemas.nightly import NightlyState
+from data_schemas.pack import Checksums
 from pipelines.run.config import CONFIG_FORMAT_VERSION
 
 RECORDS: dict[str, type[Stored]] = {
-    "backtest": Backtest,
-    "bench": Bench,
-    "check": Check,
+    "backtest": public.Backtest,
+    "bench": public.Bench,
+    "check": public.Check,
     "checksums": Checksums,
-    "dry-run": DryRun,
+    "dry-run": public.DryRun,
     "fine-tuning": FineTuneRun,
-    "inspection": Inspection,
-    "leaderboard": Leaderboard,
-    "model-card": ModelCard,
-    "nightly": Nightly,
+    "inspection": public.Inspection,
+    "leaderboard": public.Leaderboard,
+    "model-card": public.ModelCard,
+    "nightly": public.Nightly,
     "nightly-state": NightlyState,
-    "pack": PackManifest,
-    "prompt-export": PromptExport,
-    "ranking": Ranking,
-    "rewards": Rewards,
+    "pack": public.PackManifest,
+    "prompt-export": public.PromptExport,
+    "ranking": public.Ranking,
+    "rewards": public.Rewards,
 }
 CONFIGS: dict[str, type[Settings]] = {
-    "backtest-config": BacktestSettings,
-    "bench-config": BenchSettings,
-    "mapping": ReadSettings,
-    "nightly-config": NightlySettings,
-    "pack-config": PackSettings,
-    "rank-config": RankSettings,
-    "train-config": TrainSettings,
+    "backtest-config": public.BacktestSettings,
+    "bench-config": public.BenchSettings,
+    "mapping": public.ReadSettings,
+    "nightly-config": public.NightlySettings,
+    "pack-config": public.PackSettings,
+    "rank-config": public.RankSettings,
+    "train-config": public.TrainSettings,
 }
 
 
@@ -81,6 +72,6 @@ def _schema_of(name: str) -> dict[str, Any]:
 def _as_file(settings: type[Settings]) -> type[BaseModel]:
     """A file holds its version too, and the votes that a function takes beside its settings."""
     added: dict[str, Any] = {"format_version": (int, CONFIG_FORMAT_VERSION)}
-    if settings not in (ReadSettings, NightlySettings):
+    if settings not in (public.ReadSettings, public.NightlySettings):
         added["votes"] = (list[str] | str, [])
     return create_model("File", __base__=settings, **added)

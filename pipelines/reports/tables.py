@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from autoeval.runtime.progress import printable
 from data_schemas.board import BoardRow, Interval
-from data_schemas.spend import Purpose, Usage
+from data_schemas.spend import DryRun, Purpose, Usage
 
 
 def table(
@@ -41,6 +41,10 @@ def usage_text(usage: Mapping[Purpose, Usage]) -> str:
         counts = (f"{n:,}" for n in (used.requests, used.prompt_tokens, used.completion_tokens))
         rows.append([purpose, *counts, "-" if used.cost is None else f"{used.cost:.4f}"])
     return table(["for", "requests", "prompt tokens", "completion tokens", "cost"], rows)
+
+
+def dry_run_text(plan: DryRun) -> list[str]:
+    return [usage_text(plan.usage), "No model was called. Tokens are estimates."]
 
 
 def any_used(usage: Mapping[Purpose, Usage]) -> list[str]:

@@ -26,8 +26,7 @@ from autoeval.targets.opening import open_targets
 from autoeval.targets.target import Target
 from data_schemas.placement import PlacementSettings
 from data_schemas.training import LIGHT, TrainSettings
-from pipelines.run.answers import load_answers
-from pipelines.run.own_prompts import own_answers
+from pipelines.run.answers import load_answers, own_answers
 from rm_training.dataset import SPLIT
 from rm_training.index import index_battles, with_splits
 from rm_training.refit import LightRefit

@@ -1,5 +1,3 @@
 """Fine-tuning a transformers backbone into a reward model."""
 
-from rm_training.finetune.run import fine_tune
-
-__all__ = ["fine_tune"]
+from rm_training.finetune.run import fine_tune as fine_tune

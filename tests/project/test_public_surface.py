@@ -28,7 +28,7 @@ def test_nothing_that_was_released_is_gone_or_changed():
     ],
 )
 def test_an_addition_passes_and_a_removal_does_not(monkeypatch, changed, faults):
-    monkeypatch.setattr("pipelines.commands.report.report", changed)
+    monkeypatch.setattr("pipelines.report", changed)
     assert list(broken(frozen(), current())) == [f"pipelines.report {fault}" for fault in faults]
 
 

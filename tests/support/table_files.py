@@ -10,7 +10,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from autoeval.data.conversations import as_chat, from_series
+from autoeval.data.conversations import chat_messages, from_series
 from autoeval.data.readers import Reader, load_votes
 from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
@@ -33,7 +33,7 @@ def chat(*texts):
 
 
 def chats(series):
-    return [as_chat(conversation) for conversation in from_series(series)]
+    return [chat_messages(conversation) for conversation in from_series(series)]
 
 
 def as_csv(rows, delimiter=","):

@@ -9,7 +9,7 @@ from autoeval.data.conversations import text_of
 from autoeval.judges.base import TrainingData
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer, Scores
-from autoeval.rating.bradley_terry import POINTS_PER_LOGIT
+from autoeval.rating import POINTS_PER_LOGIT
 
 START = datetime(2025, 1, 1)
 WORDS = 12

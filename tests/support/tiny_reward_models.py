@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
 
-from autoeval.data.conversations import as_chat, exchange, text_columns
+from autoeval.data.conversations import chat_messages, exchange, text_columns
 from autoeval.runtime.hashing import as_numbers, digest
 from data_schemas.tables import OUTCOME
 from rm_training.dataset import TrainingSet
@@ -81,7 +81,7 @@ def plain_rewards(folder, conversations):
     """Rewards by transformers alone, as docs/training.md shows."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
-    chats = [as_chat(conversation) for conversation in conversations]
+    chats = [chat_messages(conversation) for conversation in conversations]
     with torch.no_grad():
         return [
             model(**tokenizer.apply_chat_template(chat, return_tensors="pt")).logits.item()

@@ -4,13 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from autoeval.data.conversations import (
-    context_key,
-    conversation_key,
-    message,
-    prompt_key,
-    to_series,
-)
+from autoeval.data.conversations import context_key, keyed, message, prompt_key
 from autoeval.data.readers.cells import read_labels, read_names
 from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.layouts import ANSWER_LAYOUTS, TextLayout, text_columns_of
@@ -66,8 +60,7 @@ def answers_table(
         {
             "model": absent if models is None else models,
             "prompt_id": absent if prompt_ids is None else prompt_ids,
-            "conversation": to_series(answers),
-            "key": [conversation_key(answer) for answer in answers],
+            **keyed(answers),
             "context_key": [context_key(answer[:-1]) for answer in answers],
             "prompt_key": [prompt_key(answer) for answer in answers],
             "failed": failed,

@@ -11,6 +11,7 @@ from safetensors.numpy import load, save
 from autoeval.judges.light.features import Features, Featurizer
 from autoeval.judges.light.text_features import MEASURES
 from autoeval.judges.scorer import Scorer, Scores
+from autoeval.rating import Floats
 from data_schemas.messages import Conversation, Part
 from data_schemas.training import Signal
 
@@ -18,8 +19,6 @@ WEIGHTS_FILE = "light.safetensors"
 BENDS = (-1.0, 0.0, 1.0)  # standard deviations at which a measure's effect may change slope
 
 _FARTHEST = 5.0  # standard deviations: an odd response must not earn an unbounded reward
-
-Floats = NDArray[np.float64]
 
 
 def dense_inputs(dense: NDArray[np.float32], centre: Floats, spread: Floats) -> Floats:

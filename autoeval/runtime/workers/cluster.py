@@ -86,9 +86,8 @@ class Cluster:
             local = self._address == "local"
             # Ray Data's own way of starting a worker makes Ray log an error, every time.
             quiet = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
-            for name, value in (_ALWAYS | quiet | (_LOOPBACK if local else {})).items():
-                stack.callback(_set_variable, name, os.environ.get(name))
-                _set_variable(name, value)
+            variables = _ALWAYS | quiet | (_LOOPBACK if local else {})
+            stack.enter_context(patch.dict(os.environ, variables))
             stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its notices there
 
             import ray
@@ -136,10 +135,3 @@ def _start_private_cluster(workers: int) -> None:
             logging_level=logging.ERROR,
             _node_ip_address="127.0.0.1",
         )
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value

@@ -22,13 +22,21 @@ class Intake(NamedTuple):
 
 
 def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], reader: Reader) -> Intake:
-    spool = Spool()
-    votes = load_votes(files, reader, [*FILTERS, REPEATS], tags=tags, spool=spool, skip_empty=True)
+    spool, filters = Spool(), [*FILTERS, REPEATS]
     try:
+        votes = load_votes(files, reader, filters, tags=tags, spool=spool, skip_empty=True)
         battles = votes.table()
     except NoRows:
         raise InputError(
             f"{files[0]} holds no vote, and no other file does. Check the export."
         ) from None
+    except InputError as error:
+        if not (error.setting or "").startswith("reading."):
+            raise
+        raise InputError(
+            f"{error} In the config, such options go under [reading], as in skip_bad_rows = "
+            "true, and `check` takes the config as its --mapping.",
+            setting=error.setting,
+        ) from error
     empty = [f"{table.name} holds no vote." for table in reader.open(files) if not table.rows_kept]
     return Intake(battles, spool, votes.dropped[REPEATS.reason], empty + votes.warnings)

@@ -145,7 +145,8 @@ class _Night:
     def run(self) -> Nightly:
         settings, store, before = self.settings, self._store, self.state
         store.watch()
-        intake, failures = self._intake(), list(self._roster.silent_servers)
+        intake = take_in(self._files, taggers(settings.domains), self._reader)
+        failures = list(self._roster.silent_servers)
         if self._judge_is_due(intake):
             self._refresh(intake.battles, failures)
         inputs = self._inputs_of(intake)
@@ -180,7 +181,7 @@ class _Night:
         return result
 
     def plan(self) -> DryRun:
-        intake = self._intake()
+        intake = take_in(self._files, taggers(self.settings.domains), self._reader)
         inputs = self._inputs_of(intake)
         Ledger(inputs.arena, self._store)  # recorded answers are stored in a dry run too
         placing = self._placed(BuiltPacks(inputs, self.settings), dry_run=True)
@@ -190,18 +191,6 @@ class _Night:
             stand_in = "the one in use" if self.state.judge else "the default light one"
             warnings.append(f"A new reward model is due. These counts are with {stand_in}.")
         return DryRun(usage=placing.usage(), warnings=warnings)
-
-    def _intake(self) -> Intake:
-        try:
-            return take_in(self._files, taggers(self.settings.domains), self._reader)
-        except InputError as error:
-            if not (error.setting or "").startswith("reading."):
-                raise
-            raise InputError(
-                f"{error} In the config, such options go under [reading], as in skip_bad_rows = "
-                "true, and `check` takes the config as its --mapping.",
-                setting=error.setting,
-            ) from error
 
     def _judge_is_due(self, intake: Intake) -> bool:
         votes = int(intake.battles["count"].sum())

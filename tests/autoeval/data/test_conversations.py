@@ -3,13 +3,14 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from autoeval.data.conversations import (
-    as_chat,
+    chat_messages,
     conversation_key,
     exchange,
     from_series,
     message,
     prompt_key,
     text_columns,
+    text_of,
     to_series,
 )
 from data_schemas.messages import Message, Part
@@ -68,4 +69,6 @@ def test_seats_change_neither_the_prompt_key_nor_the_turns():
 
 def test_a_chat_holds_the_text_of_each_message():
     turn = Message("user", (Part("text", "Look"), Part("image", "cat.png"), Part("text", "here")))
-    assert as_chat((turn,)) == [{"role": "user", "content": "Look\nhere"}]
+    assert text_of(turn) == "Look\nhere"
+    said = Message("user", turn.content[::2])
+    assert chat_messages((said,)) == [{"role": "user", "content": "Look\nhere"}]

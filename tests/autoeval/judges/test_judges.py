@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import pipelines
-from autoeval.data.conversations import as_chat, exchange
+from autoeval.data.conversations import chat_messages, exchange
 from autoeval.errors import InputError, RunError
 from autoeval.judges.generative.readout import GenerativeJudge
 from autoeval.judges.opening import open_judge
@@ -141,7 +141,7 @@ def test_long_answers_are_cut_and_the_question_survives():
 def test_the_dpo_reward_is_the_log_ratio_over_the_response_alone(models):
     tokenizer = AutoTokenizer.from_pretrained(models / "policy")
     conversation = exchange("A question?", "An answer")
-    chat = as_chat(conversation)
+    chat = chat_messages(conversation)
     ids = tokenizer.apply_chat_template(chat)["input_ids"]
     start = len(tokenizer.apply_chat_template(chat[:1], add_generation_prompt=True)["input_ids"])
 

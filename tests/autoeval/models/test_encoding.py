@@ -3,7 +3,7 @@ from hypothesis import given, settings, strategies as st
 from tokenizers import ByteLevelBPETokenizer
 from transformers import PreTrainedTokenizerFast
 
-from autoeval.data.conversations import as_chat, exchange, message
+from autoeval.data.conversations import chat_messages, exchange, message
 from autoeval.errors import InputError
 from autoeval.models.encoding import Encoder, reward_template
 from data_schemas.messages import Message, Part
@@ -90,7 +90,7 @@ def test_any_text_fits_and_stays_text(byte_tokenizer, exchanges, max_length):
 
 def test_what_fits_is_encoded_as_transformers_does(byte_tokenizer):
     conversation = exchange("the user asks 你好", " aaaa\n")
-    plain = byte_tokenizer.apply_chat_template(as_chat(conversation))["input_ids"]
+    plain = byte_tokenizer.apply_chat_template(chat_messages(conversation))["input_ids"]
     assert Encoder(byte_tokenizer, 100).encode(conversation)[:2] == (plain, False)
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from autoeval.rating.bradley_terry import POINTS_PER_LOGIT, Votes
+from autoeval.rating import POINTS_PER_LOGIT
+from autoeval.rating.bradley_terry import Votes
 from autoeval.rating.ratings import rate
 from data_schemas.board import RatingSettings
 from tests.support.rating_arenas import arena, cast, half_widths, names, seats

@@ -6,8 +6,8 @@ from hypothesis import given, settings as hypothesis_settings, strategies as st
 from scipy.special import expit, logit
 
 from autoeval.errors import InputError, RunError
-from autoeval.rating import bradley_terry
-from autoeval.rating.bradley_terry import POINTS_PER_LOGIT, Votes
+from autoeval.rating import POINTS_PER_LOGIT, bradley_terry
+from autoeval.rating.bradley_terry import Votes
 from autoeval.rating.ratings import rate
 from data_schemas.board import Anchor, RatingSettings
 from tests.support.rating_arenas import arena, extended, half_widths, names, table, votes_of
@@ -99,7 +99,7 @@ def test_working_in_blocks_changes_nothing(monkeypatch, prompts, option):
     votes = replace(votes, cluster=votes.cluster - 1, count=1 + np.arange(1500) % 7 // 6)
     settings = RatingSettings(**{option: True})
     whole = rate(votes, settings)
-    for module in ("bradley_terry", "clusters"):
+    for module in ("bradley_terry", "intervals"):
         monkeypatch.setattr(f"autoeval.rating.{module}.BLOCK_ROWS", 200)
     monkeypatch.setattr(bradley_terry, "_CACHED_ROWS", 40)
     split = rate(votes, settings)

@@ -15,8 +15,8 @@ from autoeval.targets.target import wants_images
 from data_schemas.messages import Message, Part
 from data_schemas.placement import PlacementSettings
 from data_schemas.targets import TargetSettings
+from pipelines.run.answers import own_answers
 from pipelines.run.inputs import Inputs
-from pipelines.run.own_prompts import own_answers
 from pipelines.run.run_folder import run_store
 from tests.support.command_line import command
 from tests.support.loopback_server import serving
