@@ -62,7 +62,7 @@ def settings_of(monkeypatch, capsys):
     def parse(verb, *arguments):
         passed = []
         monkeypatch.setattr(
-            f"pipelines.commands.{verb}.{verb}",
+            f"pipelines.{verb}",
             lambda *given, **named: passed.extend([*given, *named.values()]),
         )
         monkeypatch.setattr("pipelines.cli.verbs.show", lambda result, as_json: None)
