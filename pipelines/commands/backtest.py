@@ -83,7 +83,8 @@ class _Job:
             )
         self.votes, self.settings, self.run = votes, settings, run
         self.inputs = inputs = Inputs.read(votes, settings)
-        self.split = settings.cutoff and time_split(inputs.arena, settings, settings.cutoff)
+        cutoff = settings.cutoff
+        self.split = time_split(inputs.arena, settings, cutoff) if cutoff else None
         known = self.split.known if self.split else pl.lit(True)
         self.judge, self.refit = inputs.judge_knowing(known, run.store)
 

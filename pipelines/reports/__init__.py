@@ -22,7 +22,7 @@ _BOARDS = leaderboard_text, ranking_text, pack_text, export_text, night_text, ba
 _OTHERS = card_text, rewards_text, bench_text, inspection_text, check_text, dry_run_text
 
 # A result goes to the function that is annotated to take its kind.
-_sections = singledispatch(lambda result: [])
+_sections = singledispatch(lambda result: iter(list[str]()))
 for _text in (*_BOARDS, *_OTHERS):
     _sections.register(_text)
 

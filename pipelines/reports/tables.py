@@ -1,6 +1,6 @@
 """What every report is made of."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.cells import cell_len
 
@@ -43,8 +43,8 @@ def usage_text(usage: Mapping[Purpose, Usage]) -> str:
     return table(["for", "requests", "prompt tokens", "completion tokens", "cost"], rows)
 
 
-def dry_run_text(plan: DryRun) -> list[str]:
-    return [usage_text(plan.usage), "No model was called. Tokens are estimates."]
+def dry_run_text(plan: DryRun) -> Iterator[str]:
+    yield from (usage_text(plan.usage), "No model was called. Tokens are estimates.")
 
 
 def any_used(usage: Mapping[Purpose, Usage]) -> list[str]:
