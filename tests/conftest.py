@@ -27,6 +27,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(50_000)  # reading text makes many small objects, and no cycles
         gc.enable()
 
 

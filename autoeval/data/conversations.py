@@ -118,7 +118,7 @@ def text_columns(side_a: Sequence[Conversation], side_b: Sequence[Conversation])
             **keyed(side_a, "_a"),
             **keyed(side_b, "_b"),
             # The lower key, so that the seats do not matter when the two sides' prompts differ.
-            "prompt_key": [min(map(prompt_key, pair)) for pair in pairs],
+            "prompt_key": [min(map(prompt_key, {a[:-1], b[:-1]})) for a, b in pairs],
             "turns": [max(map(count_turns, pair)) for pair in pairs],
         },
         schema=TEXT,

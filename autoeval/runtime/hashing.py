@@ -10,12 +10,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 _BYTES = 16
+_JSON = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 
 
 def digest(value: object) -> str:
     """32 hex digits for any value that JSON can hold."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.blake2b(text.encode(), digest_size=_BYTES).hexdigest()
+    return hashlib.blake2b(_JSON.encode(value).encode(), digest_size=_BYTES).hexdigest()
 
 
 def digest_files(paths: Iterable[Path]) -> str:

@@ -65,6 +65,8 @@ class Attachments:
             source = _source_of_tests(self._tests or "", tests)
             return tuple(_read(_added(side, shown, source), self._folder) for side in row)
 
+        if not (self.columns or any(images_in(side) for row in rows for side in row)):
+            return list(rows)
         cells = (
             chunk.values(name) if name else [None] * len(rows)
             for name in (self.images, self._tests)
