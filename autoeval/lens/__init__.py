@@ -1,3 +1,5 @@
 """Looking inside a judge whose reward is a direction in a decoder's last hidden state."""
 
-from autoeval.lens.lens import Lens as Lens
+from autoeval.lens.lens import Lens
+
+__all__ = ["Lens"]
