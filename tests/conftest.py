@@ -1,7 +1,9 @@
 import gc
 import os
 import sys
+from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -36,6 +38,15 @@ def _own_cache(tmp_path_factory):
     """Features and images from tests stay out of the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTOEVAL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _made_once():
+    """A real run builds its command line and loads the certificates once. So do the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("typer.main.get_command", "ssl.create_default_context"):
+            patch.setattr(name, cache(resolve_name(name)))
         yield
 
 
