@@ -27,7 +27,7 @@ demo: $(ENV)
 
 # One thread a process: busy torch processes slow each other far more than they gain.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto \
-	--maxprocesses 4 --dist loadfile
+	--maxprocesses 4 --dist loadfile --no-loadscope-reorder
 test: $(ENV)
 	$(PYTEST)
 

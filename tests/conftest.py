@@ -33,6 +33,13 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """The files with the longest tests go first, so that no worker ends long after the others."""
+    items.sort(
+        key=lambda item: not item.nodeid.startswith(("tests/rm_training", "tests/pipelines"))
+    )
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     """Features and images from tests stay out of the user's cache."""
