@@ -8,9 +8,15 @@ from tests.support.text_arenas import answers, battles, by_length, saved
 
 
 @pytest.fixture(scope="session")
-def length_votes():
+def many_votes():
     """An arena on which length is a perfect judge."""
     return battles(4000, respond=by_length)
+
+
+@pytest.fixture(scope="session")
+def length_votes(many_votes):
+    """Enough of them to calibrate on. Reading the votes is most of a run's time."""
+    return many_votes.head(2000)
 
 
 @pytest.fixture

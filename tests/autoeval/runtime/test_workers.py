@@ -127,9 +127,7 @@ def test_a_vllm_worker_asks_for_the_gpus_of_its_engine():
 def test_rank_gives_the_votes_of_one_process_and_either_reuses_the_other(
     workers, files, watch, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(
-        "pipelines.commands.rank.publish", lambda *_: None
-    )  # drawing four takes long
+    monkeypatch.setattr("pipelines.commands.rank.publish", lambda *_: None)  # it takes long
 
     def rank(out, workers):
         judge = f"rm:{files / 'reward'}"

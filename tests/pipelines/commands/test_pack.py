@@ -10,7 +10,7 @@ from tests.support.command_line import command
 from tests.support.hub_stand_in import ARENA, COMMITS, stop
 from tests.support.loopback_server import serving
 from tests.support.ranking import api, bounds, row, varied
-from tests.support.text_arenas import answers, battles, by_length, saved, strengths
+from tests.support.text_arenas import answers, battles, saved, strengths
 
 
 @pytest.fixture(scope="module")
@@ -137,9 +137,11 @@ def test_every_command_repeats_from_its_saved_config(pack, run, recorded, tmp_pa
         assert command(capsys, verb, *repeat, "--json").json == first
 
 
-def test_a_shortlist_says_what_it_can_and_cannot_tell(pack, run, recorded, length_votes, tmp_path):
-    twin = saved(answers(length_votes, 0.51, by_length), tmp_path / "twin.parquet")
-    targets = (*recorded("good", 0.5), f"--target=file:{twin}", *recorded("poor", -0.5))
+def test_a_shortlist_says_what_it_can_and_cannot_tell(run, recorded, many_votes, tmp_path):
+    pack, settings = tmp_path / "pack", PackSettings(judge="length", samples=600)
+    pipelines.pack(many_votes, pack, settings, tmp_path / "work")
+    strengths = {"good": 0.5, "twin": 0.51, "poor": -0.5}
+    targets = [word for one in strengths.items() for word in recorded(*one, many_votes)]
     result = run(pack, *targets, "--top-k", 2, "--samples", 100).json
     chances = {one["model"]: one for one in result["shortlist"]["candidates"]}
     assert sum(one["p_best"] for one in chances.values()) == pytest.approx(1)

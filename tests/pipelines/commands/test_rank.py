@@ -29,8 +29,10 @@ def votes(length_votes):
 
 
 @pytest.mark.parametrize("strength", [-0.6, 0.4])
-def test_a_perfect_judge_recovers_the_planted_strength(rank, recorded, strength):
-    new = row(rank(*recorded("new", strength), "--samples", 3000).json)
+def test_a_perfect_judge_recovers_the_planted_strength(rank, recorded, many_votes, strength):
+    new = row(
+        rank(*recorded("new", strength, many_votes), "--samples", 3000, votes=many_votes).json
+    )
     # The headline also allows for the noise of a live score from 1,000 votes.
     for estimate, widest in ((new, 110), (new["arena"], 40)):
         assert estimate["score"] == pytest.approx(points(strength), abs=15)
@@ -62,14 +64,15 @@ def test_row_order_and_seats_change_nothing(rank, recorded):
     assert bounds(second["arena"]) == pytest.approx(bounds(first["arena"]), abs=0.01)
 
 
-def test_fewer_samples_and_repeated_prompts_widen_the_interval(rank, recorded, votes):
-    def width(*options, **where):
-        new = row(rank(*options, **where).json)
+def test_fewer_samples_and_repeated_prompts_widen_the_interval(rank, recorded, many_votes):
+    def width(*options, votes=many_votes):
+        new = row(rank(*options, votes=votes).json)
         return new["high"] - new["low"]
 
-    many, few = (width(*recorded("new", 0), "--samples", size) for size in (1000, 50))
+    target = recorded("new", 0, many_votes)
+    many, few = (width(*target, "--samples", size) for size in (1000, 50))
     assert few > 2 * many
-    lucky = votes.with_columns(prompt=pl.format("{}?", pl.int_range(4000) % 400))
+    lucky = many_votes.with_columns(prompt=pl.format("{}?", pl.int_range(4000) % 400))
     ten_prompts = recorded("new", 0, lucky.head(10))
     assert width(*ten_prompts, "--samples", 100, votes=lucky) > 1.3 * few
 

@@ -46,7 +46,7 @@ def served(server, model="new", **settings):
 @pytest.fixture
 def folder(tmp_path, capsys, length_votes, server):
     folder = NightlyFolder(tmp_path, capsys, judge="length", samples=60, targets=[served(server)])
-    folder.add("first", length_votes.head(2000))
+    folder.add("first", length_votes)
     return folder
 
 
@@ -149,7 +149,7 @@ def test_a_deleted_vote_leaves_the_board_and_the_store(folder, server, length_vo
     first = folder.run().json
     gone = first["targets"][0]["best_battles"][0]["target_side"][0][1][0][1]
     assert {"store.sqlite", "report.html", "state.json"} <= set(folder.files_holding(gone))
-    folder.add("first", length_votes.head(2000).filter(pl.col("prompt") != gone))
+    folder.add("first", length_votes.filter(pl.col("prompt") != gone))
     assert folder.run(1).json["human_votes"] == 1999
     assert folder.files_holding(gone) == []
     assert len(server.requests) == 61
@@ -165,7 +165,7 @@ def test_a_night_that_was_cut_short_leaves_no_deleted_text(folder, server, lengt
     (folder.out / "published").mkdir()
     for scrap in (".state.json.1.partial", "published/.report.html.1.partial"):
         (folder.out / scrap).write_text(gone)
-    folder.add("first", length_votes.head(2000).filter(pl.col("prompt") != gone))
+    folder.add("first", length_votes.filter(pl.col("prompt") != gone))
     assert folder.run(1).status == 0
     assert folder.files_holding(gone) == []
 
@@ -179,12 +179,12 @@ def test_a_deletion_keeps_the_answers_to_own_prompts_of_a_target_that_is_down(
         "opponents": [served(server, "m0"), served(server, "m1")],
         "targets": [served(server, api_key_env="MY_KEY")],
     }
-    folder.add("first", length_votes.head(2000).select(BARE))
+    folder.add("first", length_votes.select(BARE))
     monkeypatch.setenv("MY_KEY", "x")
     assert folder.run().status == 0
     asked = len(server.requests)
     monkeypatch.delenv("MY_KEY")
-    folder.add("first", length_votes.head(2000).filter(~involves(["m7"])).select(BARE))
+    folder.add("first", length_votes.filter(~involves(["m7"])).select(BARE))
     assert folder.run(1).status == 4
     monkeypatch.setenv("MY_KEY", "x")
     assert (folder.run(2).status, len(server.requests)) == (0, asked)
@@ -206,9 +206,9 @@ def test_a_deletion_keeps_a_paid_judges_other_verdicts(folder, server, length_vo
     assert usage["target"]["requests"] <= 1
 
 
-def test_aliases_merge_votes_targets_and_the_record(folder, server, length_votes):
+def test_aliases_merge_votes_targets_and_the_record(folder, server, many_votes):
     first = folder.run().json
-    renamed = length_votes.slice(2000).with_columns(
+    renamed = many_votes.slice(2000).with_columns(
         pl.col("model_a", "model_b").replace("m0", "zero")
     )
     folder.add("second", renamed)
@@ -219,7 +219,7 @@ def test_aliases_merge_votes_targets_and_the_record(folder, server, length_votes
     assert names == {"zero", "public", *(f"m{n}" for n in range(1, 8))}
     assert (
         row(board, "zero")["votes"]
-        == length_votes.filter(pl.any_horizontal(pl.col("model_a", "model_b") == "m0")).height
+        == many_votes.filter(pl.any_horizontal(pl.col("model_a", "model_b") == "m0")).height
     )
     (day_one,) = board["record"]
     assert (day_one["model"], day_one["date"]) == ("public", "2025-01-01")
@@ -467,7 +467,7 @@ def test_votes_of_one_import_and_of_several_voters_all_count(tmp_path, length_vo
         return take_in(files, {}, Reader())
 
     imported = length_votes.select(*BARE, time=datetime(2025, 1, 1, 23, 59, 59))
-    assert taken(imported).battles.height == taken(imported, imported).battles.height == 4000
+    assert taken(imported).battles.height == taken(imported, imported).battles.height == 2000
 
     panel = length_votes.head(50).drop("timestamp")
     for table in (panel, panel.with_row_index("id")):
