@@ -25,6 +25,11 @@ from rm_training.weights import with_weights
 _GROUPS = 8
 
 
+def training_data_of(index: pl.DataFrame) -> TrainingData:
+    learned = index.filter(LEARNED)
+    return TrainingData(frozenset(models_in(learned)), np.unique(learned["prompt"].to_numpy()))
+
+
 class LightRefit:
     """A `Refit` over a training set whose splits are set. Each head is kept in the store."""
 
@@ -62,11 +67,8 @@ class LightRefit:
         namespace = self._store.namespace({"head_of": identity}, bytes)
         stored = namespace.get(["head"])
         head = LightHead.from_bytes(stored["head"]) if stored else self._fit(index, left_out)
-        training_data = TrainingData(
-            frozenset(models_in(learned)), np.unique(learned["prompt"].to_numpy())
-        )
         scorer = LightScorer(head, self._featurizer)
-        judge = RewardJudge(LIGHT, scorer, identity, training_data)
+        judge = RewardJudge(LIGHT, scorer, identity, training_data_of(index))
         if not stored:
             # It is about to judge these battles, and their features are at hand.
             for shard in self._shards.only(absent.to_numpy()):

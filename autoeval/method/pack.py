@@ -8,7 +8,7 @@ import polars as pl
 from autoeval.boards.board import fit_board
 from autoeval.boards.incumbents import rate_incumbents
 from autoeval.data.battles import involves
-from autoeval.judges.base import Judge, Refit
+from autoeval.judges.base import Judge, Refit, TrainingData
 from autoeval.method.arena import Arena
 from autoeval.method.calibrate import Reference, build_reference
 from autoeval.method.judge_scores import judge_incumbents
@@ -49,18 +49,19 @@ def build_pack(
     hidden: frozenset[str],
     judge: Judge,
     refit: Refit | None,
+    seen: TrainingData,
     settings: PackSettings,
     run: Run,
 ) -> Pack:
-    """Orders the battles and judges the incumbents. A `hidden` model is a target, and not one."""
+    """Orders the battles and judges the incumbents. A `hidden` model is a target, and not one.
+
+    `seen` is what the judge learns from with no model hidden. Going by what this one has not
+    seen would fill the sample with the prompts that the target already has votes on.
+    """
     before = arena.without(hidden)
     incumbents = rate_incumbents(before.votes, settings)
     battles = eligible_battles(
-        arena.pool,
-        incumbents,
-        judge.training_data,
-        multi_turn=settings.multi_turn,
-        seed=settings.seed,
+        arena.pool, incumbents, seen, multi_turn=settings.multi_turn, seed=settings.seed
     )
     judge_scores = judge_incumbents(
         incumbents,

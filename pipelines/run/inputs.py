@@ -8,13 +8,13 @@ from typing import Self
 import polars as pl
 
 from autoeval.data.arena_kinds import holds
-from autoeval.data.battles import has_text, models_in, single_turn
+from autoeval.data.battles import has_text, involves, models_in, single_turn
 from autoeval.data.readers import Reader, Sources, load_votes, read_verdicts
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.tags import Tagger
 from autoeval.data.spool import SLICE_ROWS, Spool
 from autoeval.errors import InputError
-from autoeval.judges.base import Judge, Refit
+from autoeval.judges.base import Judge, Refit, TrainingData
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import TrainedJudge
@@ -27,9 +27,9 @@ from autoeval.targets.target import Target
 from data_schemas.placement import PlacementSettings
 from data_schemas.training import LIGHT, TrainSettings
 from pipelines.run.answers import load_answers, own_answers
-from rm_training.dataset import SPLIT
+from rm_training.dataset import SPLIT, TrainingSet
 from rm_training.index import index_battles, with_splits
-from rm_training.refit import LightRefit
+from rm_training.refit import LightRefit, training_data_of
 
 # A saved light model can be refitted from the votes if they hold this much of what it learned.
 _ENOUGH_TO_REFIT = 0.8
@@ -114,13 +114,24 @@ class Inputs:
             )
         return replace(self, arena=arena, warnings=[*self.left_out, *warnings])
 
-    def judge_knowing(self, known: pl.Expr, store: Store) -> tuple[Judge, Refit | None]:
+    def judge_without(
+        self, hidden: frozenset[str], store: Store
+    ) -> tuple[Judge, Refit | None, TrainingData]:
+        """As `judge_knowing`, and what the judge learns from when no model is hidden."""
+        seen = self.named_judge.training_data if self.named_judge else None
+        if hidden and seen is None:
+            split = with_splits(_indexed(self.battles).index, self._default_training())
+            seen = training_data_of(split)
+        judge, refit = self.judge_knowing(~involves(hidden), store, seen)
+        return judge, refit, seen or judge.training_data
+
+    def judge_knowing(
+        self, known: pl.Expr, store: Store, like: TrainingData | None = None
+    ) -> tuple[Judge, Refit | None]:
         """The judge, trained on the `known` battles alone where it can be, and how to refit it."""
         judge = self.named_judge
         if judge is None:
-            asked, run_code = self.settings, bool(self.settings.judge_settings.run_code)
-            default = TrainSettings(seed=asked.seed, arena=asked.arena, run_code=run_code)
-            refit = _light_refit(self.battles.filter(known), default, store)
+            refit = _light_refit(self.battles.filter(known), self._default_training(), store, like)
             return _fitted(refit), refit
         if not (isinstance(judge, TrainedJudge) and judge.card.backbone == LIGHT):
             return judge, None
@@ -130,12 +141,16 @@ class Inputs:
         if learned.height < _ENOUGH_TO_REFIT * judge.card.training_battles:
             return judge, None
         settings = judge.card.settings.model_copy(update={"source_weights": (), "update": None})
-        refit = _light_refit(self.battles.filter(known), settings, store, judge)
+        refit = _light_refit(self.battles.filter(known), settings, store, judge.training_data)
         unknown = models_in(self.battles) - models_in(self.battles.filter(known))
         knows_too_much = learned.filter(known).height < learned.height or bool(
             unknown & judge.training_data.models
         )
         return _fitted(refit) if knows_too_much else judge, refit
+
+    def _default_training(self) -> TrainSettings:
+        asked, run_code = self.settings, bool(self.settings.judge_settings.run_code)
+        return TrainSettings(seed=asked.seed, arena=asked.arena, run_code=run_code)
 
     def _learned_by(self, judge: Judge) -> pl.DataFrame:
         if not has_text(self.battles):
@@ -167,22 +182,22 @@ def _opponents(settings: PlacementSettings, on_board: set[str]) -> list[Target]:
     return opponents
 
 
+def _indexed(battles: pl.DataFrame) -> TrainingSet:
+    return index_battles([lambda: battles.drop_nulls("key_a").iter_slices(SLICE_ROWS)])
+
+
 def _light_refit(
-    battles: pl.DataFrame, settings: TrainSettings, store: Store, like: Judge | None = None
+    battles: pl.DataFrame, settings: TrainSettings, store: Store, like: TrainingData | None
 ) -> Refit:
-    """Refits on the battles that `like` was trained on, or else on a fresh split."""
+    """Refits on the battles that `like` covers, or else on a fresh split."""
     battles = battles.drop_nulls("key_a")
     if battles.is_empty():
         return lambda _: None
-    data = index_battles([lambda: battles.iter_slices(SLICE_ROWS)])
+    data = _indexed(battles)
     if like is None:
         index = with_splits(data.index, settings)
     else:
-        split = (
-            pl.when(like.training_data.covers(battles))
-            .then(pl.lit("train"))
-            .otherwise(pl.lit("test"))
-        )
+        split = pl.when(like.covers(battles)).then(pl.lit("train")).otherwise(pl.lit("test"))
         index = data.index.with_columns(split=split.cast(SPLIT))
     return LightRefit(replace(data, index=index), settings, store)
 

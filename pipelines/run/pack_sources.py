@@ -8,10 +8,10 @@ from pathlib import Path
 import polars as pl
 
 from autoeval.boards.board import leaderboard
-from autoeval.data.battles import has_text, involves, models_in
+from autoeval.data.battles import has_text, models_in
 from autoeval.data.readers import Sources, source_names
 from autoeval.errors import InputError
-from autoeval.judges.base import Judge, Refit
+from autoeval.judges.base import Judge, Refit, TrainingData
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import check_consent
@@ -75,7 +75,7 @@ class BuiltPacks:
                 "model's answers. Use it with `backtest`, and name another judge here."
             )
         self._inputs, self._settings = inputs, settings
-        self._judges: dict[frozenset[str], tuple[Judge, Refit | None]] = {}
+        self._judges: dict[frozenset[str], tuple[Judge, Refit | None, TrainingData]] = {}
         self._models = models_in(inputs.arena.votes)
         named = inputs.named_judge  # as the user named it, before any refit
         self.trained_on = named.training_data.models if named else frozenset()
@@ -95,9 +95,8 @@ class BuiltPacks:
         @cache  # so targets that the votes do not know share one pack
         def pack_without(hidden: frozenset[str]) -> Pack:
             if hidden not in self._judges:
-                self._judges[hidden] = inputs.judge_knowing(~involves(hidden), run.store)
-            judge, refit = self._judges[hidden]
-            return build_pack(arena, hidden, judge, refit, settings, run)
+                self._judges[hidden] = inputs.judge_without(hidden, run.store)
+            return build_pack(arena, hidden, *self._judges[hidden], settings, run)
 
         human = leaderboard(arena.votes, settings.rating)
         return DomainPacks(
