@@ -41,6 +41,8 @@ def eligible_battles(
 
 def sample(eligible: pl.DataFrame, target: Target, limits: Limits) -> pl.DataFrame:
     """The first of the eligible battles that the target can take part in, with their text."""
+    if target.exported:  # nothing past the export can replace a battle against itself
+        eligible = eligible.head(limits.samples)
     battles = eligible.filter(pl.col("model_b") != target.name)
     if target.covered is not None:
         battles = _covered(battles, target.name, target.covered, limits.samples)

@@ -11,6 +11,7 @@ import polars as pl
 from autoeval.boards.published import Link
 from autoeval.data.conversations import chat_messages, text_of
 from autoeval.data.readers import Sources, source_names
+from autoeval.data.readers.names import Names
 from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.errors import AutoEvalError, InputError
 from autoeval.method.compare import shortlist
@@ -19,6 +20,7 @@ from autoeval.method.run import Run
 from autoeval.method.sample import contexts_of
 from autoeval.runtime.files import replacing_together, write_bytes, write_record, write_table
 from autoeval.runtime.spend import Meter
+from autoeval.targets.kinds import target_name
 from autoeval.targets.opening import open_targets
 from autoeval.version import VERSION
 from data_schemas.messages import Conversation
@@ -158,9 +160,13 @@ def export_prompts(
     """Writes the prompts that `rank` would ask with these settings, as JSON Lines."""
     source, settings = open_source(votes, settings or RankSettings())
 
+    # A target with early votes takes over its own side of a battle, and the other's history.
+    today = Names(settings.reading)
+    names = [name and today(name) for name in map(target_name, settings.targets)] or [None]
+
     def sample(domain: ResolvedDomain) -> list[tuple[str, Conversation]]:
-        pack = source.within(domain, run).pack_for(None)
-        return contexts_of(pack.battles.head(settings.samples))
+        packs = map(source.within(domain, run).pack_for, names)
+        return [one for pack in packs for one in contexts_of(pack.battles.head(settings.samples))]
 
     with open_run(Path(out), Meter(), None, dry_run=True) as run:
         write_config(source_names(votes), settings, Path(out) / "rank.toml")

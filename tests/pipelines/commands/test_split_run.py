@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 import pipelines
-from data_schemas.placement import RankSettings
-from tests.support.text_arenas import answers, battles, strengths
+from data_schemas.placement import PackSettings, RankSettings
+from tests.support.text_arenas import answers, battles, by_length, strengths
 
 VOTES = battles(600, models=strengths(4))
 # Visits join prompts, so hiding a model's battles would otherwise move others across the split.
@@ -32,3 +32,40 @@ def test_a_targets_own_voted_prompts_do_not_crowd_its_sample(tmp_path, trained):
         asked.append(prompts_asked(tmp_path / "run"))
     assert len(asked[0]) == 80
     assert asked[0] == asked[1]
+
+
+def split_run(source, folder, exported, **more):
+    """Exports with these settings, answers every prompt, and ranks the answers as m0."""
+    pipelines.export_prompts(source, folder / "p.jsonl", exported, folder / "run")
+    returned = pl.read_ndjson(folder / "p.jsonl").select("prompt_id", response=pl.lit("good"))
+    returned.write_csv(folder / "r.csv")
+    return pipelines.rank(source, settings(folder / "r.csv", **more), folder / "run").targets[0]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_split_run_takes_a_target_with_early_votes(tmp_path, named):
+    exported = settings("r.csv") if named else RankSettings(samples=80)
+    assert split_run(VISITED, tmp_path, exported).statuses == {"ok": 80}
+
+
+def test_a_split_run_from_a_pack_loses_only_the_battles_against_itself(tmp_path):
+    pipelines.pack(VOTES, tmp_path / "pack", PackSettings(judge="length"), tmp_path / "work")
+    opponents = pl.read_parquet(tmp_path / "pack/battles.parquet")["model_b"].head(80)
+    placed = split_run(tmp_path / "pack", tmp_path, RankSettings(samples=80))
+    assert placed.statuses == {"ok": (opponents != "m0").sum()} != {"ok": 80}
+
+
+def test_a_named_export_has_the_opponents_histories(tmp_path):
+    def chat(side):
+        said = zip(
+            ["user", "assistant"] * 2,
+            ["prompt", f"model_{side}", "prompt", f"response_{side}"],
+            strict=True,
+        )
+        return pl.concat_list(pl.struct(role=pl.lit(role), content=text) for role, text in said)
+
+    votes = battles(300, models=strengths(4), respond=by_length).select(
+        "model_a", "model_b", "winner", conversation_a=chat("a"), conversation_b=chat("b")
+    )
+    more = {"judge": "length", "multi_turn": True}
+    assert split_run(votes, tmp_path, settings("r.csv", **more), **more).statuses == {"ok": 80}
