@@ -1,5 +1,6 @@
 """How a judge is named and run."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, WithJsonSchema
@@ -18,6 +19,8 @@ def judge_name(judge: Any) -> str:
     """How a judge is recorded: as it was named, or a Python object by its import path."""
     if isinstance(judge, str):
         return judge
+    if isinstance(judge, Path):  # a folder must not come back as the judge of its name
+        return f"./{judge}" if str(judge) in ("length", "random") else str(judge)
     named = judge if hasattr(judge, "__qualname__") else type(judge)
     return f"python:{named.__module__}:{named.__qualname__}"
 
