@@ -57,7 +57,7 @@ def backtest(
     with open_run(folder, Meter(settings.spend), settings.workers, dry_run=False) as run:
         job = _Job(votes, settings, run)
         if folder:
-            write_config(source_names(votes), settings, folder / "backtest.toml")
+            write_config(votes, settings, folder / "backtest.toml")
         result = over_domains(job.inputs.domains(run.store), job.backtest)
         result = result.model_copy(update={"usage": run.meter.usage()})
         if folder:

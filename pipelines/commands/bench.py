@@ -39,7 +39,7 @@ def bench(files: Sources, settings: BenchSettings, out: str | Path = DEFAULT_FOL
     battles, warnings = _read(files, judges, settings)
     is_benchmark = "item" in battles.columns
     with run_store(out) as store:
-        write_config(source_names(files), settings, out / "bench.toml")
+        write_config(files, settings, out / "bench.toml")
         judged = []
         for judge in judges:
             judged.append(judge.vote(_shown_to(judge, battles), store, meter.accounts["judge"]))

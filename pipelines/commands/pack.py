@@ -79,7 +79,7 @@ def _build(
 
     with open_run(work, meter, settings.workers, dry_run=dry_run) as run:
         if not dry_run:
-            write_config(source_names(votes), settings, work / "pack.toml")
+            write_config(votes, settings, work / "pack.toml")
         if len(domains := source.domains(run.store)) > 1:
             raise InputError(f"A pack holds one domain, not {len(domains)}. Make a pack for each.")
         [(packs, built)], _ = in_each(domains, build)

@@ -83,7 +83,7 @@ def _placed(
     settings = settings.model_copy(update={"targets": tuple(t.settings for t in targets)})
     with open_run(out, meter, settings.workers, dry_run=dry_run) as run:
         if not dry_run:
-            write_config(source_names(votes), settings, out / "rank.toml")
+            write_config(votes, settings, out / "rank.toml")
         job = _Job(source_names(votes), source, settings, run)
         for target in targets:
             place(target, list(job.open.values()), settings, run, on_refusal=job.close)
@@ -169,7 +169,7 @@ def export_prompts(
         return [one for pack in packs for one in contexts_of(pack.battles.head(settings.samples))]
 
     with open_run(Path(out), Meter(), None, dry_run=True) as run:
-        write_config(source_names(votes), settings, Path(out) / "rank.toml")
+        write_config(votes, settings, Path(out) / "rank.toml")
         samples, failures = in_each(source.domains(run.store), sample)
     rows = [
         {

@@ -72,6 +72,7 @@ def train(
         for number, (source, weight) in enumerate(zip(votes, weights, strict=True))
     ]
     if card := train_model(data, sources, settings, previous, out):
+        # By name only: a model's folder gets shared, and must not hold the voters' text.
         write_config(source_names(votes), settings, out / "train.toml")
     return card
 

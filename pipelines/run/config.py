@@ -4,13 +4,16 @@ import difflib
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from autoeval.errors import InputError, refuse_newer
 from autoeval.targets.kinds import settings_taken
 from data_schemas.training import LIGHT
+
+if TYPE_CHECKING:
+    from autoeval.data.readers import Sources
 
 CONFIG_FORMAT_VERSION = 1
 
@@ -35,18 +38,20 @@ def read_config(path: Path | None) -> dict[str, Any]:
     return values
 
 
-def write_config(votes: list[str], settings: BaseModel, path: Path) -> None:
+def write_config(votes: "Sources", settings: BaseModel, path: Path) -> None:
     """Saves the `honoured` settings with their defaults, so the run repeats if those change."""
     import tomlkit
 
+    from autoeval.data.readers.sources import as_files
     from autoeval.runtime.files import write_bytes
 
-    values = {"format_version": CONFIG_FORMAT_VERSION, "votes": votes} | honoured(settings)
     heading = "# Give this file to --config to repeat the run, from the same working folder.\n"
     if path.exists() and not path.read_bytes().startswith(heading.encode()):
         raise InputError(
             f"{path} is not from a run, and would be overwritten. Rename it, or change --out."
         )
+    files = as_files(votes, path.with_suffix(""))
+    values = {"format_version": CONFIG_FORMAT_VERSION, "votes": files} | honoured(settings)
     write_bytes((heading + tomlkit.dumps(values)).encode(), path)
 
 

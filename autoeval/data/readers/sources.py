@@ -1,8 +1,10 @@
 """Turning what the user named into a list of files."""
 
 import glob
+import io
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -11,6 +13,7 @@ import polars as pl
 
 from autoeval.data.readers.hub import download, is_hub_address
 from autoeval.errors import InputError
+from autoeval.runtime.files import write_bytes
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 _BINARY_SUFFIXES = (".parquet", ".arrow", ".feather", ".xlsx")
@@ -61,6 +64,24 @@ def source_names(sources: Sources) -> list[str]:
     return list(map(str, as_sources(sources)))
 
 
+def as_files(sources: Sources, stem: Path) -> list[str]:
+    """Their names, once each table in memory is saved as STEM-table-NUMBER.parquet.
+
+    A lazy table, which may be of any size, is not saved. Nor is one with columns of mixed objects.
+    """
+    given = as_sources(sources)
+    taken = {Path(source).resolve() for source in given if not isinstance(source, InMemory)}
+    for at, source in enumerate(given):
+        file = Path(f"{stem}-table-{at + 1}.parquet")
+        if isinstance(source, InMemory) and file.resolve() not in taken:
+            with suppress(TypeError, ValueError, NotImplementedError, pl.exceptions.PolarsError):
+                table: Any = source.table
+                pl.DataFrame(table).write_parquet(content := io.BytesIO())
+                write_bytes(content.getvalue(), file)
+                given[at] = file
+    return list(map(str, given))
+
+
 def files_at(source: str) -> list[Path]:
     """The files behind a path, folder, glob or `hf://datasets/...` address, sorted."""
     if not is_hub_address(source):
@@ -85,6 +106,11 @@ def expand_sources(
 def _local_files(source: str) -> list[Path]:
     if not source.strip():
         raise InputError("A file's name is empty. Give a file, a folder or a glob.")
+    if re.fullmatch(r"<table \d+>", source):
+        raise InputError(
+            f"{source} stands for a table that was given in Python, and was not saved. Write it "
+            "to a file, and name that."
+        )
     if "://" in source:
         raise InputError(f"{source} is not read: only hf://datasets/... is. Download it first.")
     path = Path(source).expanduser()
