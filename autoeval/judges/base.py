@@ -55,6 +55,7 @@ class Judge(ABC):
         reads_text: False for a judge that can vote on battles without text.
         costly: True when a vote takes a call to a model, so that calibration uses a sample.
         raw: True when its rewards have a scale of their own, to be put on that of human votes.
+        unversioned: Set when it cannot be known again in another run: how to give it a version.
         runs_code: True when it runs the programs in the answers, which takes the user's consent.
     """
 
@@ -64,6 +65,7 @@ class Judge(ABC):
     reads_text = True
     costly = False
     raw = False
+    unversioned: str | None = None
     runs_code = False
 
     def __init__(self, name: str, identity: Mapping[str, JsonValue]) -> None:

@@ -48,9 +48,12 @@ def object_judge(classifier: Any, name: str | None = None) -> Judge:
         )
     name = name or judge_name(classifier)
     # Nothing else can tell whether its code or weights changed since the store was written.
-    version = str(getattr(classifier, "version", None) or uuid4().hex)
-    identity = {"judge": name, "version": version}
-    return RewardJudge(name, _Scorer(name, classifier), identity, raw=True)
+    version = getattr(classifier, "version", None)
+    identity = {"judge": name, "version": uuid4().hex if version in (None, "") else str(version)}
+    judge = RewardJudge(name, _Scorer(name, classifier), identity, raw=True)
+    if version in (None, ""):
+        judge.unversioned = 'Give it an attribute such as `version = "1"`'
+    return judge
 
 
 class _Scorer(Scorer):

@@ -71,7 +71,13 @@ def _build(
     votes: Sources, settings: PackSettings, work: Path, *, dry_run: bool
 ) -> tuple[ResolvedDomain, DomainPacks, Pack, Meter]:
     """The pack holds `samples` battles, and what a reward model gives their opponents."""
-    source, meter = BuiltPacks(Inputs.read(votes, settings), settings), Meter(settings.spend)
+    inputs = Inputs.read(votes, settings)
+    if (named := inputs.named_judge) and named.unversioned:
+        raise InputError(
+            f"The judge {named.name} has no version, so a pack could never tell it from another. "
+            f"{named.unversioned}."
+        )
+    source, meter = BuiltPacks(inputs, settings), Meter(settings.spend)
 
     def build(domain: ResolvedDomain) -> tuple[DomainPacks, Pack]:
         packs = source.within(domain, run)

@@ -37,7 +37,10 @@ def llm_judge(model: str, settings: JudgeSettings) -> Judge:
 
 def as_judge(generative: GenerativeJudge) -> Judge:
     kind = _PairVerdicts if generative.readout == "verdict_ab" else VerdictRewards
-    return kind(_Reader(generative))
+    judge = kind(_Reader(generative))
+    if not generative.causal.version:
+        judge.unversioned = "Save its model to a folder, and name that with llm:"
+    return judge
 
 
 class VerdictRewards(RewardJudge):

@@ -5,12 +5,13 @@ import polars as pl
 import pytest
 
 import pipelines
-from data_schemas.placement import PackSettings
+from autoeval.errors import InputError
+from data_schemas.placement import PackSettings, RankSettings
 from tests.support.command_line import command
 from tests.support.hub_stand_in import ARENA, COMMITS, stop
 from tests.support.loopback_server import serving
 from tests.support.ranking import api, bounds, row, varied
-from tests.support.text_arenas import answers, battles, saved, strengths
+from tests.support.text_arenas import answers, battles, by_length, saved, strengths
 
 
 @pytest.fixture(scope="module")
@@ -189,3 +190,22 @@ def test_a_changed_pack_on_the_hub_is_refused(hub, pack, run, recorded):
     shutil.copytree(pack, hub.root / COMMITS["main"] / "v1")
     (hub.root / COMMITS["main"] / "v1/votes.parquet").write_text("other")
     assert "checksum" in run(f"{ARENA}/v1", *recorded("new", 0.3)).error
+
+
+def test_a_python_judge_needs_a_version_to_be_packed(tmp_path):
+    def size(chats):
+        calls.append(chats)
+        return [len(chat[-1]["content"]) for chat in chats]
+
+    votes, calls = battles(300, models=strengths(4), respond=by_length), []
+    with pytest.raises(InputError, match=r'has no version.*version = "1"'):
+        pipelines.pack(votes, tmp_path / "pack", PackSettings(judge=size), tmp_path / "work")
+    assert (calls, list(tmp_path.iterdir())) == ([], [])
+
+    size.version = 0
+    pipelines.pack(votes, tmp_path / "pack", PackSettings(judge=size), tmp_path / "work")
+    target = {"model": f"file:{saved(answers(votes, 0.3), tmp_path / 'new.parquet')}"}
+    ranking = pipelines.rank(
+        tmp_path / "pack", RankSettings(judge=size, targets=[target]), tmp_path / "run"
+    )
+    assert ranking.targets[0].statuses == {"ok": 300}
