@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from inspect import signature
-from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
@@ -15,6 +14,7 @@ from autoeval.models.weights import PIPELINE_FILE, find_weights
 from autoeval.runtime.extras import require_extra
 from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
 from autoeval.runtime.workers import in_portions
+from autoeval.targets.kinds import folder_name
 from autoeval.targets.loadable import LoadableTarget
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
@@ -35,7 +35,7 @@ class DiffusersTarget(LoadableTarget):
                 raise InputError(f"{setting} cannot hold {name!r}, which AutoEval sets. Remove it.")
         self.settings = settings
         self._weights = find_weights(model, PIPELINE_FILE, settings.revision)
-        self.name = settings.name or Path(self._weights.location).name
+        self.name = settings.name or folder_name(model)
 
     @property
     def identity(self) -> dict[str, JsonValue]:

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from jinja2 import TemplateError
@@ -14,6 +13,7 @@ from autoeval.models.weights import find_weights
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.spend import Account, Tokens
 from autoeval.targets.chat_format import Prompt
+from autoeval.targets.kinds import folder_name
 from autoeval.targets.loadable import LoadableTarget
 from autoeval.targets.visual_format import open_format
 from data_schemas.messages import Conversation
@@ -56,7 +56,7 @@ class InProcessTarget(LoadableTarget):
         )
         self._format = open_format(self._weights, settings)
         self.name = settings.name or "+".join(
-            Path(weights.location).name for weights in (self._weights, self._adapter) if weights
+            folder_name(one) for one in (model, settings.lora) if one
         )
 
     def most_tokens(self, context: Conversation) -> Tokens:

@@ -3,6 +3,7 @@
 `--help` reads this module, so it imports no heavy library.
 """
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,11 @@ _DRAWN = frozenset(
 )
 
 
+def folder_name(source: str) -> str:
+    """Of a folder or a hub repository. A link keeps its own name, wherever it points today."""
+    return Path(os.path.abspath(Path(source).expanduser())).name  # noqa: PTH100
+
+
 class TargetKind(NamedTuple):
     """How a target is written and opened. Its source is what follows the colon.
 
@@ -38,7 +44,7 @@ class TargetKind(NamedTuple):
     usage: str
     opener: str
     settings: frozenset[str] = EVERY_KIND
-    name: Callable[[str], str] = lambda source: Path(source).name
+    name: Callable[[str], str] = folder_name
     recorded: bool = False
 
 
