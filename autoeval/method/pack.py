@@ -49,19 +49,19 @@ def build_pack(
     hidden: frozenset[str],
     judge: Judge,
     refit: Refit | None,
-    seen: TrainingData,
+    barred: TrainingData,
     settings: PackSettings,
     run: Run,
 ) -> Pack:
     """Orders the battles and judges the incumbents. A `hidden` model is a target, and not one.
 
-    `seen` is what the judge learns from with no model hidden. Going by what this one has not
-    seen would fill the sample with the prompts that the target already has votes on.
+    No target gets a `barred` prompt. Those that this judge has seen would not do: it saw none of
+    the target's own voted prompts, which would then fill the sample.
     """
     before = arena.without(hidden)
     incumbents = rate_incumbents(before.votes, settings)
     battles = eligible_battles(
-        arena.pool, incumbents, seen, multi_turn=settings.multi_turn, seed=settings.seed
+        arena.pool, incumbents, barred, multi_turn=settings.multi_turn, seed=settings.seed
     )
     judge_scores = judge_incumbents(
         incumbents,

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from autoeval.data.arena_kinds import holds
-from autoeval.data.battles import has_text, involves, models_in, single_turn
+from autoeval.data.battles import has_text, involves, models_in, single_turn, votes_by_model
 from autoeval.data.readers import Reader, Sources, load_votes, read_verdicts
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.tags import Tagger
@@ -117,13 +118,14 @@ class Inputs:
     def judge_without(
         self, hidden: frozenset[str], store: Store
     ) -> tuple[Judge, Refit | None, TrainingData]:
-        """As `judge_knowing`, and what the judge learns from when no model is hidden."""
-        seen = self.named_judge.training_data if self.named_judge else None
-        if hidden and seen is None:
-            split = with_splits(_indexed(self.battles).index, self._default_training())
-            seen = training_data_of(split)
-        judge, refit = self.judge_knowing(~involves(hidden), store, seen)
-        return judge, refit, seen or judge.training_data
+        """As `judge_knowing`, and the prompts that no target gets, whoever is hidden."""
+        barred = self.named_judge.training_data if self.named_judge else None
+        if isinstance(self.named_judge, TrainedJudge):
+            barred = self._with_held_out(self.named_judge)
+        elif hidden and barred is None:
+            barred = _unreserved(self.battles, self._default_training())
+        judge, refit = self.judge_knowing(~involves(hidden), store, barred)
+        return judge, refit, barred or judge.training_data
 
     def judge_knowing(
         self, known: pl.Expr, store: Store, like: TrainingData | None = None
@@ -147,6 +149,18 @@ class Inputs:
             unknown & judge.training_data.models
         )
         return _fitted(refit) if knows_too_much else judge, refit
+
+    def _with_held_out(self, judge: TrainedJudge) -> TrainingData:
+        """And what it would have learned of the held-out models that may yet be targets."""
+        counts, trained = votes_by_model(self.battles), judge.card.settings
+        early = [
+            m for m in judge.card.held_out_models if counts.get(m, 0) < self.settings.enough_votes
+        ]
+        own = self.battles.filter(involves(early))
+        if not (trained.reserve and has_text(own) and own["key_a"].count()):
+            return judge.training_data
+        more = _unreserved(own, TrainSettings(reserve=trained.reserve, seed=trained.seed)).prompts
+        return replace(judge.training_data, prompts=np.union1d(judge.training_data.prompts, more))
 
     def _default_training(self) -> TrainSettings:
         asked, run_code = self.settings, bool(self.settings.judge_settings.run_code)
@@ -184,6 +198,10 @@ def _opponents(settings: PlacementSettings, on_board: set[str]) -> list[Target]:
 
 def _indexed(battles: pl.DataFrame) -> TrainingSet:
     return index_battles([lambda: battles.drop_nulls("key_a").iter_slices(SLICE_ROWS)])
+
+
+def _unreserved(battles: pl.DataFrame, settings: TrainSettings) -> TrainingData:
+    return training_data_of(with_splits(_indexed(battles).index, settings))
 
 
 def _light_refit(

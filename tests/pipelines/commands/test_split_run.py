@@ -4,7 +4,9 @@ import polars as pl
 import pytest
 
 import pipelines
+from autoeval.data.battles import involves
 from data_schemas.placement import PackSettings, RankSettings
+from data_schemas.training import TrainSettings
 from tests.support.text_arenas import answers, battles, by_length, strengths
 
 VOTES = battles(600, models=strengths(4))
@@ -32,6 +34,15 @@ def test_a_targets_own_voted_prompts_do_not_crowd_its_sample(tmp_path, trained):
         asked.append(prompts_asked(tmp_path / "run"))
     assert len(asked[0]) == 80
     assert asked[0] == asked[1]
+
+
+def test_nor_do_they_when_the_judge_holds_the_target_out(tmp_path):
+    answers(VOTES, 0.5).write_csv(file := tmp_path / "a.csv")
+    pipelines.train(VOTES, tmp_path / "rm", TrainSettings(hold_out_models=["m0"]))
+    pipelines.rank(VOTES, settings(file, judge=str(tmp_path / "rm")), tmp_path / "run")
+    own = set(VOTES.filter(involves(["m0"]))["prompt"])
+    share = len(prompts_asked(tmp_path / "run") & own) / 80
+    assert share == pytest.approx(len(own) / VOTES.height, abs=0.15)
 
 
 def split_run(source, folder, exported, **more):
