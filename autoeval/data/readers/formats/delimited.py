@@ -1,6 +1,7 @@
 """CSV and TSV files: a header, perhaps under a title, and rows of cells."""
 
 import csv
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -21,6 +22,7 @@ from data_schemas.reading import ReadSettings
 
 _DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 _LONGEST_HEADER = 100_000
+_QUOTED_CELL = re.compile(r' *"(?:[^"]++|"")*+"')
 
 
 class CsvTable(RowTable):
@@ -33,10 +35,7 @@ class CsvTable(RowTable):
         # A cell's leading spaces are its text, unless even the header has one after each comma.
         after = header.split(self._delimiter)[1:]
         self._spaced = bool(after) and all(name.startswith(" ") for name in after)
-        # Many programs quote nothing between tabs. If so, every line is a whole row.
-        self._by_line = self._delimiter == "\t" and all(
-            line.count("\t") == len(after) for line in self._lines() if not line.isspace()
-        )
+        self._quotes_are_text = self._delimiter == "\t" and self._quotes_nothing(header)
         _, names = next(self._records(), (0, []))
         if not names:
             raise InputError(f"{text.path} is empty. Export it again.")
@@ -44,14 +43,28 @@ class CsvTable(RowTable):
         kind += f", header on line {self._first_line}"
         super().__init__(str(text.path), text.path.parent, kind, names, settings)
 
+    def _quotes_nothing(self, header: str) -> bool:
+        """Many programs quote nothing between tabs: a line is a row, with quotes anywhere."""
+        if any(map(_QUOTED_CELL.fullmatch, header.rstrip("\r\n").split("\t"))):
+            return False
+        stray = False
+        for line in self._lines():
+            if line.count("\t") != header.count("\t") and not line.isspace():
+                return False
+            if not stray and '"' in line:
+                cells = line.rstrip("\r\n").split("\t")
+                stray = any('"' in cell and not _QUOTED_CELL.fullmatch(cell) for cell in cells)
+        return stray
+
     def _lines(self) -> Iterator[str]:
         return islice(self._text.lines(), self._first_line - 1, None)
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(
-            map(_quoted, self._lines()) if self._by_line else self._lines(),
+            self._lines(),
             delimiter=self._delimiter,
             skipinitialspace=self._spaced,
+            quoting=csv.QUOTE_NONE if self._quotes_are_text else csv.QUOTE_MINIMAL,
             strict=True,
         )
         line = self._first_line
@@ -106,13 +119,3 @@ def _find_header(text: Text, settings: ReadSettings) -> tuple[int, str, str]:
         if len(rows) > MOST_TITLE_ROWS:
             break
     return found[find_header(rows, settings) or 0] if found else (1, ",", "")
-
-
-def _quoted(line: str) -> str:
-    """A line of tabs whose quotes are only text, as a line in which they are escaped."""
-    try:
-        next(csv.reader([line], delimiter="\t", strict=True), None)
-    except csv.Error:
-        cells = line.rstrip("\r\n").replace('"', '""').split("\t")
-        return "\t".join(f'"{cell}"' for cell in cells)
-    return line

@@ -204,6 +204,29 @@ def test_quotes_between_tabs_are_text_where_every_line_is_a_row(tmp_path):
     assert [answer[1]["content"] for answer in answers] == texts
 
 
+@pytest.mark.parametrize(
+    ("header", "other", "expected"),
+    [
+        ("prompt\tresponse", '"Great" answer', ['"Great"', '"Great" answer']),
+        ("prompt\tresponse", 'Say "hi"', ['"Great"', 'Say "hi"']),
+        ("prompt\tresponse", '"Say ""hi"""', ["Great", 'Say "hi"']),
+        ("prompt\tresponse", '"a\tb\nc"', ["Great", "a\tb\nc"]),
+        ('"prompt"\t"response"', 'is 12"', ["Great", 'is 12"']),
+    ],
+)
+def test_quoting_between_tabs_is_decided_once_for_the_file(tmp_path, header, other, expected):
+    rows = ['Hi\t"Great"', f"Yo\t{other}"]
+    for step in (1, -1):
+        (tmp_path / "a.tsv").write_text("\r\n".join([header, *rows[::step]]))
+        answers = chats(read_answers(tmp_path / "a.tsv")["conversation"])
+        assert [answer[1]["content"] for answer in answers] == expected[::step]
+
+
+def test_a_broken_cell_among_quoted_ones_is_refused(tmp_path):
+    (tmp_path / "a.tsv").write_text('"prompt"\t"response"\n"Hi"\t"Say \\"hi\\""\n')
+    assert "line 2: a quoted cell" in refusal(read_answers, tmp_path / "a.tsv")
+
+
 def test_a_header_is_not_found_inside_a_cell(tmp_path):
     prompts = ["Fix this:\nprompt,response\nhi,bye", "| model | score |"]
     path = write(tmp_path / "a.csv", [{"id": 1, "prompt": prompt} for prompt in prompts])
