@@ -1,5 +1,6 @@
 """Running a command with no network, none of the user's files, and caps on what it may use."""
 
+import ctypes
 import json
 import os
 import platform
@@ -26,6 +27,8 @@ _STARTED = b"started\n"
 _POLL_SECONDS = 0.05
 _SLOWEST = 60  # waiting for a CPU is charged at one part in this, so that every run ends
 _LONGEST_REPORT = 2**24
+# Linux's numbers. conda's Python has neither their names nor os.memfd_create.
+_ALLOW_SEALING, _ADD_SEALS, _SEAL_GROW, _SEAL_WRITE = 2, 1033, 4, 8
 
 
 class NoSandbox(RunError):
@@ -105,10 +108,10 @@ def _holding(content: bytes) -> Iterator[IO[bytes]]:
     """A nameless file in memory, sealed: through it, nothing can be written to the user's disk."""
     import fcntl
 
-    with os.fdopen(os.memfd_create("job", os.MFD_ALLOW_SEALING), "w+b") as file:
+    with os.fdopen(ctypes.CDLL(None).memfd_create(b"job", _ALLOW_SEALING), "w+b") as file:
         file.write(content)
         file.seek(0)
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW)
+        fcntl.fcntl(file, _ADD_SEALS, _SEAL_WRITE | _SEAL_GROW)
         yield file
 
 

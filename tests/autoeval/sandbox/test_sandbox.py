@@ -105,7 +105,11 @@ def test_processes_cannot_take_more_memory_together():
 
 
 def test_memory_cannot_be_held_outside_a_process():
-    code = "import os; os.memfd_create('held')"
+    code = """
+import ctypes, os
+if ctypes.CDLL(None, use_errno=True).memfd_create(b"held", 0) < 0:
+    raise SystemExit(os.strerror(ctypes.get_errno()))
+"""
     outside(code)
     assert b"not implemented" in inside(code).output
 
