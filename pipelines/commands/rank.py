@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 
 import polars as pl
@@ -165,7 +165,7 @@ def export_prompts(
     names = [name and today(name) for name in map(target_name, settings.targets)] or [None]
 
     def sample(domain: ResolvedDomain) -> list[tuple[str, Conversation]]:
-        packs = map(source.within(domain, run).pack_for, names)
+        packs = map(source.within(domain, run).pack_for, names, repeat(True))
         return [one for pack in packs for one in contexts_of(pack.battles.head(settings.samples))]
 
     with open_run(Path(out), Meter(), None, dry_run=True) as run:

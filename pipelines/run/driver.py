@@ -54,7 +54,7 @@ def place(
     packs = []
     for one in domains:
         try:
-            packs.append((one, one.packs.pack_for(target.name)))
+            packs.append((one, one.packs.pack_for(target.name, bool(target.exported))))
         except REFUSALS as error:
             on_refusal(one.domain, error)
     generate_ahead(target, [pack.battles for _, pack in packs], limits, run)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from autoeval.data.arena_kinds import holds
-from autoeval.data.battles import has_text, involves, models_in, single_turn, votes_by_model
+from autoeval.data.battles import has_text, involves, models_in, single_turn
 from autoeval.data.readers import Reader, Sources, load_votes, read_verdicts
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.tags import Tagger
@@ -120,9 +120,7 @@ class Inputs:
     ) -> tuple[Judge, Refit | None, TrainingData]:
         """As `judge_knowing`, and the prompts that no target gets, whoever is hidden."""
         barred = self.named_judge.training_data if self.named_judge else None
-        if isinstance(self.named_judge, TrainedJudge):
-            barred = self._with_held_out(self.named_judge)
-        elif hidden and barred is None:
+        if hidden and barred is None:
             barred = _unreserved(self.battles, self._default_training())
         judge, refit = self.judge_knowing(~involves(hidden), store, barred)
         return judge, refit, barred or judge.training_data
@@ -150,17 +148,16 @@ class Inputs:
         )
         return _fitted(refit) if knows_too_much else judge, refit
 
-    def _with_held_out(self, judge: TrainedJudge) -> TrainingData:
-        """And what it would have learned of the held-out models that may yet be targets."""
-        counts, trained = votes_by_model(self.battles), judge.card.settings
-        early = [
-            m for m in judge.card.held_out_models if counts.get(m, 0) < self.settings.enough_votes
-        ]
-        own = self.battles.filter(involves(early))
-        if not (trained.reserve and has_text(own) and own["key_a"].count()):
-            return judge.training_data
-        more = _unreserved(own, TrainSettings(reserve=trained.reserve, seed=trained.seed)).prompts
-        return replace(judge.training_data, prompts=np.union1d(judge.training_data.prompts, more))
+    def barring_held_out(self, barred: TrainingData, hidden: frozenset[str]) -> TrainingData:
+        """And the prompts that a trained judge would have learned, had it not held these out."""
+        if not isinstance(judge := self.named_judge, TrainedJudge):
+            return barred
+        card, today = judge.card, Names(self.settings.reading)
+        own = self.battles.filter(involves(hidden.intersection(map(today, card.held_out_models))))
+        if not (card.settings.reserve and has_text(own) and own["key_a"].count()):
+            return barred
+        split = TrainSettings(reserve=card.settings.reserve, seed=card.settings.seed)
+        return replace(barred, prompts=np.union1d(barred.prompts, _unreserved(own, split).prompts))
 
     def _default_training(self) -> TrainSettings:
         asked, run_code = self.settings, bool(self.settings.judge_settings.run_code)

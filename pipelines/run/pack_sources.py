@@ -52,7 +52,7 @@ class DomainPacks:
     votes: pl.DataFrame
     human: Leaderboard
     warnings: list[str]
-    pack_for: Callable[[str | None], Pack]
+    pack_for: Callable[..., Pack]  # from the name, and whether it is a split run
 
 
 def open_source(votes: Sources, settings: RankSettings) -> tuple["PackSource", RankSettings]:
@@ -93,18 +93,20 @@ class BuiltPacks:
             )
 
         @cache  # so targets that the votes do not know share one pack
-        def pack_without(hidden: frozenset[str]) -> Pack:
+        def pack_without(hidden: frozenset[str], split_run: bool) -> Pack:
             if hidden not in self._judges:
                 self._judges[hidden] = inputs.judge_without(hidden, run.store)
-            return build_pack(arena, hidden, *self._judges[hidden], settings, run)
+            judge, refit, barred = self._judges[hidden]
+            if not split_run:  # whose export may not have known the target
+                barred = inputs.barring_held_out(barred, hidden)
+            return build_pack(arena, hidden, judge, refit, barred, settings, run)
+
+        def pack_for(target: str | None, split_run: bool = False) -> Pack:
+            hidden = frozenset(self._models.intersection([target]))
+            return pack_without(hidden, split_run and bool(hidden))
 
         human = leaderboard(arena.votes, settings.rating)
-        return DomainPacks(
-            arena.votes,
-            human,
-            [*human.warnings, *inputs.warnings],
-            lambda target: pack_without(frozenset(self._models.intersection([target]))),
-        )
+        return DomainPacks(arena.votes, human, [*human.warnings, *inputs.warnings], pack_for)
 
 
 class SavedPack:
@@ -127,7 +129,7 @@ class SavedPack:
     def within(self, domain: ResolvedDomain, run: Run) -> DomainPacks:
         store_rewards(self._pack, run.store)
         human = leaderboard(self._pack.votes, self.settings.rating)
-        return DomainPacks(self._pack.votes, human, self.warnings, lambda _: self._pack)
+        return DomainPacks(self._pack.votes, human, self.warnings, lambda *_: self._pack)
 
     def _judge(self, folder: Path, manifest: PackManifest, asked: RankSettings) -> Judge:
         packed = manifest.judge

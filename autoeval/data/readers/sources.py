@@ -74,7 +74,7 @@ def as_files(sources: Sources, stem: Path) -> list[str]:
     for at, source in enumerate(given):
         file = Path(f"{stem}-table-{at + 1}.parquet")
         if isinstance(source, InMemory) and file.resolve() not in taken:
-            with suppress(TypeError, ValueError, NotImplementedError, pl.exceptions.PolarsError):
+            with suppress(Exception):  # pandas, Arrow and polars each refuse in their own ways
                 table: Any = source.table
                 pl.DataFrame(table).write_parquet(content := io.BytesIO())
                 write_bytes(content.getvalue(), file)

@@ -39,10 +39,17 @@ def test_a_targets_own_voted_prompts_do_not_crowd_its_sample(tmp_path, trained):
 def test_nor_do_they_when_the_judge_holds_the_target_out(tmp_path):
     answers(VOTES, 0.5).write_csv(file := tmp_path / "a.csv")
     pipelines.train(VOTES, tmp_path / "rm", TrainSettings(hold_out_models=["m0"]))
-    pipelines.rank(VOTES, settings(file, judge=str(tmp_path / "rm")), tmp_path / "run")
-    own = set(VOTES.filter(involves(["m0"]))["prompt"])
-    share = len(prompts_asked(tmp_path / "run") & own) / 80
-    assert share == pytest.approx(len(own) / VOTES.height, abs=0.15)
+    own, judge = set(VOTES.filter(involves(["m0"]))["prompt"]), str(tmp_path / "rm")
+
+    def share(name, **more):
+        pipelines.rank(VOTES, settings(file, name, judge=judge, **more), tmp_path / "run")
+        return len(prompts_asked(tmp_path / "run") & own) / 80
+
+    assert share("m0") == pytest.approx(len(own) / VOTES.height, abs=0.15)
+    assert share("public", reading={"aliases": {"m0": "public"}}) == share("m0")
+    assert share("unvoted") > 0.75  # it has no votes on them, and keeps the larger pool
+    exported = RankSettings(samples=80, judge=judge)
+    assert split_run(VOTES, tmp_path, exported, judge=judge).statuses == {"ok": 80}
 
 
 def split_run(source, folder, exported, **more):

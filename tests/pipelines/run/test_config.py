@@ -49,9 +49,10 @@ def test_votes_in_memory_are_saved_beside_the_config(again, library):
     assert again("run/backtest.toml").json["models"] == tested.model_dump(mode="json")["models"]
 
 
-@pytest.mark.parametrize("kind", ["lazy", "mixed"])
+@pytest.mark.parametrize("kind", ["lazy", "mixed", "huge"])
 def test_a_table_that_was_not_saved_is_explained(again, kind):
-    ranked(VOTES.lazy() if kind == "lazy" else VOTES.to_pandas().assign(extra=[1, "a"] * 100))
+    extra = [1, "a"] * 100 if kind == "mixed" else [2**70] * 200
+    ranked(VOTES.lazy() if kind == "lazy" else VOTES.to_pandas().assign(extra=extra))
     pipelines.train(VOTES, "rm")
     assert not list(Path().glob("*/*-table-*"))
     for config in ("run/rank.toml", "rm/train.toml"):
