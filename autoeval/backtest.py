@@ -9,13 +9,16 @@ from dataclasses import dataclass
 import polars as pl
 
 from autoeval.boards.board import interval_of
+from autoeval.boards.families import Families
 from autoeval.boards.incumbents import rate_incumbents
 from autoeval.data.battles import draw, facing, without_text
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge, Refit
 from autoeval.method.arena import Arena
 from autoeval.method.calibrate import Reference, build_reference
+from autoeval.method.checks import check
 from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.losses import Losses
 from autoeval.method.run import Run
 from autoeval.method.sample import sample_recorded
 from autoeval.method.score import score
@@ -45,11 +48,21 @@ class Trial:
 
 
 def place_release(
-    release: Release, arena: Arena, live: Ratings, settings: BacktestSettings, run: Run
+    release: Release,
+    arena: Arena,
+    live: Ratings,
+    families: Families,
+    settings: BacktestSettings,
+    run: Run,
+    *,
+    checked: bool,
 ) -> Iterator[Trial]:
-    """Places the targets from their own battles in the whole `arena`."""
+    """Places the targets from their own battles in the whole `arena`.
+
+    Unless `checked`, no row gets a doubt, which spares a baseline the time.
+    """
     judge = release.judge
-    if judge is None or (reference := _reference(release, judge, settings, run)) is None:
+    if judge is None or (reference := _reference(release, judge, families, settings, run)) is None:
         yield from map(Trial, release.targets)
         return
     incumbents, seed = reference.incumbents, settings.seed
@@ -67,14 +80,16 @@ def place_release(
             keep_loaded=True,
             # A held-out model's battles are the others' calibration, so a plan has one account.
             purpose="calibration" if run.dry_run else "judge",
-        ).drop_nulls("vote")
-        if votes.is_empty():
+        )
+        if not votes["vote"].count():
             yield Trial(model)
             continue
+        losses, votes = Losses.among(votes, votes), votes.drop_nulls("vote")
         human_votes = incumbents.votes_against(arena.votes, model)
         placement = score(
-            votes, draw(human_votes, settings.human_votes, "early", seed), reference, live
+            votes, losses, draw(human_votes, settings.human_votes, "early", seed), reference, live
         )
+        doubts = check(model, votes, reference).doubts if checked else []
         result = HeldOutModel(
             **placement.calibrated.model_dump(),
             model=model,
@@ -87,12 +102,15 @@ def place_release(
             human_only=placement.human_only,
             soft_votes=int(votes["count"].sum()),
             votes=int(facing(arena.votes, model)["count"].sum()),
+            family=placement.family,
+            trusted=not doubts,
+            doubts=doubts,
         )
         yield Trial(model, result, tuple(reference.warnings), without_text(votes))
 
 
 def _reference(
-    release: Release, judge: Judge, settings: BacktestSettings, run: Run
+    release: Release, judge: Judge, families: Families, settings: BacktestSettings, run: Run
 ) -> Reference | None:
     try:
         incumbents = rate_incumbents(release.before.votes, settings)
@@ -107,4 +125,4 @@ def _reference(
         samples=settings.calibration_samples,
         seed=settings.seed,
     )
-    return build_reference(incumbents, judge_scores)
+    return build_reference(incumbents, judge_scores, families)

@@ -1,18 +1,21 @@
-"""The method: sample, generate, vote, score."""
+"""The method: sample, generate, vote, score. Then a check that the score can be trusted."""
 
 from dataclasses import dataclass
 
 import polars as pl
 
+from autoeval.checks.answers import Checked
 from autoeval.method.calibrate import Reference
-from autoeval.method.checks import Finding, check
+from autoeval.method.checks import Finding, check, findings
 from autoeval.method.generate import generate
+from autoeval.method.losses import Losses
 from autoeval.method.pack import Pack
 from autoeval.method.run import Limits, Run
-from autoeval.method.sample import sample
+from autoeval.method.sample import coverage_of, sample
 from autoeval.method.score import Placement, score
 from autoeval.method.vote import vote
 from autoeval.targets.target import Target
+from data_schemas.doubts import Doubt
 from data_schemas.nightly import Correction
 
 
@@ -24,7 +27,14 @@ class RankedTarget:
     placement: Placement
     answers: pl.DataFrame  # every sampled battle, with the target's response and its status
     votes: pl.DataFrame  # those that it answered; `vote` is null where the judge gave none
+    losses: Losses
+    checked: Checked
     findings: list[Finding]
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        """A score from human votes alone owes nothing to these answers or to the judge."""
+        return [] if self.placement.source == "human" else self.checked.doubts
 
 
 def rank_target(
@@ -39,13 +49,16 @@ def rank_target(
     asked = target.suited_to(pack.battles)
 
     battles = sample(pack.battles, asked, limits)
+    coverage = coverage_of(asked, pack.battles, battles, pack.prompts)
     for answers in generate(asked, battles, limits, run):  # one round, unless stop_early
         votes = vote(answers, pack.judge, reference, run, limits=limits)
         if run.dry_run:
             return None
-        placement = score(votes, early_votes, reference, pack.board, correction=correction)
-        if placement.precise_enough:
+        losses = Losses.among(answers, votes, coverage.skipped)
+        placement = score(votes, losses, early_votes, reference, pack.board, correction=correction)
+        checked = check(target.name, votes, reference)
+        if checked.faults or (placement.precise_enough and not checked.suspected):
             break
 
-    findings = list(check(target, pack.battles, battles, answers, votes))
-    return RankedTarget(target, pack, reference, placement, answers, votes, findings)
+    found = list(findings(target, answers, votes, coverage, checked))
+    return RankedTarget(target, pack, reference, placement, answers, votes, losses, checked, found)

@@ -5,8 +5,9 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from data_schemas.base import Record, Stored
+from data_schemas.base import WITH_DOUBTS, Record, Stored
 from data_schemas.board import Interval
+from data_schemas.doubts import Doubt
 from data_schemas.judges import Reliability
 from data_schemas.placement import PlacementSettings
 from data_schemas.spend import Purpose, Usage
@@ -64,9 +65,13 @@ class HeldOutModel(Interval):
     human_only: Interval | None
     soft_votes: int
     votes: int
+    family: str | None = None
+    trusted: bool = True
+    doubts: list[Doubt] = []
 
 
 class Backtest(Stored):
+    format_version: int = WITH_DOUBTS
     domain: str | None = None
     form: Literal["each model held out", "time split", "approximate time split"]
     replay: bool

@@ -28,3 +28,7 @@ class Stored(Record):
     """A record that is a file of its own."""
 
     format_version: int = 1
+
+
+# Of records with a target's row. A release that knows only 1 would show an untrusted row as sound.
+WITH_DOUBTS = 2

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from data_schemas.base import Record, Seed, Settings, Stored
+from data_schemas.doubts import Doubt
 
 StyleFeature = Literal["length", "headers", "bold", "lists"]
 
@@ -26,7 +27,7 @@ class RatingSettings(Settings):
     ties: Literal["half", "drop"] = Field("half", description="What becomes of ties.")
     cluster: Literal["auto", "prompt", "none"] = Field(
         "auto",
-        description="Groups dependent votes: auto by prompt_id, prompt by text.",
+        description="Groups votes on one prompt: auto where the file shows it, prompt by text.",
     )
     style_control: bool = Field(False, description="Take out length and markdown.")
     style_features: tuple[StyleFeature, ...] = Field(
@@ -77,10 +78,18 @@ class BoardRow(Interval):
     rank: int = 1  # these three are set once the row stands among others
     best_rank: int = 1
     worst_rank: int = 1
-    votes: int
+    votes: int  # the judge's where the source is autoeval, and otherwise people's
     source: Literal["human", "autoeval", "mixed"] = "human"
     note: str | None = None
     published: float | None = None  # its score on the published board, if that lists it
+    trusted: bool = True  # False exactly when there are doubts
+    doubts: list[Doubt] = []
+    informed: bool = True  # False where the judge had no say, and the score is the others' mean
+
+    @property
+    def has_rank(self) -> bool:
+        """Without one, `rank` is only where it would stand, and it moves no other row's."""
+        return self.trusted and self.informed
 
 
 class Leaderboard(Stored):

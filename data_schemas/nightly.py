@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from data_schemas.base import Record, Settings, Stored
+from data_schemas.base import WITH_DOUBTS, Record, Settings, Stored
 from data_schemas.board import BoardRow, Interval
 from data_schemas.placement import SamplingSettings, TargetReport, TargetRow
 from data_schemas.spend import Purpose, SpendSettings, Usage
@@ -101,6 +101,7 @@ class DomainBoard(Record):
 class Nightly(DomainBoard, Stored):
     """The fields of a board at the top are the first domain's."""
 
+    format_version: int = WITH_DOUBTS
     other_domains: list[DomainBoard]
     date: datetime.date  # of the last night that had something new
     unchanged: bool = False  # this run found nothing new
@@ -142,6 +143,7 @@ class JudgeInUse(Record):
 class NightlyState(Stored):
     """Written in one piece, so that a night either happened or did not."""
 
+    format_version: int = WITH_DOUBTS
     inputs: str | None = None  # digest of all that the last night read; None after a failure
     judge: JudgeInUse | None = None
     refreshes: list[RefreshAttempt] = []

@@ -2,8 +2,9 @@
 
 from pydantic import JsonValue
 
-from data_schemas.base import Record, Stored
+from data_schemas.base import WITH_DOUBTS, Record, Stored
 from data_schemas.board import Leaderboard, StyleFeature
+from data_schemas.doubts import Control
 from data_schemas.judges import Reliability
 from data_schemas.placement import CalibrationReport, PackSettings
 from data_schemas.spend import Purpose, Usage
@@ -29,6 +30,7 @@ class Survey(Record):
     reliability: Reliability | None  # None where people did not vote on the judged battles
     known: list[str]  # those that their judge had been trained on
     warnings: list[str]
+    controls: list[Control] | None = None  # None in format 1
 
 
 class PackedJudge(Record):
@@ -40,6 +42,7 @@ class PackedJudge(Record):
 
 
 class PackManifest(Stored):
+    format_version: int = WITH_DOUBTS
     autoeval_version: str
     votes: list[str]
     settings: PackSettings
@@ -50,6 +53,7 @@ class PackManifest(Stored):
     published_category: str | None  # of the board's domain
     survey: Survey | None
     calibration: CalibrationReport
+    families: dict[str, str] = {}  # as the user gave them, for targets too
     usage: dict[Purpose, Usage]
     warnings: list[str]
 

@@ -1,10 +1,13 @@
 """How a model is placed on a board, and what `rank` reports."""
 
+from typing import Literal, get_args
+
 from pydantic import Field, JsonValue
 
-from data_schemas.base import Record, Seed, Settings, Stored
+from data_schemas.base import WITH_DOUBTS, Record, Seed, Settings, Stored
 from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, RatingSettings
 from data_schemas.domains import Domains
+from data_schemas.doubts import Control, Fault
 from data_schemas.judges import JudgeSettings, JudgeSpec, Reliability
 from data_schemas.messages import Conversation
 from data_schemas.reading import ReadSettings
@@ -25,6 +28,9 @@ class PlacementSettings(Settings):
     )
     answers: str | None = Field(
         None, description="The incumbents' responses, for votes that have no text."
+    )
+    families: str | None = Field(
+        None, description="A table of model and family. By default, guessed from names."
     )
     domains: Domains = ()
     opponents: tuple[TargetSettings, ...] = Field(
@@ -74,15 +80,17 @@ class RankSettings(SamplingSettings):
 
 class CalibrationReport(Record):
     incumbents: list[str]
-    skilled: bool  # the judge's scores go with the human ones beyond chance
+    skilled: bool  # it places held-out families better than no judge does, beyond chance
     verified: bool  # these incumbents were held out of their judge's training
     slope: float
     correlation: float | None
     residual_sd: float
+    families: dict[str, str] = {}  # of each model that the interval rests on
+    controls: list[Control] | None = None  # None: the pack or result is of format 1
 
 
 class TargetRow(BoardRow):
-    """A target on the board. `votes` counts its soft and human votes together."""
+    """A target on the board."""
 
     arena: Interval  # the published recipe, whose interval counts sampling noise only
     soft_votes: int
@@ -111,6 +119,7 @@ class ShownBattle(Record):
     vote: float  # P(the target wins)
     target_side: Conversation
     opponent_side: Conversation
+    fault: Fault | None = None  # of the target's answer
 
 
 class TargetReport(Record):
@@ -123,7 +132,7 @@ class TargetReport(Record):
     statuses: dict[str, int]  # of the sampled battles
     truncated: int  # answers that reached the token limit
     cut_by_judge: int
-    win_rate: float
+    win_rate: float  # its own failures count as losses
     calibration: CalibrationReport
     extrapolated: bool  # the judge puts it outside the incumbents' range
     link_extrapolated: bool  # it is outside the range of the models that link the two boards
@@ -131,8 +140,11 @@ class TargetReport(Record):
     neighbours: list[Neighbour] = []  # on the published board, best first
     incumbents: list[CheckedEstimate]  # empty when the judge is not calibrated
     reliability: Reliability | None  # on the incumbents' battles
-    best_battles: list[ShownBattle]  # both are empty under `no_text`
+    best_battles: list[ShownBattle]  # these three are empty under `no_text`
     worst_battles: list[ShownBattle]
+    doubted_battles: list[ShownBattle] = []
+    family: str | None = None
+    unchecked: list[Fault | Literal["controls"]] = list(get_args(Fault))  # all, in format 1
 
 
 class Candidate(Record):
@@ -162,10 +174,11 @@ class Shortlist(Record):
 class Ranking(Stored):
     """The human board with the targets placed on it, best model first."""
 
+    format_version: int = WITH_DOUBTS
     domain: str | None = None
     models: list[TargetRow | BoardRow]
     targets: list[TargetReport]
-    shortlist: Shortlist | None  # None for a single target
+    shortlist: Shortlist | None  # None unless two targets have a rank
     link: LinkReport | None
     usage: dict[Purpose, Usage]  # of this run alone: what the store already held is free
     votes: list[str]

@@ -51,8 +51,9 @@ ANSWERS = pl.Schema(
         "prompt_id": pl.String(),  # null when the file has none
         "conversation": CONVERSATION,  # the context, then the response
         "key": pl.String(),  # hash of the conversation
-        "context_key": pl.String(),  # hash of the conversation without the response
+        "context_key": pl.String(),  # `loose_key` of the conversation without the response
         "prompt_key": pl.String(),
         "failed": pl.Boolean(),  # null, blank, or a source's mark of a failed call
+        "blank": pl.Boolean(),  # the model's own failure, and not that of a call
     }
 )

@@ -1,16 +1,17 @@
 """The board of a battle table: from polars to the rating's arrays and back."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
+from autoeval.boards.clusters import clusters_of
 from autoeval.data.battles import models_in
 from autoeval.data.style import style_gaps
 from autoeval.errors import InputError, listed
 from autoeval.rating import Floats, Integers, Mask
-from autoeval.rating.bradley_terry import NO_CLUSTER, Votes, sum_by
+from autoeval.rating.bradley_terry import Votes, sum_by
 from autoeval.rating.ratings import Ratings, rate
 from autoeval.rating.unbounded import components
 from data_schemas.board import BoardRow, Interval, Leaderboard, RatingSettings
@@ -34,7 +35,7 @@ def to_votes(battles: pl.DataFrame, settings: RatingSettings) -> Votes:
         *_numbered(battles),
         battles["p_a"].to_numpy(),
         battles["count"].to_numpy(),
-        _clusters(battles, settings),
+        clusters_of(battles, settings),
         style_gaps(battles, settings.style_features) if settings.style_control else None,
     )
 
@@ -51,26 +52,30 @@ def connected_components(battles: pl.DataFrame) -> list[list[str]]:
     return sorted(groups, key=lambda group: (-len(group), group))
 
 
-def rank_spread(scores: Floats, low: Floats, high: Floats) -> tuple[Integers, Integers, Integers]:
+def rank_spread(
+    scores: Floats, low: Floats, high: Floats, counted: Mask | bool = True
+) -> tuple[Integers, Integers, Integers]:
     """Each model's rank by score, and the best and worst that the intervals allow.
 
-    Equal scores share a rank. An open bound is infinite.
+    Equal scores share a rank. An open bound is infinite. Only `counted` models can be ahead.
     """
-    others = ~np.eye(len(scores), dtype=bool)
-    rank = 1 + (scores > scores[:, None] + 1e-6).sum(axis=1)  # rounding must not break a tie
-    best = 1 + (low > high[:, None]).sum(axis=1)
+    others = ~np.eye(len(scores), dtype=bool) & counted
+    # Rounding must not break a tie.
+    rank = 1 + ((scores > scores[:, None] + 1e-6) & others).sum(axis=1)
+    best = 1 + ((low > high[:, None]) & others).sum(axis=1)
     worst = 1 + ((high > low[:, None]) & others).sum(axis=1)
     return rank, best, worst
 
 
-def ranked(rows: list[BoardRow]) -> list[BoardRow]:
-    """The rows with their ranks among each other, best first."""
-    places = np.transpose(rank_spread(*as_arrays(rows))).tolist()
-    rows = [
+def ranked(rows: Sequence[BoardRow]) -> list[BoardRow]:
+    """The rows with their ranks among those that have earned one, best first."""
+    scores, low, high = as_arrays(rows)
+    places = np.transpose(rank_spread(scores, low, high, np.array([r.has_rank for r in rows])))
+    placed = [
         row.model_copy(update={"rank": rank, "best_rank": best, "worst_rank": worst})
-        for row, (rank, best, worst) in zip(rows, places, strict=True)
+        for row, (rank, best, worst) in zip(rows, places.tolist(), strict=True)
     ]
-    return sorted(rows, key=lambda row: (row.rank, row.model))
+    return sorted(placed, key=lambda row: (row.rank, -round(row.score, 6), row.model))
 
 
 def interval_of(ratings: Ratings, model: str) -> Interval:
@@ -117,7 +122,7 @@ def leaderboard(battles: pl.DataFrame, settings: RatingSettings) -> Leaderboard:
         settings=settings,
         warnings=[
             *_left_out(battles, votes, settings),
-            *_doubts(ratings, votes, settings),
+            *_cautions(ratings, votes, settings),
             *_unused_settings(coefficients, settings),
         ],
     )
@@ -150,26 +155,6 @@ def _numbered(battles: pl.DataFrame) -> tuple[tuple[str, ...], Integers, Integer
     return tuple(names), numbers.take(a), numbers.take(b)
 
 
-def _clusters(battles: pl.DataFrame, settings: RatingSettings) -> Integers | None:
-    if settings.arena_exact or settings.cluster == "none":
-        return None
-    keys = ["prompt_key", "prompt_id"] if settings.cluster == "prompt" else ["prompt_id"]
-    present = [key for key in keys if key in battles.columns]
-    prompts = battles.select(pl.coalesce(present)).to_series() if present else None
-    if prompts is not None and prompts.null_count() < len(prompts):
-        # Numbered in sorted order, so that nothing follows the row order. Hashes sort ten times
-        # faster than text, but may change with polars, and a seed's draws must not.
-        if settings.ci != "bootstrap":
-            prompts = pl.select(pl.when(prompts.is_not_null()).then(prompts.hash())).to_series()
-        return (prompts.rank("dense").cast(pl.Int32) - 1).fill_null(NO_CLUSTER).to_numpy()
-    if settings.cluster == "prompt":
-        raise InputError(
-            "Clustering by prompt needs the prompts' text or a prompt_id column, and the votes "
-            "have neither. Add one, or leave the cluster setting at auto."
-        )
-    return None
-
-
 def _left_out(battles: pl.DataFrame, votes: Votes, settings: RatingSettings) -> Iterator[str]:
     if len(votes.a) == battles.height:
         return
@@ -181,7 +166,7 @@ def _left_out(battles: pl.DataFrame, votes: Votes, settings: RatingSettings) -> 
         yield f"Not on the board, because none of their votes is left: {listed(sorted(gone))}."
 
 
-def _doubts(ratings: Ratings, votes: Votes, settings: RatingSettings) -> Iterator[str]:
+def _cautions(ratings: Ratings, votes: Votes, settings: RatingSettings) -> Iterator[str]:
     def names(chosen: Mask) -> str:
         return listed(sorted(ratings.models[index] for index in np.flatnonzero(chosen)))
 

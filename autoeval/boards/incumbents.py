@@ -10,7 +10,6 @@ from autoeval.boards.judge_board import meeting, opponents_of
 from autoeval.data.battles import facing
 from autoeval.errors import InputError
 from autoeval.rating import Floats
-from autoeval.rating.calibrator import MIN_INCUMBENTS, Calibrator, no_judge
 from autoeval.rating.ratings import Ratings, rate
 from data_schemas.board import RatingSettings
 from data_schemas.pack import Opponents
@@ -46,11 +45,6 @@ class Incumbents:
         """The human votes on a newcomer that count toward its score, with it in seat A."""
         dropped = ["tie", "both_bad"] if self.rating.ties == "drop" else []
         return meeting(self.board, facing(votes, model)).filter(~pl.col("outcome").is_in(dropped))
-
-    def guess(self) -> Calibrator:
-        """What can be said of a new model with no judge at all."""
-        enough = len(self.established) >= MIN_INCUMBENTS
-        return no_judge(*self.human_scores(self.established if enough else list(self.board.scores)))
 
 
 def rate_incumbents(votes: pl.DataFrame, settings: PlacementSettings) -> Incumbents:

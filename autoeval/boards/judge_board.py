@@ -80,7 +80,9 @@ def meeting(opponents: Opponents, battles: pl.DataFrame) -> pl.DataFrame:
 
 def prompt_of(battles: pl.DataFrame) -> pl.Expr:
     """What tells that two votes share a prompt; null where nothing does."""
-    known = [name for name in ("prompt_key", "prompt_id") if name in battles.columns]
+    known = [
+        name for name in ("prompt_key", "prompt_id", "prompt_label") if name in battles.columns
+    ]
     return pl.coalesce(known) if known else pl.repeat(None, pl.len(), dtype=pl.String)
 
 

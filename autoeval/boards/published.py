@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
 
 from autoeval.boards.board import as_arrays
 from autoeval.data.readers import read_board
+from autoeval.data.readers.names import plain_name
 from autoeval.errors import InputError
 from autoeval.rating import Z
 from autoeval.rating.linking import MIN_SHARED, ScaleLink, fit_link
@@ -18,6 +20,10 @@ RowT = TypeVar("RowT", bound=BoardRow)
 
 _ENOUGH_VOTES = 300  # to link through, unless most models have fewer
 _NEIGHBOURS = 2  # on each side
+_STYLE = re.compile(
+    r"(?i)(?P<denied>(?<![a-z])(?:no|non|not|without)[-_ ]?)?style[-_ ]?(?:control(?:led)?|ctrl)"
+    r"(?P<off>[-_ =]?(?:off|false)(?![a-z]))?"
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Link:
     board: dict[str, float]
     names: dict[str, str]  # from the votes' to the board's
     report: LinkReport
+    style_control: bool  # of the votes' board
 
     @classmethod
     def between(cls, human: Leaderboard, published: PublishedBoard) -> Self:
@@ -63,19 +70,31 @@ class Link:
             held_out_error=float(np.mean(errors)) if errors else None,
             held_out_coverage=float(np.mean(held)) if held else None,
         )
-        return cls(scale, board, names, report)
+        return cls(scale, board, names, report, human.settings.style_control)
 
     @property
     def warnings(self) -> list[str]:
+        board, found = self.report.board, []
         if not self.scale.calibrator.fitted_slopes:
-            return [
+            found.append(
                 "The shared models are too few, too alike or too differently ordered to give a "
-                f"slope, so {self.report.board} is assumed to differ by a shift. Check that it "
-                "is in Arena points."
-            ]
-        if not 0.5 < (slope := self.report.slope) < 2:
-            return [f"A point here is {slope:.2g} on {self.report.board}. Check its scores."]
-        return []
+                f"slope, so {board} is assumed to differ by a shift. Check that it is in Arena "
+                "points."
+            )
+        elif not 0.5 < (slope := self.report.slope) < 2:
+            found.append(f"A point here is {slope:.2g} on {board}. Check its scores.")
+        controlled = _controls_style(board, self.report.category)
+        if controlled and not self.style_control:
+            found.append(
+                f"By its name, {board} is style-controlled, and this run is not, so long and "
+                "formatted answers are flattered. Add --style-control, or use the plain board."
+            )
+        elif controlled is False and self.style_control:
+            found.append(
+                f"This run is style-controlled, and by its name {board} is not. Leave "
+                "--style-control out, or use the style-controlled board."
+            )
+        return found
 
     def row(self, row: RowT) -> RowT:
         published = self.board.get(self.names.get(row.model, row.model))
@@ -92,6 +111,12 @@ class Link:
         ]
 
 
+def _controls_style(file: str, category: str | None) -> bool | None:
+    """By the name of the category or of the file. None where neither says."""
+    marks = (_STYLE.search(name) for name in (category or "", Path(file).name))
+    return next((not mark["denied"] and not mark["off"] for mark in marks if mark), None)
+
+
 def _matched(
     models: list[str], board: dict[str, float], published: PublishedBoard
 ) -> dict[str, str]:
@@ -104,11 +129,7 @@ def _matched(
             )
     names = {model: model for model in models if model in board} | published.aliases
     for model in models:
-        alike = [name for name in board if _plain(name) == _plain(model)]
+        alike = [name for name in board if plain_name(name) == plain_name(model)]
         if model not in names and len(alike) == 1 and alike[0] not in names.values():
             names[model] = alike[0]
     return names
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_]", "-", name.casefold())

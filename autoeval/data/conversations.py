@@ -1,5 +1,6 @@
 """Building conversations, naming them by content, and moving them in and out of tables."""
 
+import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -34,6 +35,19 @@ def conversation_key(conversation: Conversation) -> str:
 def context_key(context: Conversation) -> str:
     """Names what a target is given, which leaves out any tests."""
     return conversation_key(tuple(Message(role, _asked(content)) for role, content in context))
+
+
+def loose_key(context: Conversation) -> str:
+    """For finding a recorded answer. Saving a file may change line endings, or trim a cell."""
+
+    def plain(part: Part) -> Part:
+        return part._replace(value=unix_lines(part.value).strip()) if part.kind == "text" else part
+
+    return context_key(tuple(Message(role, (*map(plain, content),)) for role, content in context))
+
+
+def unix_lines(text: str) -> str:
+    return re.sub(r"\r*\n|\r", "\n", text)
 
 
 def tests_of(conversation: Conversation) -> str | None:

@@ -114,7 +114,7 @@ def in_both_orders(battles: pl.DataFrame, first_wins: Sequence[float | None]) ->
     )
 
 
-def doubts_about(judged: pl.DataFrame, whose: str) -> Iterator[str]:
+def warnings_about(judged: pl.DataFrame, whose: str) -> Iterator[str]:
     """What a judge left undone, or did badly, in these battles."""
     cut = pl.any_horizontal(pl.lit(False), pl.col("^cut_[ab]$"))
     flipped = pl.any_horizontal(pl.lit(False), pl.col("^flipped$"))

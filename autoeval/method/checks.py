@@ -1,40 +1,93 @@
-"""What a reader of a target's score should know about its answers and their votes."""
+"""What a reader of a target's score should know: doubts, which make it untrusted, and findings."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import polars as pl
 
-from autoeval.judges.base import doubts_about
-from autoeval.method.sample import id_faults
+from autoeval.boards.families import dominant_family
+from autoeval.checks.answers import Checked, check_answers
+from autoeval.checks.faults import KINDS
+from autoeval.judges.base import warnings_about
+from autoeval.method.calibrate import Reference
+from autoeval.method.losses import IS_OWN_FAILURE
+from autoeval.method.sample import Coverage, id_faults
 from autoeval.targets.target import Target
+from data_schemas.doubts import Doubt
+
+_ENOUGH_RELATIVES = 3
+_LARGE_PART = 0.5
 
 
 class Finding(NamedTuple):
-    kind: Literal["lost_answers", "chosen_prompts", "unpaired_ids", "truncated", "judging"]
+    kind: Literal["lost_answers", "unmatched", "unpaired_ids", "truncated", "judging", "unchecked"]
     message: str
 
 
-def check(
-    target: Target,
-    eligible: pl.DataFrame,
-    sampled: pl.DataFrame,
-    answers: pl.DataFrame,
-    votes: pl.DataFrame,
+def check(name: str, votes: pl.DataFrame, reference: Reference) -> Checked:
+    """Whether the calibration speaks for this target, whose judged battles are `votes`."""
+    checked = check_answers(votes, reference.report.controls or ())
+    return checked._replace(doubts=[*checked.doubts, *calibration_doubts(name, reference)])
+
+
+def calibration_doubts(name: str, reference: Reference) -> Iterator[Doubt]:
+    report, own = reference.report, reference.families.of(name)
+    labels = list(report.families.values())
+    if (dominant := dominant_family(labels)) and labels.count(own) < _ENOUGH_RELATIVES:
+        yield Doubt(
+            kind="few_families",
+            message=(
+                f"{labels.count(dominant)} of the {len(labels)} incumbents are of one family, "
+                f"{dominant}, and it is of another, {own}. A judge errs alike about relatives, so "
+                "they do not show how far it errs about this model. Add incumbents of other "
+                "makers, or correct the families with --families."
+            ),
+        )
+    if reference.tested and not report.skilled:
+        yield Doubt(
+            kind="no_skill",
+            message=(
+                f"The judge places {len(report.incumbents)} held-out incumbents no better than "
+                "their mean does, so it could not see that this model is far from them. Use "
+                "another judge, or train it on more votes."
+            ),
+        )
+
+
+def findings(
+    target: Target, answers: pl.DataFrame, votes: pl.DataFrame, coverage: Coverage, checked: Checked
 ) -> Iterator[Finding]:
     name, battles = target.name, answers.height
-    if (lost := answers.filter(pl.col("status") != "ok")).height:
-        counts = lost["status"].value_counts().sort("status").iter_rows()
-        causes = ", ".join(f"{status}: {count}" for status, count in counts)
+    effects = {
+        "They count as losses.": IS_OWN_FAILURE,
+        "The interval is wider for them.": ~IS_OWN_FAILURE & (pl.col("status") != "ok"),
+    }
+    for effect, rows in effects.items():
+        if (lost := answers.filter(rows)).height:
+            counts = lost["status"].value_counts().sort("status").iter_rows()
+            causes = ", ".join(f"{status}: {count}" for status, count in counts)
+            yield Finding(
+                "lost_answers",
+                f"{name} has no answer in {lost.height} of {battles} battles ({causes}). {effect}",
+            )
+    if coverage.skipped > _LARGE_PART:
         yield Finding(
             "lost_answers",
-            f"{name} has no answer in {lost.height} of {battles} battles ({causes}).",
-        )
-    if target.covered is not None and _chose_its_prompts(eligible, sampled):
-        yield Finding(
-            "chosen_prompts",
             f"{name} answered only a small part of the prompts, and is calibrated on all of them. "
-            "Its score holds only if they are a random part; if not, name their --domain.",
+            "Its interval is wider for that, but not by enough if they are of one kind; then name "
+            "their --domain. Answers to the prompts of --export-prompts need no such allowance.",
+        )
+    elif coverage.skipped:
+        yield Finding(
+            "lost_answers",
+            f"The file of {name} has no answer for {coverage.skipped:.1%} of the battles drawn. "
+            "Others took their place, and the interval is wider for them.",
+        )
+    if coverage.unmatched:
+        yield Finding(
+            "unmatched",
+            f"{coverage.unmatched:,} of {name}'s recorded answers match no prompt, and were not "
+            "used. Unless their prompts are outside this domain or pack, check their text.",
         )
     for fault in id_faults(target, set(answers["context_key"])):
         yield Finding("unpaired_ids", fault)
@@ -44,11 +97,15 @@ def check(
             f"{truncated} of {name}'s {battles} answers reached the token limit and were judged "
             "unfinished, which lowers its score. Raise --max-tokens to let them end.",
         )
-    for doubt in doubts_about(votes, f"{name}'s"):
-        yield Finding("judging", doubt)
-
-
-def _chose_its_prompts(eligible: pl.DataFrame, sampled: pl.DataFrame) -> bool:
-    """Whether its file answers few of the battles that were drawn first."""
-    drawn = eligible["battle"].head(2 * sampled.height).implode()
-    return 2 * sampled["battle"].is_in(drawn).sum() < sampled.height
+    for warning in warnings_about(votes, f"{name}'s"):
+        yield Finding("judging", warning)
+    if checked.suspected:
+        yield Finding(
+            "unchecked",
+            f"{name} answered too few prompts to tell whether these faults are chance: "
+            f"{', '.join(KINDS[fault].label for fault in checked.suspected)}. Raise --samples.",
+        )
+    if len(checked.unchecked) == len(KINDS):
+        yield Finding(
+            "unchecked", f"{name} answered too few prompts for its answers to be checked."
+        )

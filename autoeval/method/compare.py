@@ -1,8 +1,8 @@
 """Comparing candidates: a paired interval for each gap, and each one's chance of being the best.
 
-Their human scores follow a multivariate t. Each has its headline interval's variance. Two placed by
-one calibrator share its error, and the residuals of the prompts that both answered; both cancel in
-their gap. The judge's error about each is taken as its own, and does not.
+Their human scores follow a multivariate t. Each has the variance of its headline interval's lower
+side. Two placed by one calibrator share its error, and the residuals of the prompts that both
+answered; both cancel in their gap. The judge's error about each is taken as its own, and does not.
 """
 
 from collections.abc import Mapping
@@ -54,9 +54,12 @@ class JointEstimate:
 def shortlist(
     placements: Mapping[str, Placement], link: ScaleLink | None, top_k: int
 ) -> Shortlist | None:
-    """None unless two candidates have finite intervals."""
+    """None unless two candidates have a score of their own, and not one that is only a limit."""
     bounded = [
-        name for name, p in placements.items() if None not in (p.headline.low, p.headline.high)
+        name
+        for name, one in placements.items()
+        if one.informed
+        and (one.source != "human" or None not in (one.headline.low, one.headline.high))
     ]
     if len(bounded) < 2:
         return None
@@ -90,7 +93,8 @@ def joint_estimate(by_name: Mapping[str, Placement], link: ScaleLink | None) -> 
             together = _correlation(first.residuals, second.residuals)
             one, other = first.estimate, second.estimate
             sampling[i, j] = together * np.sqrt(one.sampling_variance * other.sampling_variance)
-            covariance[i, j] = first.calibrator.covariance(first.signals, second.signals)
+            families = first.family, second.family
+            covariance[i, j] = first.calibrator.covariance(first.signals, second.signals, families)
             covariance[i, j] += together * np.sqrt(
                 one.avoidable_variance * other.avoidable_variance
             )
@@ -102,7 +106,9 @@ def joint_estimate(by_name: Mapping[str, Placement], link: ScaleLink | None) -> 
         covariance += [[link.covariance(a.score, b.score) for b in intervals] for a in intervals]
         intervals = [link.linked(interval) for interval in intervals]
     centres, low, high = as_arrays(intervals)
-    np.fill_diagonal(covariance, ((high - low) / 2 / stdtrit(freedom, 1 - TAIL)) ** 2)
+    # The upper side may give back a pull toward the mean, which two strong candidates share.
+    reach = np.where(np.isfinite(low), centres - low, high - centres)
+    np.fill_diagonal(covariance, (reach / stdtrit(freedom, 1 - TAIL)) ** 2)
     return JointEstimate(list(by_name), centres, covariance, sampling, freedom)
 
 

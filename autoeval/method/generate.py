@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
+from autoeval.checks.answers import check_answers
 from autoeval.data.conversations import from_series, keyed, text_of
 from autoeval.errors import NoScore
 from autoeval.method.run import Limits, Run
 from autoeval.method.sample import contexts_of, sample
 from autoeval.models.collect import forget
+from autoeval.runtime.progress import note
 from autoeval.runtime.spend import estimated_tokens
 from autoeval.targets.target import Target, as_message
 from data_schemas.targets import Response
@@ -41,7 +43,8 @@ def generate_ahead(
     if len(domains) > 1 and not (limits.stop_early or target.recorded or run.dry_run):
         target = target.suited_to(domains[0])
         samples = (
-            sample(eligible, target, limits).select("conversation_b") for eligible in domains
+            sample(eligible, target, limits).select(pl.col("^(prompt_key|(conversation|key)_b)$"))
+            for eligible in domains
         )
         _ask(target, pl.concat(samples), run)
 
@@ -57,7 +60,20 @@ def _rounds(most: int, stop_early: bool) -> Iterator[int]:
 def _ask(target: Target, battles: pl.DataFrame, run: Run) -> dict[str, Response]:
     opponents = [text_of(turns[-1]) for turns in from_series(battles["conversation_b"])]
     mean_length = estimated_tokens("".join(opponents)) // len(opponents)
-    return run.responses(target, dict(contexts_of(battles)), expected_tokens=mean_length)
+    contexts = contexts_of(battles)
+
+    def first_look(responses: Mapping[str, Response]) -> None:
+        answered = battles.filter([key in responses for key, _ in contexts])
+        answers = _seated(answered, target.name, responses).filter(status="ok")
+        for doubt in check_answers(answers).doubts:
+            note(
+                f"Warning: the first answers of {target.name} look broken. {doubt.message} Stop "
+                "now with Ctrl-C, or the rest will be paid for too. Finished answers are kept."
+            )
+
+    return run.responses(
+        target, dict(contexts), mean_length, None if target.recorded else first_look
+    )
 
 
 def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> pl.DataFrame:

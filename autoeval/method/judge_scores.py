@@ -12,7 +12,8 @@ from autoeval.boards.incumbents import Incumbents, inner_settings
 from autoeval.boards.judge_board import fit_judge_board, target_votes
 from autoeval.data.battles import both_ways, draw, involves, single_turn, without_text
 from autoeval.errors import RunError
-from autoeval.judges.base import Judge, Refit, doubts_about
+from autoeval.judges.base import Judge, Refit, warnings_about
+from autoeval.method.controls import judge_controls
 from autoeval.method.run import Run
 from autoeval.rating import POINTS_PER_LOGIT
 from autoeval.rating.calibrator import MIN_INCUMBENTS
@@ -32,18 +33,21 @@ def judge_incumbents(
     *,
     samples: int,
     seed: int,
+    controls: bool = False,
 ) -> Survey | None:
     """The incumbents' judge scores. None when there is nothing to calibrate on, or in a dry run.
 
-    A costly judge sees at most `samples` of each one's battles.
+    A costly judge sees at most `samples` of each one's battles, and then any `controls`.
     """
-    voted, known = [], set[str]()
+    shown, voted, known = [], [], set[str]()
     for member, battles in _panels(incumbents, pool, judge, refit):
         if member.costly:
             each = battles.partition_by("model_a")
             battles = pl.concat(draw(own, samples, "calibration", seed) for own in each)
+        shown.append(battles)
         voted.append(without_text(run.votes(member, battles, "calibration")))
         known |= member.training_data.models.intersection(battles["model_a"].unique())
+    tested = judge_controls(judge, pl.concat(shown), run, seed) if controls and shown else []
     if run.dry_run or not voted:
         return None
     asked = pl.concat(voted)
@@ -56,7 +60,7 @@ def judge_incumbents(
     scale = _reward_scale(votes, incumbents) if judge.raw else None
     disconnected = sorted(chain.from_iterable(connected_components(votes)[1:]))
     votes = on_human_scale(votes, scale).filter(~involves(disconnected))
-    warnings = list(doubts_about(asked, "the incumbents'"))
+    warnings = list(warnings_about(asked, "the incumbents'"))
     if disconnected:
         warnings.append(
             "No chain of judged battles joins these models to the other incumbents, so they are "
@@ -80,6 +84,7 @@ def judge_incumbents(
         reliability=reliability_of(votes),
         known=sorted(known),
         warnings=warnings,
+        controls=tested,
     )
 
 

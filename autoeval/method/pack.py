@@ -6,8 +6,9 @@ from functools import cached_property
 import polars as pl
 
 from autoeval.boards.board import fit_board
+from autoeval.boards.families import Families
 from autoeval.boards.incumbents import rate_incumbents
-from autoeval.data.battles import involves
+from autoeval.data.battles import has_text, involves
 from autoeval.judges.base import Judge, Refit, TrainingData
 from autoeval.method.arena import Arena
 from autoeval.method.calibrate import Reference, build_reference
@@ -26,6 +27,8 @@ class Pack:
     judge: Judge
     judge_scores: Survey | None
     settings: PackSettings
+    families: Families
+    prompts: pl.Series  # the keys of all that the arena has, whether or not a target gets them
 
     @cached_property
     def board(self) -> Ratings:
@@ -35,7 +38,9 @@ class Pack:
     def reference_for(self, target: str | None) -> Reference:
         """As it stood before the target had any vote."""
         votes = self.votes.filter(~involves([target] if target else []))
-        return build_reference(rate_incumbents(votes, self.settings), self.judge_scores)
+        return build_reference(
+            rate_incumbents(votes, self.settings), self.judge_scores, self.families
+        )
 
     def early_votes(self, target: str, reference: Reference) -> pl.DataFrame:
         """The target's human votes. If they trained the judge, they must not count twice."""
@@ -50,6 +55,7 @@ def build_pack(
     judge: Judge,
     refit: Refit | None,
     barred: TrainingData,
+    families: Families,
     settings: PackSettings,
     run: Run,
 ) -> Pack:
@@ -71,6 +77,9 @@ def build_pack(
         run,
         samples=settings.calibration_samples,
         seed=settings.seed,
+        controls=True,
     )
     judge.close()
-    return Pack(arena.votes, battles, judge, judge_scores, settings)
+    keys = (table["prompt_key"] for table in (arena.votes, arena.pool) if has_text(table))
+    prompts = pl.concat(keys).drop_nulls().unique()
+    return Pack(arena.votes, battles, judge, judge_scores, settings, families, prompts)

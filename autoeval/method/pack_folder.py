@@ -6,6 +6,8 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from autoeval.boards.clusters import clusters_by_text
+from autoeval.boards.families import Families
 from autoeval.data.conversations import from_series, to_series
 from autoeval.data.images import as_data_url, from_base64, image_bytes, image_part, with_images
 from autoeval.data.readers.hub import download, is_hub_address
@@ -28,7 +30,9 @@ MANIFEST_FILE = "pack.json"
 _CHECKSUMS_FILE = "checksums.json"
 _BATTLES_FILE = "battles.parquet"
 _VOTES_FILE = "votes.parquet"
-_FILES = (MANIFEST_FILE, _BATTLES_FILE, _VOTES_FILE, WEIGHTS_FILE)
+_PROMPTS_FILE = "prompts.parquet"
+_FILES = (MANIFEST_FILE, _BATTLES_FILE, _VOTES_FILE, _PROMPTS_FILE, WEIGHTS_FILE)
+_MOST_PROMPTS = 50_000  # whose keys are kept: about a megabyte
 
 
 def describe_judge(judge: Judge) -> PackedJudge:
@@ -50,8 +54,8 @@ def check_vacant(folder: Path) -> None:
 def save_pack(pack: Pack, manifest: PackManifest, folder: Path) -> None:
     """The folder appears whole or not at all."""
     # Prompts' hashes would be most of a large arena's size, and are seldom needed.
-    by_text = manifest.settings.rating.cluster == "prompt"
-    kept = f"^(model_.|outcome|p_a|style_.|prompt_id{'|prompt_key' * by_text})$"
+    by_text = clusters_by_text(pack.votes, manifest.settings.rating)
+    kept = f"^(model_.|outcome|p_a|style_.|prompt_id{'|prompt_key|prompt_label' * by_text})$"
     votes = pack.votes.group_by(pl.col(kept)).agg(pl.col("count").sum()).sort(pl.all())
     provenance = manifest.model_dump_json(include={"autoeval_version", "votes", "judge"})
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -60,6 +64,8 @@ def save_pack(pack: Pack, manifest: PackManifest, folder: Path) -> None:
         write_record(manifest, draft / MANIFEST_FILE)
         write_table(_changing_images(pack.battles, _packed), draft / _BATTLES_FILE, provenance)
         write_table(votes, draft / _VOTES_FILE, provenance)
+        if len(pack.prompts) <= _MOST_PROMPTS:
+            write_table(pack.prompts.sort().to_frame(), draft / _PROMPTS_FILE, provenance)
         if light := _light_scorer(pack.judge):
             write_bytes(light.head.to_bytes(), draft / WEIGHTS_FILE)
         write_record(Checksums(files=_checksums(draft)), draft / _CHECKSUMS_FILE)
@@ -103,9 +109,13 @@ def embedded_judge(folder: Path, packed: PackedJudge) -> Judge:
     return RewardJudge(packed.name, scorer, packed.identity, training_data)
 
 
-def load_pack(folder: Path, manifest: PackManifest, judge: Judge, settings: PackSettings) -> Pack:
+def load_pack(
+    folder: Path, manifest: PackManifest, judge: Judge, settings: PackSettings, families: Families
+) -> Pack:
     votes, battles = (read_table(folder / name) for name in (_VOTES_FILE, _BATTLES_FILE))
-    return Pack(votes, _changing_images(battles, _unpacked), judge, manifest.survey, settings)
+    known = read_table(path) if (path := folder / _PROMPTS_FILE).is_file() else battles
+    battles = _changing_images(battles, _unpacked)
+    return Pack(votes, battles, judge, manifest.survey, settings, families, known["prompt_key"])
 
 
 def store_rewards(pack: Pack, store: Store) -> None:

@@ -9,7 +9,7 @@ import polars as pl
 
 from autoeval.errors import NoScore
 from autoeval.judges.base import Judge
-from autoeval.models.collect import collect_responses, plan_responses
+from autoeval.models.collect import Look, collect_responses, plan_responses
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
 from autoeval.targets.target import Target
@@ -28,13 +28,17 @@ class Run:
     _planned: dict[Judge, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def responses(
-        self, target: Target, contexts: Mapping[str, Conversation], expected_tokens: int
+        self,
+        target: Target,
+        contexts: Mapping[str, Conversation],
+        expected_tokens: int,
+        first_look: Look | None = None,
     ) -> dict[str, Response]:
         """A dry run gets a stand-in of the expected length for each that is not at hand."""
         account = self.meter.accounts["target"]
         if self.dry_run:
             return plan_responses(target, contexts, expected_tokens, self.store, account)
-        return collect_responses(target, contexts, self.store, account)
+        return collect_responses(target, contexts, self.store, account, first_look)
 
     def votes(self, judge: Judge, battles: pl.DataFrame, purpose: Purpose) -> pl.DataFrame:
         """The battles with the judge's `vote`. A dry run gets none of them."""

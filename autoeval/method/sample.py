@@ -1,15 +1,16 @@
 """Step 1, sample: real battles, in which a target will replace one side's last response."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import polars as pl
 
 from autoeval.boards.incumbents import Incumbents
 from autoeval.boards.judge_board import meeting
 from autoeval.data.battles import both_ways, draw, facing, shuffled, single_turn
-from autoeval.data.conversations import context_key, from_series
+from autoeval.data.conversations import context_key, from_series, loose_key
 from autoeval.data.readers.returned import ID_PREFIX
-from autoeval.data.spool import SLICE_ROWS, with_text
+from autoeval.data.spool import SLICE_ROWS, measured, with_text
 from autoeval.errors import InputError
 from autoeval.judges.base import TrainingData
 from autoeval.method.run import Limits
@@ -18,6 +19,14 @@ from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
 
 _IDS_SHOWN = 3
+_TO_TELL = 500  # battles, for the share that a file answers
+
+
+class Coverage(NamedTuple):
+    """How a file of answers and the battles fit each other."""
+
+    skipped: float = 0.0  # the share of the battles drawn that it does not answer
+    unmatched: int = 0  # its answers to prompts that are in no battle
 
 
 def eligible_battles(
@@ -57,6 +66,19 @@ def sample(eligible: pl.DataFrame, target: Target, limits: Limits) -> pl.DataFra
     return battles
 
 
+def coverage_of(
+    target: Target, eligible: pl.DataFrame, sampled: pl.DataFrame, known: pl.Series
+) -> Coverage:
+    if target.covered is None:
+        return Coverage()
+    drawn = eligible.filter(pl.col("model_b") != target.name).head(max(sampled.height, _TO_TELL))
+    answered = measured(drawn["conversation_b"], _loose_keys).is_in(list(target.covered))
+    # A prompt's key overlooks its case and its history, which a match does not.
+    altered = set(drawn["prompt_key"].filter(~answered)) - set(drawn["prompt_key"].filter(answered))
+    known = known.filter(~known.is_in(list(altered - set(sampled["prompt_key"]))))
+    return Coverage(1 - int(answered.sum()) / len(answered), target.unmatched(known))
+
+
 def sample_recorded(
     pool: pl.DataFrame,
     model: str,
@@ -93,7 +115,7 @@ def _covered(
     """Those on prompts that a file answers. Text is read only until there are enough."""
     keys: list[str] = []
     for rows in battles.iter_slices(SLICE_ROWS):
-        keys += (key for key, _ in contexts_of(rows))
+        keys.extend(_loose_keys(rows["conversation_b"]))
         enough -= sum(key in answered for key in keys[-rows.height :])
         if enough <= 0:
             break
@@ -105,6 +127,12 @@ def _covered(
         "answers to them",
     )
     return covered
+
+
+def _loose_keys(conversations: pl.Series) -> pl.Series:
+    return pl.Series(
+        [loose_key(turns[:-1]) for turns in from_series(conversations)], dtype=pl.String
+    )
 
 
 def _require(battles: pl.DataFrame, reason: str) -> None:

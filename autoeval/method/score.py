@@ -11,10 +11,13 @@ from autoeval.boards.board import as_arrays, fit_board, interval_of, shifted
 from autoeval.boards.incumbents import Incumbents
 from autoeval.boards.judge_board import meeting, prompt_of, target_votes
 from autoeval.data.battles import swap_seats, without_text
+from autoeval.data.style import with_style
 from autoeval.errors import NoScore
 from autoeval.method.calibrate import Reference
-from autoeval.rating.calibrator import Calibrator, Estimate, Row, Signal, held_out
+from autoeval.method.losses import Losses
+from autoeval.rating.calibrator import Calibrator, Estimate, Row, Signal
 from autoeval.rating.fusion import fuse
+from autoeval.rating.held_out import held_out
 from autoeval.rating.ratings import Ratings
 from autoeval.rating.target_votes import ScoreEstimate
 from autoeval.rating.track_record import corrected
@@ -36,7 +39,7 @@ class Placement:
     headline: Interval
     source: Source
     calibrated: Interval  # the headline before any human vote
-    uncorrected: Interval  # and before any correction
+    uncorrected: Interval  # and before any correction, or anything added to one side
     arena: Interval
     no_judge: Interval
     human_only: Interval | None
@@ -44,9 +47,15 @@ class Placement:
     # What comparing two placements takes.
     calibrator: Calibrator
     signals: Row
+    family: str
     estimate: Estimate
     residuals: dict[str, float]  # by prompt: its votes, less what its score foretells
     warnings: list[str]
+
+    @property
+    def informed(self) -> bool:
+        """Whether the score is more than the incumbents' mean."""
+        return self.source != "autoeval" or self.calibrator.informed
 
     @property
     def precise_enough(self) -> bool:
@@ -56,6 +65,7 @@ class Placement:
 
 def score(
     votes: pl.DataFrame,
+    losses: Losses,
     early_votes: pl.DataFrame,
     reference: Reference,
     board: Ratings,
@@ -66,22 +76,25 @@ def score(
 
     Args:
         votes: The judge's, with the target in seat A.
-        early_votes: People's, likewise.
+        losses: The battles that have no vote.
+        early_votes: People's, with the target in seat A too.
         reference: The incumbents, rated without the target.
         board: The one to show it on, aligned with the reference on the incumbents' mean.
         correction: What earlier day-one estimates have shown about the calibrator.
     """
     incumbents, calibrator = reference.incumbents, reference.calibrator
     name, votes = votes["model_a"][0], votes.drop_nulls("vote")
-    arena = _joint_fit(incumbents, votes.with_columns(p_a="vote", outcome=pl.lit("soft", OUTCOME)))
+    arena, family = _recipe(incumbents, votes, losses.failed), reference.families.of(name)
 
     signals, residuals, warnings = list[Signal](), dict[str, float](), list[str]()
+    saturated = None in (arena.low, arena.high)
     if reference.signals and reference.judge_scores:
         judged, residuals = _judge_score(reference.judge_scores, votes)
         signals.append(Signal(judged.score, judged.variance, judged.prompts))
-        warnings += _warnings(name, judged.saturated, calibrator.side_beyond(signals))
-    estimate = calibrator.predict(signals)
-    if not calibrator.skilled and (warnings or not signals):
+        saturated = judged.saturated
+    warnings += _warnings(name, saturated, calibrator.side_beyond(signals))
+    estimate = losses.applied(calibrator.predict(signals, family), votes, incumbents)
+    if not (reference.report.skilled or reference.tested) and (warnings or not signals):
         # An untested judge cannot move the score far, but neither can it be ruled out.
         _, (low,), (high,) = as_arrays([arena])
         leeway = min(estimate.half_width, (high - low) / 2)
@@ -89,7 +102,10 @@ def score(
         if widened != estimate:
             warnings.append(f"The interval of {name} was widened to hold the recipe's score.")
         estimate = widened
-    uncorrected = _interval(estimate)
+    uncorrected = _interval(estimate._replace(below=0.0, above=0.0))
+    if saturated:
+        won = np.average(votes["vote"].to_numpy(), weights=votes["count"].to_numpy()) > 0.5
+        estimate = estimate._replace(above=np.inf) if won else estimate._replace(below=np.inf)
     if correction and calibrator.informed:
         estimate = corrected(estimate, correction)
 
@@ -101,11 +117,12 @@ def score(
         calibrated=shifted(_interval(estimate), shift),
         uncorrected=shifted(uncorrected, shift),
         arena=shifted(arena, shift),
-        no_judge=shifted(_interval(incumbents.guess().predict()), shift),
+        no_judge=shifted(_interval(reference.no_judge.predict((), family)), shift),
         human_only=human_only and shifted(human_only, shift),
         human_votes=int(early_votes["count"].sum()),
         calibrator=calibrator,
         signals=signals,
+        family=family,
         estimate=estimate,
         residuals=residuals,
         warnings=[] if source == "human" else warnings,
@@ -150,8 +167,15 @@ def _with_early_votes(
     if own.count.sum() >= incumbents.enough_votes:
         return human_only, "human", human_only
     opponents_variance = _opponents_variance(incumbents, votes)
-    centre, low, high = fuse(estimate, own, incumbents.enough_votes, opponents_variance)
+    centre, low, high = fuse(estimate.symmetric(), own, incumbents.enough_votes, opponents_variance)
     return Interval(score=centre, low=low, high=high), "mixed", human_only
+
+
+def _recipe(incumbents: Incumbents, votes: pl.DataFrame, failed: pl.DataFrame) -> Interval:
+    if failed.height:
+        failed = with_style(failed) if incumbents.rating.style_control else failed
+        votes = pl.concat([votes, failed], how="diagonal_relaxed")
+    return _joint_fit(incumbents, votes.with_columns(p_a="vote", outcome=pl.lit("soft", OUTCOME)))
 
 
 def _joint_fit(incumbents: Incumbents, own: pl.DataFrame) -> Interval:
@@ -179,8 +203,8 @@ def _opponents_variance(incumbents: Incumbents, votes: pl.DataFrame) -> float:
 
 
 def _interval(estimate: Estimate) -> Interval:
-    centre, reach = estimate.centre, estimate.half_width
-    return Interval(score=centre, low=centre - reach, high=centre + reach)
+    low, high = (bound if np.isfinite(bound) else None for bound in estimate.bounds)
+    return Interval(score=estimate.centre, low=low, high=high)
 
 
 def _warnings(name: str, saturated: bool, side: str | None) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Getting a model's responses: from the store where possible, and into it as they arrive."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 
 from autoeval.data.conversations import instructed, text_of
@@ -16,6 +16,9 @@ from autoeval.runtime.store import Namespace, Store
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, Status
 
+Look = Callable[[Mapping[str, Response]], None]
+
+_FIRST_ANSWERS = 32
 _ENOUGH_TO_TELL = 20  # responses, before "most of them fail" means anything
 
 _TOKENS_A_MESSAGE = 8  # added by a chat template, roughly
@@ -35,6 +38,7 @@ def collect_responses(
     contexts: Mapping[str, Conversation],
     store: Store,
     account: Account | None = None,
+    first_look: Look | None = None,
 ) -> dict[str, Response]:
     """The model's response to every context, with reasoning set apart.
 
@@ -43,6 +47,7 @@ def collect_responses(
         contexts: Conversations that stop before the response, keyed by `context_key`.
         store: Keeps each response as it arrives, so that a killed run goes on where it stopped.
         account: Counts the requests, and stops them at its cap.
+        first_look: Is shown the first answers, once, while more are still to come.
 
     Raises:
         RunError: Most requests fail, or one fails in a way that all the others would.
@@ -60,6 +65,9 @@ def collect_responses(
                     namespace.put({key: response.model_dump_json()})
                 tally[response.status] += 1
                 _stop_if_most_fail(model, responses, tally, len(contexts), store)
+                if first_look and tally["ok"] >= _FIRST_ANSWERS and len(responses) < len(contexts):
+                    first_look(responses)
+                    first_look = None
     if len(responses) != len(contexts):
         raise RunError(
             f"{model.name} gave {len(responses)} responses to {len(contexts)} prompts. Run again "

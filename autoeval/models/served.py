@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from itertools import takewhile
 from queue import Empty, SimpleQueue
-from threading import Event, Thread
+from threading import Event, Semaphore, Thread
 
 from pydantic import JsonValue
 
@@ -66,14 +66,16 @@ def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int)
     """
     waiting = iter(keys)  # a list's iterator hands each key to one thread
     finished: SimpleQueue[tuple[str, Response] | Exception | None] = SimpleQueue()
-    stopped = Event()
+    # Requests keep little ahead of the caller, who stores each answer and may stop at any.
+    stopped, room = Event(), Semaphore(2 * threads)
 
     def work() -> None:
         try:
-            for key in takewhile(lambda _: not stopped.is_set(), waiting):
+            for key in takewhile(lambda _: room.acquire() and not stopped.is_set(), waiting):
                 finished.put((key, ask(key)))
         except Exception as error:
             stopped.set()
+            room.release(threads)
             finished.put(error)
         finished.put(None)
 
@@ -93,7 +95,9 @@ def _concurrently(ask: Callable[[str], Response], keys: list[str], threads: int)
                 failure = failure or result  # the answers still on their way are paid for
             else:
                 yield result
+                room.release()
         if failure:
             raise failure
     finally:
         stopped.set()
+        room.release(threads)

@@ -13,22 +13,30 @@ skill fades, the prediction turns smoothly into the incumbents' mean and spread.
 
 Each further signal adds one such term for its innovation: the part of it that the signals before it
 do not foretell. A blank is an innovation of 0, and what it might have said widens the interval.
-Models of one family may share their error, so n and Sxx count families and not models.
+
+Relatives count for less than strangers: see `kinship`. What a target shares with relatives among
+the incumbents cancels in its error.
+
+The regression pulls an estimate toward the mean, which is right for a model that is drawn like the
+incumbents. Releases get better, so near and above the top the upper bound gives back that pull,
+as far as the t quantile and the leverage have not already widened it.
 """
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
-from autoeval.rating import TAIL, Floats
+from autoeval.rating import TAIL, Floats, Mask, Z
+from autoeval.rating.kinship import noise_of
 
 MIN_INCUMBENTS = 6
 
-_SKILL_LEVEL = 0.05  # one-sided
+_NEAR_THE_TOP = (0.9, 1.3)  # standard deviations of the estimates: from none of the pull, to all
+_MOST_GIVEN_BACK = 0.8  # residual standard deviations
 _LEAST_NOISE = 0.05  # share of the human scores' own variance below which no fit is believed
 _NO_SPREAD = 1e-9
 
@@ -68,22 +76,23 @@ class SignalTable:
     def row(self, model: int) -> Row:
         return list(map(Signal, self.values[model].tolist(), self.variances[model].tolist()))
 
-    def without(self, family: str) -> "SignalTable":
-        kept = np.array(self.families) != family
+    def only(self, kept: Mask) -> "SignalTable":
         arrays = self.values, self.variances, self.covariances, self.human, self.human_variances
         values, variances, covariances, human, human_variances = (one[kept] for one in arrays)
-        others = [label for label in self.families if label != family]
+        others = list(compress(self.families, kept))
         return SignalTable(values, variances, covariances, human, human_variances, others)
 
 
 class Estimate(NamedTuple):
-    """A Student-t distribution of a human score."""
+    """A Student-t distribution of a human score, and what its interval allows for besides."""
 
     centre: float
     scale: float
     freedom: float
     sampling_variance: float = 0.0  # the part of scale^2 that comes from the target's sample
     avoidable_variance: float = 0.0  # the part of that which a larger sample would remove
+    below: float = 0.0  # points added to that side; infinite where the data set no limit
+    above: float = 0.0
 
     @property
     def sampling_share(self) -> float:
@@ -96,6 +105,16 @@ class Estimate(NamedTuple):
     @property
     def half_width(self) -> float:
         return self.scale * float(stdtrit(self.freedom, 1 - TAIL))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        reach = self.half_width
+        return self.centre - reach - self.below, self.centre + reach + self.above
+
+    def symmetric(self) -> "Estimate":
+        """As wide on both sides as on the wider one that has a limit."""
+        more = max(side if side < np.inf else 0.0 for side in (self.below, self.above))
+        return self.widened(self.half_width + more)._replace(below=0.0, above=0.0)
 
     def widened(self, half_width: float) -> "Estimate":
         """With at least that half-width."""
@@ -114,33 +133,35 @@ class Term:
     range: tuple[float, float] = (-np.inf, np.inf)
     sampling_variance: float = 0.0
     correlation: float | None = None
-    skilled: bool = False
 
 
 @dataclass(frozen=True)
 class Calibrator:
     """Without a term that has a slope, it is "no judge": the incumbents' mean and spread."""
 
-    families: float  # the independent incumbents, in effect
+    independent: float  # the incumbents, in effect
+    freedom: float  # of the residual variance
     human_mean: float
     residual_variance: float
     fitted_slopes: int = 0
     terms: tuple[Term, ...] = ()
+    explained: float = 0.0  # the variance of the incumbents' estimates
+    # For a model of each family: the correlation of its error with the incumbents' mean error.
+    kin: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def informed(self) -> bool:
         """Whether any signal has a say."""
         return any(term.slope for term in self.terms)
 
-    @property
-    def skilled(self) -> bool:
-        """Whether any signal goes with the human scores beyond chance."""
-        return any(term.skilled for term in self.terms)
-
-    def predict(self, row: Row = ()) -> Estimate:
-        innovations, gradients = self._innovations(row)
+    def centre(self, row: Row) -> float:
         slopes = np.array([term.slope for term in self.terms])
-        learned = self.residual_variance + self.covariance(row, row)
+        return float(self.human_mean + slopes @ self._innovations(row)[0])
+
+    def predict(self, row: Row = (), family: str = "") -> Estimate:
+        _, gradients = self._innovations(row)
+        slopes = np.array([term.slope for term in self.terms])
+        learned = self.residual_variance + self.covariance(row, row, (family, family))
         sampling = avoidable = doubt = 0.0
         for term, signal, weight in zip(self.terms, row, slopes @ gradients, strict=True):
             if np.isnan(signal.value):
@@ -151,20 +172,22 @@ class Calibrator:
             avoidable += excess
             doubt += excess**2 / signal.prompts
         # Satterthwaite: the parts are measured apart, from incumbents and from prompts.
-        doubt += learned**2 / (self.families - 1 - self.fitted_slopes)
-        return Estimate(
-            centre=float(self.human_mean + slopes @ innovations),
+        doubt += learned**2 / self.freedom
+        estimate = Estimate(
+            centre=self.centre(row),
             scale=float(learned + avoidable) ** 0.5,
             freedom=float((learned + avoidable) ** 2 / doubt),
             sampling_variance=float(sampling),
             avoidable_variance=float(avoidable),
         )
+        return estimate._replace(above=self._given_back(estimate))
 
-    def covariance(self, one: Row, other: Row) -> float:
-        """Of the calibrator's own error at two rows. Each model's own residual is not in it."""
+    def covariance(self, one: Row, other: Row, families: Sequence[str] = ()) -> float:
+        """Of its errors about models at two rows, but for the variance of their own residuals."""
         distances = self._innovations(one)[0] * self._innovations(other)[0]
         leverage = np.array([term.leverage for term in self.terms]) @ distances
-        return float(self.residual_variance * (1 / self.families + leverage))
+        cancelled = sum(self.kin.get(family, 0.0) for family in families)
+        return float(self.residual_variance * (1 / self.independent + leverage - cancelled))
 
     def side_beyond(self, row: Row) -> Literal["above", "below"] | None:
         """Whether a signal is above or below that of every incumbent."""
@@ -174,6 +197,16 @@ class Calibrator:
             if signal.value < term.range[0]:
                 return "below"
         return None
+
+    def _given_back(self, estimate: Estimate) -> float:
+        if (lead := estimate.centre - self.human_mean) <= 0 or not self.explained:
+            return 0.0
+        start, end = _NEAR_THE_TOP
+        ramp = np.clip((lead / np.sqrt(self.explained) - start) / (end - start), 0, 1)
+        pull = lead * self.residual_variance / self.explained
+        spread = np.sqrt(self.residual_variance + estimate.avoidable_variance)
+        wanted = Z * spread + min(pull, _MOST_GIVEN_BACK * np.sqrt(self.residual_variance))
+        return float(ramp * max(0.0, wanted - estimate.half_width))
 
     def _innovations(self, row: Row) -> tuple[Floats, Floats]:
         """And how each moves with each signal's value."""
@@ -186,22 +219,23 @@ class Calibrator:
         return innovations, gradients
 
 
-def no_judge(human: Floats, human_variances: Floats, family_size: float = 1.0) -> Calibrator:
-    variance = max(human.var(ddof=family_size), _LEAST_NOISE * human_variances.mean())
-    return Calibrator(len(human) / family_size, float(human.mean()), float(variance))
+def no_judge(human: Floats, human_variances: Floats, families: Sequence[str] = ()) -> Calibrator:
+    none = np.empty((len(human), 0))
+    labels = families or list(map(str, range(len(human))))
+    return calibrate(SignalTable(none, none, none, human, human_variances, labels))
 
 
 def calibrate(table: SignalTable) -> Calibrator:
     """Fits at least MIN_INCUMBENTS models. Signals enter in order: put the most trusted first."""
-    size = len(table.human)
-    # Kish's mean size of a family. Fewer than two families would leave no spread to measure.
-    family_size = min(size / 2, sum(n * n for n in Counter(table.families).values()) / size)
-    flat = no_judge(table.human, table.human_variances, family_size)
-    residuals, variance, cancelled = table.human - table.human.mean(), flat.residual_variance, 0.0
+    size, least = len(table.human), _LEAST_NOISE * table.human_variances.mean()
+    labels, family, members = np.unique(table.families, return_inverse=True, return_counts=True)
+
+    residuals, regressors, cancelled = table.human - table.human.mean(), [np.ones(size)], 0.0
+    noise, total = noise_of(residuals, regressors, family, least), residuals @ residuals
     innovations, terms, fitted = np.zeros(table.values.shape[::-1]), list[Term](), 0
     for at, column in enumerate(table.values.T):
-        known, freedom = ~np.isnan(column), flat.families - fitted - 2
-        if known.sum() < min(size, MIN_INCUMBENTS - 1) + fitted or freedom < 1:
+        known = ~np.isnan(column)
+        if known.sum() < min(size, MIN_INCUMBENTS - 1) + fitted or size < fitted + 3:
             terms.append(Term())
             continue
         mean, overlaps, x = _innovation(column, innovations[:at])
@@ -210,36 +244,35 @@ def calibrate(table: SignalTable) -> Calibrator:
             continue
         slope = (x @ residuals) / (x @ x)
         left = residuals - slope * x
-        noise = max(
-            left @ left / (freedom * family_size), _LEAST_NOISE * table.human_variances.mean()
-        )
-        t_value = slope * np.sqrt(x @ x / family_size / noise)
+        with_it = noise_of(left, [*regressors, x], family, least)
+        t_value = slope * np.sqrt(x @ x / with_it.effects[-1] / with_it.variance)
         shrinkage = 1 - t_value**-2 if t_value > 1 else 0.0
         terms.append(
             Term(
                 mean=mean,
                 overlaps=overlaps,
                 slope=float(shrinkage * slope) if shrinkage else 0.0,
-                leverage=float(shrinkage * family_size / (x @ x)),
+                leverage=float(shrinkage * with_it.effects[-1] / (x @ x)),
                 spread=float(x @ x / known.sum()),
                 range=(float(column[known].min()), float(column[known].max())),
                 sampling_variance=float(table.variances[known, at].mean()),
                 correlation=float(x @ residuals / np.sqrt((x @ x) * (residuals @ residuals))),
-                skilled=bool(stdtr(freedom, -t_value) < _SKILL_LEVEL),
             )
         )
         if shrinkage:
-            innovations[at], residuals, variance, fitted = x, left, noise, fitted + 1
+            innovations[at], residuals, fitted = x, left, fitted + 1
+            noise, regressors = with_it, [*regressors, x]
             cancelled += 2 * shrinkage * slope * max(table.covariances[known, at].mean(), 0.0)
     return Calibrator(
-        flat.families, flat.human_mean, float(variance + cancelled), fitted, tuple(terms)
+        independent=float(size / noise.effects[0]),
+        freedom=noise.freedom,
+        human_mean=float(table.human.mean()),
+        residual_variance=float(noise.variance + cancelled),
+        fitted_slopes=fitted,
+        terms=tuple(terms),
+        explained=float((total - residuals @ residuals) / (size - 1)),
+        kin=dict(zip(labels.tolist(), (noise.kinship * members / size).tolist(), strict=True)),
     )
-
-
-def held_out(table: SignalTable) -> list[Estimate]:
-    """Each model, as the calibrator that is fitted without its family places it."""
-    fits = {family: calibrate(table.without(family)) for family in set(table.families)}
-    return [fits[family].predict(table.row(at)) for at, family in enumerate(table.families)]
 
 
 def _innovation(column: Floats, earlier: Floats) -> tuple[float, tuple[float, ...], Floats]:

@@ -80,7 +80,7 @@ def fit_link(own: Floats, variances: Floats, published: Floats) -> ScaleLink:
         columns = own[:, None], variances[:, None], np.zeros((size, 1))
         table = SignalTable(*columns, published, variances, list(map(str, range(size))))
         link = ScaleLink(calibrate(table))
-        if link.term.skilled and (link.term.correlation or 0) >= _LEAST_CORRELATION:
+        if link.calibrator.informed and (link.term.correlation or 0) >= _LEAST_CORRELATION:
             return link
     shift = no_judge(published - own, variances)
     assumed = Term(

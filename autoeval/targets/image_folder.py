@@ -10,7 +10,7 @@ from typing import Self
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.data.conversations import context_key, from_series, text_of
+from autoeval.data.conversations import from_series, loose_key, text_of
 from autoeval.data.images import BadImage, data_url, image_part
 from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.errors import InputError
@@ -62,9 +62,12 @@ class ImageFolder(Target):
             suited.covered = frozenset(suited._by_key)
         return suited
 
+    def unmatched(self, prompt_keys: pl.Series) -> int:
+        return len(set(self._files) - set(self._by_key.values()))
+
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
-        for key in contexts:
-            if (file := self._by_key.get(key)) is None:
+        for key, turns in contexts.items():
+            if (file := self._by_key.get(key if self.exported else loose_key(turns))) is None:
                 yield key, Response(status="missing")
                 continue
             try:
@@ -77,7 +80,7 @@ class ImageFolder(Target):
         keys: dict[str | None, set[str]] = defaultdict(set)
         for prompt_id, turns in zip(ids, from_series(battles["conversation_b"]), strict=True):
             for name in (prompt_id, text_of(turns[-2]).strip()):
-                keys[name].add(context_key(turns[:-1]))
+                keys[name].add(loose_key(turns[:-1]))
         by_key: dict[str, Path] = {}
         for file in self._files:
             # An id may follow the model's name, as in my-model_017.png.

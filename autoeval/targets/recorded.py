@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.data.conversations import from_series, message, text_of
+from autoeval.data.conversations import from_series, loose_key, message, text_of, unix_lines
 from autoeval.data.images import data_url, images_in
 from autoeval.data.readers import Reader, read_answers
 from autoeval.data.readers.returned import read_returned
@@ -58,15 +58,20 @@ class RecordedTarget(Target):
             "reasoning_tags": list(self.settings.reasoning_tags),
         }
 
+    def unmatched(self, prompt_keys: pl.Series) -> int:
+        return int((~self._answers["prompt_key"].is_in(prompt_keys.implode())).sum())
+
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
-        rows = self._answers.filter(pl.col("context_key").is_in(list(contexts)))
+        names = {key: key if self.exported else loose_key(turns) for key, turns in contexts.items()}
+        rows = self._answers.filter(pl.col("context_key").is_in(list(names.values())))
         if self.exported:
             answers = [message("assistant", text) for text in rows["response"]]
         else:
             answers = [turns[-1] for turns in from_series(rows["conversation"])]
-        found = dict(zip(rows["context_key"], map(_response, answers, rows["failed"]), strict=True))
-        for key in contexts:
-            yield key, found.get(key, Response(status="missing"))
+        responses = map(_response, answers, rows["failed"], rows["blank"])
+        found = dict(zip(rows["context_key"], responses, strict=True))
+        for key, name in names.items():
+            yield key, found.get(name, Response(status="missing"))
 
 
 def _read(source: str, name: str | None, reader: Reader) -> tuple[str | None, pl.DataFrame]:
@@ -92,8 +97,11 @@ def _one_model(
     )
 
 
-def _response(answer: Message, failed: bool) -> Response:
+def _response(answer: Message, failed: bool, blank: bool) -> Response:
+    if blank:
+        return Response(status="empty")
     if failed:
-        return Response(status="error", error="recorded as blank, or as a failed call")
-    images = images_in((answer,))
-    return Response(image=data_url(images[0])) if images else Response(text=text_of(answer))
+        return Response(status="error", error="recorded as a failed call")
+    if images := images_in((answer,)):
+        return Response(image=data_url(images[0]))
+    return Response(text=unix_lines(text_of(answer)))

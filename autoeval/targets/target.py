@@ -16,12 +16,16 @@ class Target(Responder):
     """A model to be placed.
 
     Attributes:
-        covered: The context keys that its sample is limited to, or None for any.
+        covered: The `loose_key`s of the contexts that its sample is limited to, or None for any.
         exported: The context keys whose answers came back from a split run.
     """
 
     covered: frozenset[str] | None = None
     exported: frozenset[str] = frozenset()
+
+    def unmatched(self, prompt_keys: pl.Series) -> int:
+        """How many of its recorded answers are to none of these prompts."""
+        return 0
 
     def suited_to(self, battles: pl.DataFrame) -> Self:
         """The target as it answers these battles, whose opponents are in seat B."""

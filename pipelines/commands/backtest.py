@@ -10,7 +10,7 @@ from autoeval.backtest import Trial, place_release
 from autoeval.boards.board import as_arrays, fit_board
 from autoeval.data.battles import has_text
 from autoeval.data.readers import Sources, source_names
-from autoeval.errors import InputError
+from autoeval.errors import InputError, listed
 from autoeval.judges.base import Judge, Refit
 from autoeval.judges.baselines import LengthJudge
 from autoeval.method.arena import Arena
@@ -138,7 +138,15 @@ class _Job:
         trials: Iterator[Trial] = (
             trial
             for release in releases(targets, self.split, arena, judge, refit)
-            for trial in place_release(release, arena, live, self.settings, self.run)
+            for trial in place_release(
+                release,
+                arena,
+                live,
+                self.inputs.families,
+                self.settings,
+                self.run,
+                checked=judge is self.judge,
+            )
         )
         if not self.run.dry_run:
             trials = track(trials, f"Placing with {judge.name}", len(targets))
@@ -183,6 +191,11 @@ def _notes(trials: list[Trial]) -> Iterator[str]:
     for warning in dict.fromkeys(warning for trial in trials for warning in trial.warnings):
         affected = sum(warning in trial.warnings for trial in trials)
         yield f"For {affected} of {placed} models: {warning}"
+    if doubted := [model.model for model in _results(trials) if not model.trusted]:
+        yield (
+            f"{len(doubted)} of {placed} models would be untrusted, and count in the figures all "
+            f"the same: {listed(doubted)}."
+        )
     if placed < _SMALL_BOARD:
         yield (
             f"With {placed} models, rank correlations say little. Compare the error with that of "

@@ -18,7 +18,7 @@ from autoeval.data.readers import Reader, Sources, load_votes, read_verdicts, so
 from autoeval.data.readers.benchmarks import read_benchmark
 from autoeval.data.spool import response_lengths
 from autoeval.errors import InputError
-from autoeval.judges.base import Judge, doubts_about
+from autoeval.judges.base import Judge, warnings_about
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judges
 from autoeval.runtime.files import replacing_together, write_record, write_table
@@ -214,7 +214,7 @@ def _warnings(judge: Judge, judged: pl.DataFrame, is_benchmark: bool) -> Iterato
     if unjudged := judged.filter(pl.col("vote").is_null())["count"].sum():
         share = f"{unjudged:,} of these {judged['count'].sum():,} battles"
         yield f"{judge.name}: The judge gave no verdict on {share}, which count as wrong."
-    for doubt in doubts_about(judged.with_columns(pl.col("vote").fill_null(0.5)), "these"):
+    for doubt in warnings_about(judged.with_columns(pl.col("vote").fill_null(0.5)), "these"):
         yield f"{judge.name}: {doubt}"
     if is_benchmark and (
         seen := judged.filter(judge.training_data.saw_prompt(judged))["item"].n_unique()

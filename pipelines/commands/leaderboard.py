@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from autoeval.boards.board import leaderboard as fit_leaderboard, needs_text, ranked
+from autoeval.boards.clusters import wants_clusters
 from autoeval.data.readers import Reader, Sources, load_votes
 from autoeval.method.domains import ResolvedDomain, files_of, resolve_domains, taggers
 from autoeval.runtime.store import Store, cache_path
@@ -23,13 +24,14 @@ def leaderboard(
 ) -> Leaderboard:
     """Arena scores with 95% intervals, on the scale of a published `board` if one is given.
 
-    Text is read only if the settings or the domains need it.
+    Responses are read only if the settings or the domains need it.
     """
     rating, asked = settings or RatingSettings(), validated(PlacementSettings, {"domains": domains})
     embeds = bool(files_of(asked.domains))
     text = embeds or needs_text(rating)
     reader = Reader(reading)
-    battles = load_votes(votes, reader, text=text, tags=taggers(asked.domains), lean=True).table()
+    tags, prompts = taggers(asked.domains), wants_clusters(rating)
+    battles = load_votes(votes, reader, text=text, tags=tags, lean=True, prompts=prompts).table()
     with Store(cache_path() if embeds else None) as store:
         found = resolve_domains(asked.domains, battles, battles.clear(), asked.min_votes, store)
 

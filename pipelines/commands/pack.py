@@ -55,6 +55,7 @@ def pack(
         published_category=domain.published,
         survey=built.judge_scores,
         calibration=reference.report,
+        families=dict(built.families.given),
         usage=meter.usage(),
         warnings=[*domain.warnings, *packs.warnings, *built.judge.cautions, *reference.warnings],
     )

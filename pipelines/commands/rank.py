@@ -33,6 +33,7 @@ from pipelines.run.driver import DomainRun, open_run, place
 from pipelines.run.pack_sources import PackSource, open_source
 from pipelines.run.ranking_results import (
     board_rows,
+    name_clashes,
     shortlist_warnings,
     target_report,
     target_warnings,
@@ -55,7 +56,11 @@ def rank(votes: Sources, settings: RankSettings, out: str | Path = DEFAULT_FOLDE
         ranking = over_domains(job.domains, job.ranking, no_text=no_text)
         provenance = ranking.model_dump_json(
             include={"targets", "votes", "settings", "autoeval_version"},
-            exclude={"targets": {"__all__": {"best_battles", "worst_battles", "incumbents"}}},
+            exclude={
+                "targets": {
+                    "__all__": {"best_battles", "worst_battles", "doubted_battles", "incumbents"}
+                }
+            },
         )
         ranking = ranking.model_copy(update={"usage": job.run.meter.usage()})
         ranking = without_text(ranking) if no_text else ranking
@@ -122,11 +127,14 @@ class _Job:
     def ranking(self, domain: ResolvedDomain) -> Ranking:
         one, link = self.done(domain), self._links.get(domain.name)
         results, trained_on = one.results, self._source.trained_on
-        placements = {result.target.name: result.placement for result in results}
+        placements = {
+            result.target.name: result.placement for result in results if not result.doubts
+        }
         compared = shortlist(placements, link.scale if link else None, self.settings.top_k)
         warnings = [
             *one.packs.warnings,
             *(link.warnings if link else []),
+            *name_clashes(results, one.packs.human),
             *(text for result in results for text in target_warnings(result, trained_on, link)),
             *shortlist_warnings(compared, results),
         ]

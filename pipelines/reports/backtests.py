@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from data_schemas.backtest import Agreement, Backtest
-from pipelines.reports.tables import any_used, bounds_text, table
+from pipelines.reports.tables import any_used, bounds_text, table, untrusted_text
 from pipelines.reports.views import holds
 
 FIGURES = {
@@ -34,10 +34,15 @@ def backtest_text(result: Backtest) -> Iterator[str]:
             "yes" if holds(model, model.live) else "NO",
             f"{model.arena.score:.0f}",
             f"{model.soft_votes:,}",
+            untrusted_text(model),
         ]
         for model in result.models
     ]
-    yield table(["model", "live", "estimate", "95% interval", "holds", "recipe", "judged"], rows)
+    yield table(
+        ["model", "live", "estimate", "95% interval", "holds", "recipe", "judged", ""],
+        rows,
+        left=(0, 7),
+    )
     estimates = {
         "calibrated": result.calibrated,
         "recipe": result.arena,

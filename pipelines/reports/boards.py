@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from autoeval.checks.faults import KINDS
+from autoeval.data.conversations import text_of
 from autoeval.runtime.progress import printable
 from data_schemas.board import BoardRow, Leaderboard, LinkReport
+from data_schemas.messages import Message
 from data_schemas.nightly import DomainBoard, Nightly
 from data_schemas.pack import PackManifest
 from data_schemas.placement import (
@@ -14,9 +17,22 @@ from data_schemas.placement import (
     TargetReport,
     TargetRow,
 )
-from pipelines.reports.tables import any_used, bounds_text, ranks_text, table
+from pipelines.reports.tables import (
+    LABELS,
+    any_used,
+    bounds_text,
+    counted,
+    doubts_text,
+    rank_text,
+    ranks_text,
+    table,
+    untrusted_text,
+    votes_text,
+)
 
 SOURCES = {"human": "human", "autoeval": "AutoEval", "mixed": "mixed"}
+
+_QUOTED = 50  # characters at each end of a text
 
 
 def leaderboard_text(board: Leaderboard) -> Iterator[str]:
@@ -33,7 +49,8 @@ def ranking_text(ranking: Ranking) -> Iterator[str]:
         yield link_text(ranking.link)
     rows = {row.model: row for row in ranking.models if isinstance(row, TargetRow)}
     for target in ranking.targets:
-        yield "\n  ".join(map(printable, target_text(target, rows[target.model])))
+        lines = [*target_text(target, rows[target.model]), *_examples(target)]
+        yield "\n  ".join(map(printable, lines))
     if ranking.shortlist:
         yield from _shortlist(ranking.shortlist)
     yield from any_used(ranking.usage)
@@ -43,7 +60,7 @@ def pack_text(pack: PackManifest) -> Iterator[str]:
     yield (
         f"Packed {pack.battles:,} battles on {pack.prompts:,} prompts, the board of "
         f"{len(pack.board.models)} models, and the judge {printable(pack.judge.name)}.\n"
-        + _calibration(pack.calibration)
+        + "\n".join(map(printable, _calibration(pack.calibration)))
     )
     yield from any_used(pack.usage)
 
@@ -52,37 +69,69 @@ def board_text(models: Sequence[BoardRow]) -> str:
     header = ["rank", "could be", "model", "score", "95% interval", "votes", "source", ""]
     rows = [
         [
-            row.rank,
+            rank_text(row),
             ranks_text(row),
             row.model,
             f"{row.score:.1f}",
             bounds_text(row),
-            f"{row.votes:,}",
+            votes_text(row),
             SOURCES[row.source],
-            row.note or "",
+            f"{untrusted_text(row)} {row.note or ''}".strip(),
         ]
         for row in models
     ]
     return table(header, rows, left=(2, 6, 7))
 
 
-def _calibration(line: CalibrationReport) -> str:
+def _calibration(line: CalibrationReport) -> Iterator[str]:
     if line.correlation is None:
-        return "The judge is not calibrated."
-    return (
-        f"Over {len(line.incumbents)} incumbents, the judge's scores and the human ones correlate "
-        f"at {line.correlation:.2f}."
-    )
+        yield "The judge is not calibrated."
+    else:
+        size = len(set(line.families.values()))
+        families = f" of {counted(size, 'family', 'families')}" if size else ""
+        yield (
+            f"Over {len(line.incumbents)} incumbents{families}, the judge's scores and the human "
+            f"ones correlate at {line.correlation:.2f}."
+        )
+    verbs = {"falls for": True, "marks down": False}
+    found = {
+        verb: [
+            f"{LABELS[c.fault]} ({c.win_rate:.0%})"
+            for c in line.controls or ()
+            if c.falls_for == falls
+        ]
+        for verb, falls in verbs.items()
+    }
+    if clauses := [f"{verb} {', '.join(faults)}" for verb, faults in found.items() if faults]:
+        yield f"By how often spoiled answers beat their originals, it {'; it '.join(clauses)}."
+
+
+def _examples(target: TargetReport) -> Iterator[str]:
+    def ends(turn: Message) -> str:
+        text = text_of(turn)
+        return text if len(text) < 3 * _QUOTED else f"{text[:_QUOTED]} ... {text[-_QUOTED:]}"
+
+    for fault, shown in {one.fault: one for one in target.doubted_battles}.items():
+        prompt, answer = map(ends, shown.target_side[-2:])
+        if fault and answer:
+            yield f'An example of {LABELS[fault]}: "{prompt}" got "{answer}"'
 
 
 def target_text(target: TargetReport, row: TargetRow) -> Iterator[str]:
-    yield f"{row.model} scores {row.score:.0f} (95% interval {bounds_text(row)})."
+    score = f"{row.score:.0f} (95% interval {bounds_text(row)})"
+    if row.trusted:
+        yield f"{row.model} scores {score}."
+    else:
+        yield f"{row.model} is UNTRUSTED ({doubts_text(row)}). Do not rely on its score of {score}."
     human = f", and it has {row.human_votes:,} human votes" if row.human_votes else ""
     yield (
-        f"The judge gave it {target.win_rate:.0%} of {row.soft_votes:,} soft votes on "
+        f"It wins {target.win_rate:.0%} of its battles, by {row.soft_votes:,} soft votes on "
         f"{target.prompts:,} prompts{human}."
     )
-    yield _calibration(target.calibration)
+    yield from _calibration(target.calibration)
+    if unseen := [LABELS[fault] for fault in target.unchecked if fault != "controls"]:
+        whole = len(unseen) == len(KINDS)
+        yield f"Its answers were not checked{'' if whole else ' for: ' + ', '.join(unseen)}."
     if row.sampling_share is not None:
         yield f"Sampling makes {row.sampling_share:.0%} of the variance, and the judge the rest."
     yield (

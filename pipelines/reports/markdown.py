@@ -6,18 +6,27 @@ from collections.abc import Iterator, Sequence
 from autoeval.runtime.progress import printable
 from data_schemas.board import BoardRow
 from pipelines.reports.boards import SOURCES
-from pipelines.reports.tables import bounds_text, ranks_text
-from pipelines.reports.verdict import counted, verdict
+from pipelines.reports.tables import (
+    bounds_text,
+    counted,
+    doubts_text,
+    rank_text,
+    ranks_text,
+    votes_text,
+)
+from pipelines.reports.verdict import verdict
 from pipelines.reports.views import View
 
-_TOP, _MOST_ROWS, _MOST_DOMAINS, _MOST_NOTES, _LONGEST = 5, 25, 20, 5, 300
+_TOP, _MOST_ROWS, _MOST_DOMAINS, _MOST_NOTES, _LONGEST = 5, 25, 20, 5, 500
 
 
 def board_markdown(views: Sequence[View]) -> str:
     """The first domain's board, and a sentence on each of the others."""
     first, *others = views
     notes = [f"{failure.target}: {failure.reason}" for failure in first.failures]
-    notes += dict.fromkeys(warning for view in views for warning in view.warnings)
+    doubts = tuple(doubt.message for view in views for row in view.rows for doubt in row.doubts)
+    warnings = dict.fromkeys(warning for view in views for warning in view.warnings)
+    notes += sorted(warnings, key=lambda warning: not warning.endswith(doubts))
     blocks = ["### AutoEval", verdict(first, code), *_board(first)]
     if others:
         blocks += ["Other domains:", _list([verdict(one, code) for one in others], _MOST_DOMAINS)]
@@ -54,13 +63,14 @@ def _board(view: View) -> Iterator[str]:
 
 def _cells(row: BoardRow, live: str | None) -> list[str]:
     source = SOURCES[row.source]
+    mark = f" **untrusted**: {doubts_text(row)}" * (not row.trusted)
     return [
-        str(row.rank),
+        rank_text(row),
         ranks_text(row),
-        code(row.model).replace("|", r"\|"),
+        code(row.model).replace("|", r"\|") + mark,
         f"{row.score:.0f}",
         bounds_text(row),
-        f"{row.votes:,}",
+        votes_text(row),
         live or (source if row.source == "human" else f"**{source}**"),
     ]
 

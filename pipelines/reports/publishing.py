@@ -75,7 +75,9 @@ def _stripped(result: ResultT, reasons: Sequence[str]) -> ResultT:
 
 def _target(target: TargetReport) -> TargetReport:
     update = {name: _redacted(getattr(target, name)) for name in ("settings", "identity", "judge")}
-    return target.model_copy(update=update | {"best_battles": [], "worst_battles": []})
+    return target.model_copy(
+        update=update | {"best_battles": [], "worst_battles": [], "doubted_battles": []}
+    )
 
 
 def _redacted(value: Any, is_prompt: bool = False) -> Any:

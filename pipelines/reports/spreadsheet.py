@@ -7,6 +7,7 @@ import polars as pl
 
 from data_schemas.board import Interval
 from data_schemas.placement import TargetRow
+from pipelines.reports.tables import doubts_text
 from pipelines.reports.views import View
 
 _BOUNDS = ("score", "low", "high")
@@ -20,6 +21,9 @@ _COLUMNS = {
     **{f"{other}_{name}": pl.Float64 for other in ("arena", "live") for name in _BOUNDS},
     "published": pl.Float64,
     "note": pl.String,
+    "soft_votes": pl.Int64,
+    "trusted": pl.Boolean,
+    "doubts": pl.String,
 }
 # Some spreadsheets trim spaces first, and some read the full-width signs as these.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
@@ -34,11 +38,11 @@ def board_csv(views: Sequence[View]) -> str:
 def _rows(view: View) -> Iterator[dict[str, object]]:
     held_out = {one.model: one for one in view.backtest.models} if view.backtest else {}
     for row in view.rows:
-        cells = {"domain": view.name, **dict(row)}
+        cells = {"domain": view.name, **dict(row), "doubts": doubts_text(row) or None}
         if isinstance(row, TargetRow):
             cells |= _bounds("arena", row.arena)
-        elif one := held_out.get(row.model):
-            cells |= _bounds("arena", one.arena) | _bounds("live", one.live)
+        if one := held_out.get(row.model):
+            cells |= _bounds("live", one.live)
         yield cells
 
 

@@ -4,9 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.cells import cell_len
 
+from autoeval.checks.faults import KINDS
 from autoeval.runtime.progress import printable
+from data_schemas.backtest import HeldOutModel
 from data_schemas.board import BoardRow, Interval
+from data_schemas.placement import TargetRow
 from data_schemas.spend import DryRun, Purpose, Usage
+
+LABELS: dict[str, str] = {fault: kind.label for fault, kind in KINDS.items()}
+LABELS |= {"few_families": "too few families", "no_skill": "a judge without skill"}
+
+_NO_LIMIT = 1200  # points: odds of a thousand to one. A bound so far out is the formula's own.
 
 
 def table(
@@ -23,16 +31,47 @@ def table(
     return "\n".join("  ".join(map(padded, range(len(widths)), line)).rstrip() for line in lines)
 
 
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+
+
 def bounds_text(interval: Interval) -> str:
     low, high = (
-        "open" if bound is None else f"{bound:.0f}" for bound in (interval.low, interval.high)
+        None if bound is None or abs(bound - interval.score) > _NO_LIMIT else f"{bound:.0f}"
+        for bound in (interval.low, interval.high)
     )
-    return f"{low} to {high}"
+    if low and high:
+        return f"{low} to {high}"
+    lower = f"from {low}" if low else "no lower limit"
+    return f"{lower}, up to {high}" if high else f"{lower}, no upper limit"
+
+
+def rank_text(row: BoardRow) -> str:
+    return str(row.rank) if row.has_rank else "-"
 
 
 def ranks_text(row: BoardRow) -> str:
     """The ranks that the intervals allow."""
-    return f"{row.best_rank}-{row.worst_rank}" if row.best_rank < row.worst_rank else str(row.rank)
+    spread = row.has_rank and row.best_rank < row.worst_rank
+    return f"{row.best_rank}-{row.worst_rank}" if spread else rank_text(row)
+
+
+def votes_text(row: BoardRow) -> str:
+    """People's and a judge's are worth different things, so they are never summed."""
+    if row.source == "autoeval":
+        return f"{row.votes:,} by the judge"
+    if row.source == "mixed" and isinstance(row, TargetRow):
+        return f"{row.human_votes:,}, and {row.soft_votes:,} by the judge"
+    return f"{row.votes:,}"
+
+
+def doubts_text(row: BoardRow | HeldOutModel) -> str:
+    """A few words for each."""
+    return ", ".join(LABELS[doubt.kind] for doubt in row.doubts)
+
+
+def untrusted_text(row: BoardRow | HeldOutModel) -> str:
+    return "" if row.trusted else f"UNTRUSTED: {doubts_text(row)}."
 
 
 def usage_text(usage: Mapping[Purpose, Usage]) -> str:

@@ -8,7 +8,7 @@ from data_schemas.backtest import Backtest
 from data_schemas.board import BoardRow
 from data_schemas.domains import OVERALL
 from data_schemas.placement import TargetReport, TargetRow
-from pipelines.reports.tables import bounds_text
+from pipelines.reports.tables import bounds_text, counted, doubts_text
 from pipelines.reports.views import View, held, mean_error
 
 Quote = Callable[[str], str]
@@ -22,7 +22,7 @@ def verdict(view: View, quote: Quote = printable) -> str:
     elif view.backtest:
         sentence = _backtest(view, view.backtest, where)
     elif view.placed:
-        sentence = _placed(view, where, quote)
+        sentence = _placed_or_not(view, where, quote)
     else:
         first = view.rows[0]
         sentence = (
@@ -34,20 +34,27 @@ def verdict(view: View, quote: Quote = printable) -> str:
     return f"{sentence}."
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _score(row: BoardRow) -> str:
     return f"{row.score:.0f} (95% interval {bounds_text(row)})"
 
 
-def _placed(view: View, where: str, quote: Quote) -> str:
+def _placed_or_not(view: View, where: str, quote: Quote) -> str:
+    trusted = [row for row in view.placed if row.trusted]
+    if not (doubted := [row for row in view.placed if not row.trusted]):
+        return _placed(trusted, view, where, quote)
+    first, others = doubted[0], len(doubted) - 1
+    untrusted = f"{quote(first.model)} is untrusted{where} ({doubts_text(first)}) and has no rank"
+    untrusted += f", like {counted(others, 'other new model')}" * bool(others)
+    if trusted:
+        return f"{_placed(trusted, view, where, quote)}; {untrusted}"
+    return f"{untrusted}: do not rely on its score of {_score(first)}"
+
+
+def _placed(placed: list[BoardRow], view: View, where: str, quote: Quote) -> str:
     # A row that is only the incumbents' mean has earned no place, least of all the first.
-    placed = view.placed
-    row = next((one for one in placed if not _is_guess(one, view)), placed[0])
+    row = next((one for one in placed if one.informed), placed[0])
     name, target = quote(row.model), view.targets.get(row.model)
-    if target and _is_guess(row, view):
+    if not row.informed:
         who = name if len(placed) == 1 else f"The {len(placed)} new models"
         return (
             f"{who} cannot be placed{where} yet: the judge {_no_say(target)}, so the score of "
@@ -55,7 +62,8 @@ def _placed(view: View, where: str, quote: Quote) -> str:
         )
     if len(placed) > 1:
         name += f", the highest of {len(placed)} new models,"
-    standing = f"{name} ranks {row.rank} of {len(view.rows)}{where} with a score of {_score(row)}"
+    size = sum(one.has_rank for one in view.rows)
+    standing = f"{name} ranks {row.rank} of {size}{where} with a score of {_score(row)}"
     if row.source == "human":
         return f"{standing}, by its {counted(row.votes, 'human vote')} alone"
     if target is None:
@@ -64,8 +72,8 @@ def _placed(view: View, where: str, quote: Quote) -> str:
     if not target.calibration.slope:
         return f"{standing}, from just {votes}, as the judge {_no_say(target)}"
     basis = (f"a mix of {votes} and " if row.source == "mixed" else "") + "an AutoEval estimate"
-    if doubts := list(_doubts(target)):
-        trust = f"{basis} to treat with caution: {', and '.join(doubts)}"
+    if cautions := list(_cautions(target)):
+        trust = f"{basis} to treat with caution: {', and '.join(cautions)}"
     elif misses := _day_one_misses(view):  # the true test, where the incumbents' check is kind
         trust = (
             f"{basis}; for {counted(len(misses), 'earlier model')}, the day-one estimate missed "
@@ -90,16 +98,13 @@ def _day_one_misses(view: View) -> list[float]:
     return [abs(one.live.score - one.estimate.score) for one in record if one.settled and one.live]
 
 
-def _is_guess(row: BoardRow, view: View) -> bool:
-    target = view.targets.get(row.model)
-    return row.source == "autoeval" and target is not None and not target.calibration.slope
-
-
-def _no_say(target: TargetReport) -> str:
+def _no_say(target: TargetReport | None) -> str:
+    if target is None:
+        return "had no say"
     return "has shown no skill" if target.calibration.incumbents else "could not be calibrated"
 
 
-def _doubts(target: TargetReport) -> Iterator[str]:
+def _cautions(target: TargetReport) -> Iterator[str]:
     if not target.calibration.skilled:
         yield "the judge has shown no clear skill at ranking"
     if not target.calibration.verified:

@@ -10,11 +10,12 @@ from data_schemas.board import BoardRow, Interval, LinkReport
 from data_schemas.domains import OVERALL
 from data_schemas.judges import Reliability
 from data_schemas.nightly import DomainBoard, Failure, Nightly
-from data_schemas.placement import CheckedEstimate, Ranking, Shortlist, TargetReport
+from data_schemas.placement import CheckedEstimate, Ranking, Shortlist, TargetReport, TargetRow
 
 Publishable = Ranking | Backtest | Nightly
 
 _NEIGHBOURS = 3
+_SHOWN = {*Interval.model_fields, "model", "arena", "soft_votes", "informed", "trusted", "doubts"}
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,10 @@ def held(checks: Sequence[CheckedEstimate]) -> int:
 
 def _of_board(board: Ranking | DomainBoard, failures: list[Failure]) -> View:
     checked = next((target for target in board.targets if target.incumbents), None)
+    silent = {target.model for target in board.targets if not target.calibration.slope}
     return View(
         domain=board.domain,
-        rows=board.models,
+        rows=[_as_format_2(row, silent) for row in board.models],
         warnings=board.warnings,
         checks=checked.incumbents if checked else [],
         reliability=checked.reliability if checked else None,
@@ -85,19 +87,32 @@ def _of_board(board: Ranking | DomainBoard, failures: list[Failure]) -> View:
     )
 
 
+def _as_format_2(row: BoardRow, silent: set[str]) -> BoardRow:
+    """Format 1 has no `informed`, and sums a mixed row's two kinds of vote."""
+    if row.source == "autoeval" and row.model in silent:
+        return row.model_copy(update={"informed": False})
+    if row.source == "mixed" and isinstance(row, TargetRow):
+        return row.model_copy(update={"votes": row.human_votes})
+    return row
+
+
 def _of_backtest(result: Backtest) -> View:
     rows = [
-        BoardRow(
-            **one.model_dump(include={"model", "score", "low", "high"}),
+        TargetRow(
+            **one.model_dump(include=_SHOWN),
             votes=one.soft_votes,
+            human_votes=0,
+            sampling_share=None,
             source="autoeval",
             note=None if one.informed else "The judge had no say: this is the others' mean.",
         )
         for one in result.models
     ]
+    live = {one.model: at for at, one in enumerate(result.models)}
     return View(
         domain=result.domain,
-        rows=ranked(rows),
+        # The others' mean is lowest for the best model, so such scores give no order.
+        rows=sorted(ranked(rows), key=lambda row: (row.rank, not row.informed and live[row.model])),
         warnings=result.warnings,
         checks=[CheckedEstimate(model=m.model, estimate=m, live=m.live) for m in result.models],
         reliability=result.reliability,

@@ -4,7 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from autoeval.data.conversations import context_key, from_series, keyed, message, tests_of, text_of
+from autoeval.data.conversations import (
+    context_key,
+    from_series,
+    keyed,
+    loose_key,
+    message,
+    tests_of,
+    text_of,
+)
 from autoeval.data.readers import Reader, Sources
 from autoeval.data.readers.answers import answers_table, iter_answers
 from autoeval.data.readers.tags import Tagger
@@ -53,8 +61,9 @@ def own_answers(
     def tables() -> Iterator[pl.DataFrame]:
         if recorded is not None:
             replaced = pl.col("model").is_in([opponent.name for opponent in opponents])
-            own = recorded.filter(pl.col("context_key").is_in(list(contexts)), ~replaced)
-            yield _with_tests(with_text(own), contexts)
+            loose = {loose_key(context): context for context in prompts}
+            own = recorded.filter(pl.col("context_key").is_in(list(loose)), ~replaced)
+            yield _with_tests(with_text(own), loose)
         for opponent in opponents:
             responses = run.responses(opponent, contexts, _EXPECTED_TOKENS)
             answers = [(*turns, as_message(responses[key])) for key, turns in contexts.items()]

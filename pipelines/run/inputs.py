@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from autoeval.boards.families import Families
 from autoeval.data.arena_kinds import holds
 from autoeval.data.battles import has_text, involves, models_in, single_turn
-from autoeval.data.readers import Reader, Sources, load_votes, read_verdicts
+from autoeval.data.readers import Reader, Sources, load_votes, read_families, read_verdicts
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.tags import Tagger
 from autoeval.data.spool import SLICE_ROWS, Spool
@@ -44,6 +45,7 @@ class Inputs:
     opponents: list[Target]
     arena: Arena
     named_judge: Judge | None  # None: the light reward model, to be trained on the battles
+    families: Families
     settings: PlacementSettings
     warnings: list[str]
     left_out: Sequence[str] = ()  # warnings about the rows of the files
@@ -55,7 +57,7 @@ class Inputs:
         if isinstance(judge, ColumnJudge):
             battles = _with_verdicts(votes, reading, judge, settings, tags, spool)
         else:
-            battles = load_votes(votes, reading, tags=tags, spool=spool).table()
+            battles = load_votes(votes, reading, tags=tags, spool=spool, prompts=True).table()
         if settings.answers:
             answers = load_answers(settings.answers, reading, tags, spool)
         return replace(cls.of(battles, answers, spool, judge, settings), left_out=reading.warnings)
@@ -83,7 +85,11 @@ class Inputs:
         if answers is not None and has_text(battles):
             warnings += _lacking(answers, battles)
         opponents = _opponents(settings, models_in(arena.votes))
-        return cls(battles, answers, spool, opponents, arena, judge, settings, warnings)
+        families = given_families(settings)
+        if settings.families and not any(map(families.lists, models_in(arena.votes))):
+            unlisted = f"{settings.families} names no model of the votes, so families are guessed."
+            warnings.append(f"{unlisted} Use the names that the votes use.")
+        return cls(battles, answers, spool, opponents, arena, judge, families, settings, warnings)
 
     def domains(self, store: Store) -> list[ResolvedDomain]:
         pool = self.arena.pool.clear() if self.answers is None else self.arena.pool
@@ -180,6 +186,10 @@ def named_judge(settings: PlacementSettings) -> Judge | None:
     return None
 
 
+def given_families(settings: PlacementSettings) -> Families:
+    return Families(read_families(settings.families, settings.reading) if settings.families else {})
+
+
 def _opponents(settings: PlacementSettings, on_board: set[str]) -> list[Target]:
     if settings.opponents and not has_own_prompts(settings.domains):
         raise InputError("Opponents answer your own prompts. Add --domain prompts:FILE.")
@@ -239,7 +249,9 @@ def _with_verdicts(
             f"{judge.name} holds verdicts on the voted battles, and cannot judge other answers. "
             "Leave --answers out, or choose another judge."
         )
-    battles = load_votes(votes, reading, keep=[judge.column], tags=tags, spool=spool).table()
+    battles = load_votes(
+        votes, reading, keep=[judge.column], tags=tags, spool=spool, prompts=True
+    ).table()
     raw = f"raw.{judge.column}"
     return battles.with_columns(verdict=read_verdicts(battles[raw].alias(judge.column))).drop(raw)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from autoeval.boards.board import leaderboard
+from autoeval.boards.families import Families
 from autoeval.data.battles import has_text, models_in
 from autoeval.data.readers import Sources, source_names
 from autoeval.errors import InputError
@@ -26,11 +27,12 @@ from autoeval.method.pack_folder import (
 )
 from autoeval.method.run import Run
 from autoeval.runtime.store import Store
+from data_schemas.base import WITH_DOUBTS
 from data_schemas.board import Leaderboard
 from data_schemas.pack import PackManifest
 from data_schemas.placement import PackSettings, RankSettings
 from data_schemas.targets import TargetSettings
-from pipelines.run.inputs import Inputs
+from pipelines.run.inputs import Inputs, given_families
 
 # What a pack was made with, and a run from it cannot change.
 FIXED_BY_PACK = {
@@ -99,7 +101,7 @@ class BuiltPacks:
             judge, refit, barred = self._judges[hidden]
             if not split_run:  # whose export may not have known the target
                 barred = inputs.barring_held_out(barred, hidden)
-            return build_pack(arena, hidden, judge, refit, barred, settings, run)
+            return build_pack(arena, hidden, judge, refit, barred, inputs.families, settings, run)
 
         def pack_for(target: str | None, split_run: bool = False) -> Pack:
             hidden = frozenset(self._models.intersection([target]))
@@ -119,7 +121,14 @@ class SavedPack:
         if asked.seed not in (0, manifest.settings.seed):
             self.warnings.append("A pack fixes its sample, so the seed did not change it.")
         judge = self._judge(folder, manifest, asked)
-        self._pack = load_pack(folder, manifest, judge, self.settings)
+        if manifest.format_version < WITH_DOUBTS:
+            self.warnings.append(
+                "This pack is of format 1, and has no controls for its judge. So the checks of the "
+                "answers take it to fall for everything, and the board's votes are clustered only "
+                "as they were then. Make the pack again to test the judge."
+            )
+        families = Families({**manifest.families, **given_families(asked).given})
+        self._pack = load_pack(folder, manifest, judge, self.settings, families)
         self._domain = ResolvedDomain(manifest.board.domain, published=manifest.published_category)
         self.trained_on = judge.training_data.models
 

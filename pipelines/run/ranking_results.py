@@ -9,8 +9,9 @@ from autoeval.boards.published import Link
 from autoeval.data.battles import exchange_texts
 from autoeval.data.conversations import from_series
 from autoeval.data.images import data_url, image_path, images_in, with_images
+from autoeval.data.readers.names import plain_name
 from autoeval.data.readers.returned import ID_PREFIX
-from autoeval.judges.base import Judge
+from autoeval.method.losses import IS_OWN_FAILURE
 from autoeval.method.score import checked_estimates
 from autoeval.rank import RankedTarget
 from autoeval.targets.target import wants_images
@@ -32,13 +33,15 @@ def board_rows(
 def _row(result: RankedTarget, link: Link | None) -> TargetRow:
     placement, soft_votes = result.placement, result.votes["vote"].count()
     by_judge = placement.source == "autoeval"
-    uninformed = by_judge and not placement.calibrator.informed
     return TargetRow(
         **placement.headline.model_dump(),
         model=result.target.name,
-        votes=placement.human_votes + (0 if placement.source == "human" else soft_votes),
+        votes=soft_votes if by_judge else placement.human_votes,
         source=placement.source,
-        note="The judge had no say: this is the incumbents' mean." if uninformed else None,
+        note=None if placement.informed else "The judge had no say: this is the incumbents' mean.",
+        trusted=not result.doubts,
+        doubts=result.doubts,
+        informed=placement.informed,
         arena=link.scale.rescaled(placement.arena) if link else placement.arena,
         soft_votes=soft_votes,
         human_votes=placement.human_votes,
@@ -54,6 +57,9 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
     by_vote = votes.drop_nulls("vote").sort("vote", "battle")
     by_vote = by_vote.unique("context_key", keep="first", maintain_order=True)
     shown = 0 if no_text else min(_BATTLES_SHOWN, by_vote.height // 2)
+    examples = [one.removeprefix(ID_PREFIX) for doubt in result.doubts for one in doubt.examples]
+    doubted = by_vote.filter(pl.col("context_key").is_in([] if no_text else examples))
+    unchecked = ["controls"] * (not reference.report.controls) + result.checked.unchecked
     return TargetReport(
         model=result.target.name,
         settings=result.target.settings,
@@ -64,7 +70,7 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
         statuses=dict(answers["status"].value_counts().sort("status").iter_rows()),
         truncated=int(votes["truncated"].sum()),
         cut_by_judge=votes.filter(pl.any_horizontal(False, pl.col("^cut_[ab]$"))).height,
-        win_rate=votes.select(pl.col("vote").mean()).item(),
+        win_rate=float(votes["vote"].sum()) / (votes["vote"].count() + result.losses.failed.height),
         calibration=reference.report,
         extrapolated=bool(placement.calibrator.side_beyond(placement.signals)),
         link_extrapolated=bool(link and link.scale.extrapolates(score)),
@@ -72,8 +78,11 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
         neighbours=link.neighbours(link.scale.predict(score).centre) if link else [],
         incumbents=[_linked(one, link) for one in checked] if link else checked,
         reliability=judge_scores.reliability if judge_scores else None,
-        best_battles=_shown(by_vote.reverse().head(shown), result.pack.judge),
-        worst_battles=_shown(by_vote.head(shown), result.pack.judge),
+        best_battles=_shown(by_vote.reverse().head(shown), result),
+        worst_battles=_shown(by_vote.head(shown), result),
+        doubted_battles=_shown(doubted, result),
+        family=placement.family,
+        unchecked=unchecked,
     )
 
 
@@ -82,7 +91,9 @@ def _linked(one: CheckedEstimate, link: Link) -> CheckedEstimate:
     return one.model_copy(update=both)
 
 
-def _shown(votes: pl.DataFrame, judge: Judge) -> list[ShownBattle]:
+def _shown(votes: pl.DataFrame, result: RankedTarget) -> list[ShownBattle]:
+    judge, faults = result.pack.judge, map(result.checked.faults.get, votes["context_key"])
+
     def illustrated(turns: Conversation) -> Conversation:
         response = Message("assistant", (*judge.pictures(turns), *turns[-1].content))
         return with_images(
@@ -91,9 +102,11 @@ def _shown(votes: pl.DataFrame, judge: Judge) -> list[ShownBattle]:
 
     sides = (map(illustrated, from_series(votes[f"conversation_{seat}"])) for seat in "ab")
     return [
-        ShownBattle(opponent=opponent, vote=vote, target_side=ours, opponent_side=theirs)
-        for opponent, vote, ours, theirs in zip(
-            votes["model_b"], votes["vote"], *sides, strict=True
+        ShownBattle(
+            opponent=opponent, vote=vote, target_side=ours, opponent_side=theirs, fault=fault
+        )
+        for opponent, vote, fault, ours, theirs in zip(
+            votes["model_b"], votes["vote"], faults, *sides, strict=True
         )
     ]
 
@@ -102,6 +115,8 @@ def votes_table(result: RankedTarget) -> pl.DataFrame:
     """Every sampled battle, with the target as model A and `vote` as P(A wins)."""
     verdicts = result.votes.select("battle", pl.col("^(vote|reward_[ab])$")).unique("battle")
     table = result.answers.join(verdicts, on="battle", how="left", maintain_order="left")
+    table = table.with_columns(vote=pl.when(IS_OWN_FAILURE).then(0.0).otherwise("vote"))
+    faults = pl.Series(map(result.checked.faults.get, table["context_key"]), dtype=pl.String)
     side_a, side_b = (exchange_texts(table[f"conversation_{seat}"]) for seat in "ab")
     return table.select(
         "model_a",
@@ -113,6 +128,7 @@ def votes_table(result: RankedTarget) -> pl.DataFrame:
         *(_image_paths(table, seat) for seat in "ab" if wants_images(table)),
         pl.col("^(reward_[ab]|vote)$"),
         pl.col("status", "truncated", "reasoning", "error"),
+        fault=faults,
         context=pl.col("conversation_b").list.slice(0, pl.col("conversation_b").list.len() - 1),
     )
 
@@ -127,6 +143,8 @@ def target_warnings(
     result: RankedTarget, trained_on: frozenset[str], link: Link | None
 ) -> Iterator[str]:
     name = result.target.name
+    standing = "is untrusted" if result.doubts else "is scored by human votes alone, but"
+    yield from (f"{name} {standing}: {doubt.message}" for doubt in result.checked.doubts)
     yield from result.pack.judge.cautions
     yield from result.reference.warnings
     yield from result.placement.warnings
@@ -142,6 +160,21 @@ def target_warnings(
     yield from (finding.message for finding in result.findings)
 
 
+def name_clashes(results: list[RankedTarget], human: Leaderboard) -> Iterator[str]:
+    for name in (result.target.name for result in results):
+        for row in human.models:
+            if row.model == name:
+                yield (
+                    f"The board already has a model named {name}, so its {row.votes:,} human votes "
+                    "are taken for the target's. If that is another model, give this one a --name."
+                )
+            elif plain_name(row.model) == plain_name(name):
+                yield (
+                    f"{name} is taken for another model than {row.model}, which is on the board. "
+                    "If they are one, give it that --name, so that it is held out."
+                )
+
+
 def shortlist_warnings(compared: Shortlist | None, results: list[RankedTarget]) -> Iterator[str]:
     if compared is None:
         return
@@ -149,7 +182,8 @@ def shortlist_warnings(compared: Shortlist | None, results: list[RankedTarget]) 
         f"The best of {len(compared.candidates)} candidates is flattered: it was picked partly for "
         "luck and for what this judge likes, so expect its live score to be somewhat lower."
     )
-    asked = [set(result.answers["context_key"]) for result in results]
+    names = {candidate.model for candidate in compared.candidates}
+    asked = [set(one.answers["context_key"]) for one in results if one.target.name in names]
     if (shared := len(set.intersection(*asked))) < min(map(len, asked)):
         yield (
             f"The candidates did not all answer the same prompts ({shared} are common to all), so "

@@ -157,7 +157,11 @@ def test_a_checkpoint_resumes_to_the_weights_of_the_unbroken_run(run):
 
 
 def test_a_pack_ranks_and_its_config_makes_it_again(run):
-    assert scores(run(RANK_PACK).json) == same_scores(saved("pack-ranking.json"))
+    ranking = run(RANK_PACK).json
+    assert scores(ranking) == same_scores(saved("pack-ranking.json"))
+    if saved("pack/pack.json")["format_version"] == 1:
+        assert "controls" in ranking["targets"][0]["unchecked"]
+        assert "no controls for its judge" in ranking["warnings"][0]
     again = run("pack --config packed/pack.toml --out again").json
     assert again["calibration"]["slope"] == pytest.approx(
         saved("pack/pack.json")["calibration"]["slope"], abs=1e-4
@@ -167,7 +171,11 @@ def test_a_pack_ranks_and_its_config_makes_it_again(run):
 def test_a_store_serves_every_answer_and_reward(run):
     before, table = saved("ranked/ranking.json"), pl.read_parquet("ranked/soft-votes.parquet")
     assert all(usage["requests"] for usage in before["usage"].values())
-    assert scores(run(RANK_AGAIN).json) == same_scores(before)
+    then, now = scores(before), scores(run(RANK_AGAIN).json)
+    if before["format_version"] == 1:  # where the blank answers of `tiny` cost it nothing
+        for key in ("score", "low", "high"):
+            assert now.pop(("tiny", key)) < then.pop(("tiny", key))
+    assert now == pytest.approx(then, abs=0.05)
     assert table.schema.items() <= pl.read_parquet_schema("ranked/soft-votes.parquet").items()
 
 
@@ -194,6 +202,7 @@ def test_a_night_goes_on_with_its_judge_and_its_record(run):
     assert (night["human_votes"], night["judge"]) == (300, before["judge"])
     assert [(one["model"], one["date"]) for one in night["record"]] == [("new", "2025-02-01")]
     assert [point["date"] for point in night["history"]["new"]] == ["2025-02-01", "2025-02-02"]
+    assert saved("nightly/state.json")["format_version"] == night["format_version"] == 2
 
 
 def make_newer(path):

@@ -3,6 +3,7 @@
 from autoeval.data.readers.answers import read_answers as read_answers
 from autoeval.data.readers.model_tables import (
     read_board as read_board,
+    read_families as read_families,
     read_release_dates as read_release_dates,
 )
 from autoeval.data.readers.outcomes import read_verdicts as read_verdicts

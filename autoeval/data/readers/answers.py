@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from autoeval.data.conversations import context_key, keyed, message, prompt_key
+from autoeval.data.conversations import keyed, loose_key, message, prompt_key
 from autoeval.data.readers.cells import read_labels, read_names
 from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.layouts import ANSWER_LAYOUTS, TextLayout, text_columns_of
@@ -51,6 +51,7 @@ def answers_table(
 ) -> pl.DataFrame:
     """A failed answer keeps its context, and its response is the empty text."""
     failed = [_has_failed(answer[-1]) for answer in answers]
+    blank = [all(not part.value.strip() for part in answer[-1].content) for answer in answers]
     answers = [
         (*answer[:-1], message("assistant", "")) if lost else answer
         for answer, lost in zip(answers, failed, strict=True)
@@ -61,9 +62,10 @@ def answers_table(
             "model": absent if models is None else models,
             "prompt_id": absent if prompt_ids is None else prompt_ids,
             **keyed(answers),
-            "context_key": [context_key(answer[:-1]) for answer in answers],
+            "context_key": [loose_key(answer[:-1]) for answer in answers],
             "prompt_key": [prompt_key(answer) for answer in answers],
             "failed": failed,
+            "blank": blank,
         },
         schema=ANSWERS,
     )

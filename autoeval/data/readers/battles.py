@@ -9,6 +9,7 @@ from autoeval.data.readers.cells import read_labels, read_names, read_whole_numb
 from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.layouts import find_text
 from autoeval.data.readers.outcomes import find_outcomes, is_preferences, read_flag
+from autoeval.data.readers.prompt_labels import PromptLabels
 from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import Tagger
 from autoeval.data.readers.times import TimeColumn
@@ -33,6 +34,7 @@ class BattleFile:
         keep: Sequence[str],
         tags: Mapping[str, Tagger],
         lean: bool,
+        prompts: bool,
     ) -> None:
         self.table, self.lean = table, lean
         self.models = _seats(table, required=names)
@@ -47,6 +49,8 @@ class BattleFile:
                 if name in self.details and table.is_flat(self.details[name]):
                     del self.details[name]
         self.text = find_text(table) if text else None
+        self._labels = PromptLabels(table) if prompts and not self.text else None
+        self.labelled = self._labels.columns if self._labels else []
         self.kept = {f"raw.{name}": table.require(name) for name in keep}
         self.tags = {name: tagger(table) for name, tagger in tags.items()}
         self.columns = [
@@ -55,13 +59,16 @@ class BattleFile:
             *filter(None, (self.count, self.voted)),
             *self.details.values(),
             *(self.text.columns if self.text else []),
+            *self.labelled,
             *self.kept.values(),
             *(column for tagging in self.tags.values() for column in tagging.columns),
         ]
 
     def frames(self, rows: int | None = None) -> Iterator[tuple[int, pl.DataFrame]]:
         """Each chunk's number of good rows, and those of them that hold an outcome."""
-        most = self.text.chunk_rows if self.text else self.table.bulk_rows
+        most = self.table.bulk_rows
+        if layout := self.text or self._labels:
+            most = layout.chunk_rows
         return self.table.read(self.columns, self._voted, min(rows or most, most))
 
     def _voted(self, chunk: Chunk) -> tuple[int, pl.DataFrame]:
@@ -89,6 +96,8 @@ class BattleFile:
             )
         if self.text:
             columns |= text_columns(*zip(*self.text.sides(chunk), strict=True)).to_dict()
+        if self._labels and self.labelled:
+            columns["prompt_label"] = self._labels.read(chunk)
         columns |= {name: chunk.unchanged(column) for name, column in self.kept.items()}
         return columns | {name: tagging.read(chunk) for name, tagging in self.tags.items()}
 

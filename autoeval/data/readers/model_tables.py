@@ -1,4 +1,4 @@
-"""Files with one fact for each model: its score on a published board, or its release date."""
+"""Files with one fact for each model: its published score, its release date or its family."""
 
 import math
 from datetime import datetime
@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from autoeval.data.readers.cells import read_names
+from autoeval.data.readers.cells import read_labels, read_names
 from autoeval.data.readers.decoding import File, Text
 from autoeval.data.readers.formats import open_table
 from autoeval.data.readers.names import Names
@@ -19,6 +19,7 @@ from data_schemas.reading import ReadSettings
 
 _OVERALL = "full"
 _SCORE_NAMES = ("score", "rating", "arena_score", "elo")
+_FAMILY_NAMES = ("family", "organization", "organisation", "maker")
 
 
 def read_board(source: str | Path, category: str | None = None) -> dict[str, float]:
@@ -64,6 +65,25 @@ def read_release_dates(
                         f"says {dates[name]}. Keep one of the two."
                     )
     return dates
+
+
+def read_families(source: str | Path, settings: ReadSettings | None = None) -> dict[str, str]:
+    """Each model's family. One whose cell is blank is left out."""
+    families, today = dict[str, str](), Names(settings or ReadSettings())
+    for path in expand_sources([source]):
+        table = open_table(path, settings)
+        model, family = table.require("model"), table.require(*_FAMILY_NAMES)
+        for chunk in table.chunks([model, family]):
+            rows = zip(
+                map(today, read_names(chunk, model)), read_labels(chunk, family), strict=True
+            )
+            for at, (name, label) in enumerate(rows):
+                if label and families.setdefault(name, label).casefold() != label.casefold():
+                    raise InputError(
+                        f"{chunk.place(at)}: {name} is of the family {label}, but an earlier row "
+                        f"says {families[name]}. Keep one of the two."
+                    )
+    return families
 
 
 def _arena_categories(path: Path) -> dict[str, dict[str, Any]] | None:

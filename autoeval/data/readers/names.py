@@ -66,3 +66,8 @@ class Names:
                 f"{name[:80]!r}. Check that its columns of models hold names, and not ids or text."
             )
         return name
+
+
+def plain_name(name: str) -> str:
+    """The same for names that differ only in case and separators."""
+    return re.sub(r"[\s_]", "-", name.casefold())

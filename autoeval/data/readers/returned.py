@@ -15,7 +15,7 @@ ID_PREFIX = "autoeval-"  # then the context's key; it also keeps a spreadsheet f
 
 
 def read_returned(source: str | Path, reader: Reader) -> pl.DataFrame | None:
-    """`model`, `context_key`, `response`, its `key` and `failed`; None without exported ids."""
+    """As an ANSWERS table, with `response` for its conversation; None without exported ids."""
     frames: list[pl.DataFrame] = []
     for table in open_answers(source, reader):
         ids, model = table.find("prompt_id", "id"), table.find("model")
@@ -43,5 +43,6 @@ def _frame(chunk: Chunk, ids: str, model: str | None, response: str) -> pl.DataF
         "response": texts,
         "key": [digest(row) for row in zip(chunk.text(ids), texts, strict=True)],
         "failed": texts.str.strip_chars().is_in(FAILURE_MARKS),
+        "blank": texts.str.strip_chars() == "",
     }
     return pl.DataFrame(columns)

@@ -30,6 +30,7 @@ def load_votes(
     tags: Mapping[str, Tagger] | None = None,
     spool: Spool | None = None,
     lean: bool = False,
+    prompts: bool = False,
     skip_empty: bool = False,
 ) -> "LoadedVotes":
     """Opens the sources and checks their columns. Rows are read when the result is asked for them.
@@ -45,6 +46,7 @@ def load_votes(
         spool: Where to keep the conversations, in place of memory.
         lean: For a board alone: names are categorical, and of the DETAILS, which are all still
             checked, only `prompt_id` is kept.
+        prompts: Whether votes without text get a `prompt_label`, from their prompt or question_id.
         skip_empty: Whether to pass over a file that has only its column names.
     """
     reader, tags, files = reader or Reader(), tags or {}, []
@@ -52,7 +54,7 @@ def load_votes(
     passed_over = (NoRows,) if skip_empty else ()
     for table in reader.open(sources):
         with suppress(*passed_over):
-            files.append(BattleFile(table, text, names, keep, {**tags, **needed}, lean))
+            files.append(BattleFile(table, text, names, keep, {**tags, **needed}, lean, prompts))
     return LoadedVotes(files, reader, filters, list(needed), keep, spool, passed_over)
 
 
@@ -130,6 +132,8 @@ class LoadedVotes:
         found = {name for file in self.files for name in file.details}
         details = ["prompt_id"] if self.files[0].lean else DETAILS
         schema = {**VOTES, **{name: DETAILS[name] for name in details if name in found}}
+        if any(file.labelled for file in self.files):
+            schema["prompt_label"] = pl.String()
         return {**schema, **TEXT} if any(file.text for file in self.files) else schema
 
     def _joined(self, chunks: list[pl.DataFrame]) -> pl.DataFrame:

@@ -24,7 +24,9 @@ class Intake(NamedTuple):
 def take_in(files: Sequence[Path], tags: Mapping[str, Tagger], reader: Reader) -> Intake:
     spool, filters = Spool(), [*FILTERS, REPEATS]
     try:
-        votes = load_votes(files, reader, filters, tags=tags, spool=spool, skip_empty=True)
+        votes = load_votes(
+            files, reader, filters, tags=tags, spool=spool, prompts=True, skip_empty=True
+        )
         battles = votes.table()
     except NoRows:
         raise InputError(

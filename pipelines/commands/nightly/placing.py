@@ -20,7 +20,7 @@ from pipelines.commands.nightly.roster import Entrant, Roster
 from pipelines.run.domain_runs import in_each
 from pipelines.run.driver import DomainRun, place
 from pipelines.run.pack_sources import BuiltPacks
-from pipelines.run.ranking_results import board_rows, target_report, target_warnings
+from pipelines.run.ranking_results import board_rows, name_clashes, target_report, target_warnings
 
 
 @contextmanager
@@ -100,10 +100,12 @@ class Placing:
                 if not record.is_settled(model) and (row := record.last_estimate(model)):
                     rows[model] = row
             correction = record.correction()
+            new = [result for result in results if not record.was_placed(result.target.name)]
             state = record.add(state, today, results, list(rows.values()))
             trained_on = self._source.trained_on
-            doubts = (text for r in results for text in target_warnings(r, trained_on, None))
-            warnings = [*one.domain.warnings, *packs.warnings, *self._warnings[name], *doubts]
+            warnings = [*one.domain.warnings, *packs.warnings, *self._warnings[name]]
+            warnings += name_clashes(new, packs.human)
+            warnings += (text for r in results for text in target_warnings(r, trained_on, None))
             boards.append(
                 DomainBoard(
                     domain=name,

@@ -53,6 +53,9 @@ class DomainRecord:
     def is_settled(self, model: str) -> bool:
         return model in self._live and self._live[model].votes >= self._enough_votes
 
+    def was_placed(self, model: str) -> bool:
+        return any(self._aliases(row.model) == model for _, row, _ in self._past())
+
     def correction(self) -> Correction:
         errors, half_widths = [], []
         for row in self._bounded:
@@ -73,7 +76,10 @@ class DomainRecord:
         results: list[RankedTarget],
         rows: Sequence[BoardRow],
     ) -> NightlyState:
-        """Notes tonight's row of each model ever placed. A second run in a day replaces them."""
+        """Notes tonight's row of each model ever placed. A second run in a day replaces them.
+
+        A model's day one is the first night on which it is trusted.
+        """
         placed = {result.target.name: result for result in results}
         steady = sorted(
             (row for row in self._bounded if row.model not in placed),
@@ -93,14 +99,21 @@ class DomainRecord:
                 else None,
             )
             for model, result in placed.items()
-            if model not in self._first or self._is_another_model(result)
+            if not result.doubts and (model not in self._first or self._is_another_model(result))
+        }
+        # Once its answers prove broken, what the same model scored before is void.
+        void = {
+            model
+            for model, first in self._first.items()
+            if (result := placed.get(model)) and result.checked.faults
+            if first.identity == digest(result.target.identity)
         }
         kept = (
             entry
             for entry in state.first_estimates
-            if entry.domain != self._key or self._aliases(entry.model) not in new
+            if entry.domain != self._key or self._aliases(entry.model) not in {*new, *void}
         )
-        self._first |= new
+        self._first = {m: one for m, one in (self._first | new).items() if m not in void}
         followed = [
             BoardRow.model_validate(row.model_dump())
             for row in rows
@@ -121,7 +134,10 @@ class DomainRecord:
         for snapshot, row, moved in reversed(list(self._past())):
             if self._aliases(row.model) == model and row.source != "human":
                 note = f"As of {snapshot.date}: it could not be placed since."
-                return row.model_copy(update={**moved.model_dump(), "model": model, "note": note})
+                live = self._live.get(model)  # format 1 summed a mixed row's two kinds of vote
+                votes = live.votes if live and row.source == "mixed" else row.votes
+                update = {**moved.model_dump(), "model": model, "note": note, "votes": votes}
+                return row.model_copy(update=update)
         return None
 
     def day_ones(self) -> Iterator[DayOne]:
@@ -140,8 +156,9 @@ class DomainRecord:
     def history(self) -> dict[str, list[HistoryPoint]]:
         days: dict[str, dict[date, HistoryPoint]] = defaultdict(dict)
         for snapshot, row, moved in self._past():
-            point = HistoryPoint(**moved.model_dump(), date=snapshot.date, source=row.source)
-            days[self._aliases(row.model)][snapshot.date] = point
+            if row.trusted:
+                point = HistoryPoint(**moved.model_dump(), date=snapshot.date, source=row.source)
+                days[self._aliases(row.model)][snapshot.date] = point
         return {model: list(points.values()) for model, points in sorted(days.items())}
 
     def _is_another_model(self, result: RankedTarget) -> bool:

@@ -22,6 +22,7 @@ from autoeval.runtime.store import Store
 from autoeval.runtime.workers import on_workers
 from autoeval.targets.opening import open_targets
 from autoeval.version import VERSION
+from data_schemas.base import WITH_DOUBTS
 from data_schemas.nightly import Failure, Nightly, NightlySettings, NightlyState
 from data_schemas.spend import DryRun
 from data_schemas.training import TrainSettings
@@ -175,7 +176,10 @@ class _Night:
 
         ledger.forget_what_is_gone(placing.own_prompts, state.judge != before.judge, plan_again)
         done = {"inputs": None if result.failures else self._inputs, "result": result}
-        write_record(state.model_copy(update=done), self.out / STATE_FILE)
+        # Format 2 only adds to format 1, whose rows have no doubts.
+        write_record(
+            state.model_copy(update=done | {"format_version": WITH_DOUBTS}), self.out / STATE_FILE
+        )
         if not failures:  # a training run that failed may still be resumed
             remove_old_judges(state, self.out)
         return result
@@ -224,7 +228,7 @@ class _Night:
 
     def _fingerprint(self) -> str:
         settings = self.settings
-        others = [*([settings.answers] if settings.answers else []), *files_of(settings.domains)]
+        others = [*filter(None, (settings.answers, settings.families)), *files_of(settings.domains)]
         files = [*self._files, *(expand_sources(others) if others else [])]
         stats = [(str(path), path.stat()) for path in files]
         return digest(

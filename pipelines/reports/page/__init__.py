@@ -15,8 +15,16 @@ from data_schemas.backtest import Backtest
 from data_schemas.nightly import Nightly
 from pipelines.reports import backtests, boards
 from pipelines.reports.page import charts
-from pipelines.reports.tables import bounds_text
-from pipelines.reports.verdict import counted, verdict
+from pipelines.reports.tables import (
+    LABELS,
+    bounds_text,
+    counted,
+    doubts_text,
+    rank_text,
+    ranks_text,
+    votes_text,
+)
+from pipelines.reports.verdict import verdict
 from pipelines.reports.views import Publishable, View, held, holds, mean_error
 
 
@@ -45,6 +53,10 @@ def _environment() -> Environment:
     environment.filters |= {
         "bounds": bounds_text,
         "counted": counted,
+        "doubts": doubts_text,
+        "rank": rank_text,
+        "ranks": ranks_text,
+        "votes": votes_text,
         "flat": _flat,
         "name": printable,
         "number": lambda value, form=",.0f": "-" if value is None else format(value, form),
@@ -55,6 +67,7 @@ def _environment() -> Environment:
         "FIGURES": backtests.FIGURES,
         "held": held,
         "holds": holds,
+        "LABELS": LABELS,
         "link_text": boards.link_text,
         "mean_error": mean_error,
         "SOURCES": boards.SOURCES,

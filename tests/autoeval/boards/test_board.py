@@ -95,7 +95,7 @@ def test_clusters_follow_the_settings():
     assert by_text[::2].tolist() == by_text[1::2].tolist()
     assert to_votes(battles, RatingSettings(cluster="none")).cluster is None
     assert to_votes(battles, RatingSettings(arena_exact=True)).cluster is None
-    assert to_votes(battles.drop("prompt_id"), DEFAULT).cluster is None
+    assert to_votes(battles.drop("prompt_id"), DEFAULT).cluster.tolist() == by_text.tolist()
 
 
 @pytest.fixture
@@ -105,15 +105,17 @@ def file_with_text(tmp_path):
     return write(tmp_path / "votes.parquet", rows)
 
 
-def test_a_plain_leaderboard_reads_no_text(file_with_text, monkeypatch):
+def test_a_plain_leaderboard_reads_no_response(file_with_text, monkeypatch):
     read, chunks = set(), ParquetTable.unchecked_chunks
     monkeypatch.setattr(
         ParquetTable,
         "unchecked_chunks",
         lambda table, columns, rows: read.update(columns) or chunks(table, columns, rows),
     )
-    pipelines.leaderboard([file_with_text])
+    pipelines.leaderboard([file_with_text], RatingSettings(cluster="none"))
     assert read == {"model_a", "model_b", "winner", "tstamp"}
+    pipelines.leaderboard([file_with_text])
+    assert read == {"model_a", "model_b", "winner", "tstamp", "prompt"}
     pipelines.leaderboard([file_with_text], RatingSettings(style_control=True))
     assert read >= {"prompt", "response_a", "response_b"}
 
@@ -209,12 +211,13 @@ def test_counted_votes_give_arenas_published_board(data):
 
 
 def test_thirteen_prompts_widen_the_intervals_and_say_so(data):
-    battles = read_battles([data / "text/llmfao-battles.parquet"])
-    settings = RatingSettings(cluster="prompt")
-    clustered, plain = fit_board(battles, settings), fit_board(battles, RatingSettings())
-    assert clustered.effective_votes.max() <= 13
-    assert np.median(half_widths(clustered) / half_widths(plain)) > 1.5
-    assert "independent prompts" in leaderboard(battles, settings).warnings[0]
+    votes = [data / "text/llmfao-battles.parquet"]
+    board, plain = (
+        pipelines.leaderboard(votes, RatingSettings(cluster=c)) for c in ("auto", "none")
+    )
+    widths = [np.median([(row.high - row.low) / 2 for row in one.models]) for one in (board, plain)]
+    assert widths == pytest.approx([83, 40], abs=2)
+    assert "independent prompts" in board.warnings[0]
 
 
 def test_people_prefer_longer_answers_and_arenas_penalty_hides_it(data):

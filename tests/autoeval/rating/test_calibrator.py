@@ -4,8 +4,15 @@ from scipy import stats
 
 from autoeval.rating.agreement import Scored, agreement
 from autoeval.rating.bradley_terry import NO_CLUSTER
-from autoeval.rating.calibrator import Estimate, Signal, SignalTable, calibrate, held_out, no_judge
+from autoeval.rating.calibrator import (
+    Estimate,
+    Signal,
+    SignalTable,
+    calibrate,
+    no_judge,
+)
 from autoeval.rating.fusion import fuse
+from autoeval.rating.held_out import has_skill, held_out
 from autoeval.rating.target_votes import TargetVotes
 from benchmarks.coverage import CASES, run
 
@@ -46,7 +53,7 @@ def test_a_good_judge_gets_the_textbook_prediction_interval():
 def test_a_backward_or_constant_judge_is_ignored_and_never_reversed(judge):
     human = 900 + 30 * np.arange(8.0)
     calibration = line(judge, human)
-    assert not calibration.skilled
+    assert not calibration.informed
     assert (
         calibration.predict(row(-99))
         == calibration.predict(row(99))
@@ -107,7 +114,8 @@ def coverage(draw):
     random, held = np.random.default_rng(0), []
     for _ in range(1000):
         signals = draw(random)
-        estimate = calibrate(signals.without(signals.families[0])).predict(signals.row(0))
+        others = signals.only(np.array(signals.families) != signals.families[0])
+        estimate = calibrate(others).predict(signals.row(0))
         held.append(abs(estimate.centre - signals.human[0]) < estimate.half_width)
     return np.mean(held)
 
@@ -144,10 +152,48 @@ def test_a_model_is_held_out_with_its_whole_family():
     ] * 10
 
 
+def test_skill_is_shown_on_held_out_models_and_not_by_one_outlier():
+    human = np.array([1000.0, 1020, 980, 1010, 990, 1005, 995, 1400])
+    judge = np.array([1000.0, 990, 1010, 995, 1005, 1002, 1003, 1100])
+    assert stats.linregress(judge, human, alternative="greater").pvalue < 0.001
+    assert not has_skill(table([judge], human))
+    assert has_skill(table([human / 2 + judge / 100], human))
+
+
+@pytest.mark.parametrize("size", [7, 20])
+def test_a_blind_judge_seldom_passes_for_skilled(size):
+    random = np.random.default_rng(0)
+    draws = random.normal(1000, 100, (200, 2, size))
+    assert np.mean([has_skill(table([judge], human)) for judge, human in draws]) < 0.08
+
+
+def test_relatives_widen_a_strangers_interval_more_than_their_own():
+    random = np.random.default_rng(0)
+    human = random.normal(1000, 100, 12)
+    judge = human + random.normal(0, 30, 12)
+    apart, related = line(judge, human), calibrate(table([judge], human, ["a"] * 12))
+    own, stranger = (related.predict(row(1000), family).half_width for family in "ab")
+    assert stranger > 1.2 * own > 1.2 * apart.predict(row(1000)).half_width
+
+
+def test_a_model_above_every_incumbent_is_covered_in_spite_of_the_pull_to_the_mean():
+    random, held, without = np.random.default_rng(0), [], []
+    for _ in range(600):
+        human = random.normal(1000, 100, 61)
+        human[-1] = human[:-1].max() + 50
+        judge = human + random.normal(0, 58, 61)
+        calibrator = calibrate(table([judge[:-1]], human[:-1]))
+        estimate = calibrator.predict(row(judge[-1]))
+        held.append(human[-1] <= estimate.bounds[1])
+        without.append(human[-1] <= estimate.centre + estimate.half_width)
+    assert np.mean(without) < 0.83 < 0.87 < np.mean(held)
+    assert calibrator.predict(row(1000)).above == calibrator.predict(row(700)).above == 0
+
+
 def test_coverage_of_the_whole_placement():
     """A short form of `make coverage`."""
     held = [outcome for seed in range(40) for outcome in run(seed, 7, CASES).values()]
-    typical, _, gap, p_best, was_best = np.mean(held, axis=0)
+    typical, _, _, gap, p_best, was_best = np.nanmean(held, axis=0)
     assert 0.89 < min(typical, gap) <= max(typical, gap) < 1
     assert p_best == pytest.approx(was_best, abs=0.08)
 

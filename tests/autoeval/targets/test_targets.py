@@ -102,7 +102,7 @@ def test_recorded_answers_are_stripped_and_their_failures_counted(tmp_path):
     target = open_target(TargetSettings(model=spec))
     assert (target.name, target.covered) == ("m", set(contexts_of("abc")))
     responses = ask(spec, "abcd", reasoning_tags=("[", "]"))
-    assert [response.status for response in responses] == ["ok", "error", "error", "missing"]
+    assert [response.status for response in responses] == ["ok", "error", "empty", "missing"]
     assert [response.text for response in responses] == ["4", "", "", ""]
 
 

@@ -87,7 +87,7 @@ def test_a_changed_or_missing_file_is_refused(light, run, tmp_path, name):
 def test_a_newer_pack_is_refused_and_none_is_overwritten(pack, run, recorded, tmp_path, capsys):
     again = command(capsys, "pack", tmp_path / "votes.parquet", "--out", pack)
     assert "not an empty folder" in again.error
-    (pack / "pack.json").write_text('{"format_version": 2}')
+    (pack / "pack.json").write_text('{"format_version": 3}')
     assert "Upgrade AutoEval" in run(pack, *recorded("new", 0)).error
 
 

@@ -153,8 +153,8 @@ def test_with_few_incumbents_it_says_so_and_does_not_rule_the_judge_out(rank, re
 
 def test_a_target_that_loses_every_vote_gets_no_tight_interval(rank, recorded):
     result = rank(*recorded("new", 0, respond=lambda *_: "x")).json
-    assert row(result)["high"] - row(result)["low"] > 500
-    assert row(result)["arena"]["low"] is None
+    assert row(result)["high"] - row(result)["score"] > 250
+    assert row(result)["low"] is row(result)["arena"]["low"] is None
     assert any("all of its votes or none" in text for text in result["warnings"])
 
 
@@ -194,9 +194,9 @@ def test_every_response_reward_and_vote_is_kept_and_failures_are_counted(rank, t
     kept = pl.read_parquet(tmp_path / "run/soft-votes.parquet")
     failed, judged = kept.filter(status="empty"), kept.filter(status="ok")
     assert result["targets"][0]["statuses"] == {"empty": failed.height, "ok": 100 - failed.height}
-    assert failed["vote"].null_count() == failed.height > 0
+    assert (failed["vote"] == 0).sum() == failed.height > 0
     assert (judged["reward_a"] == judged["response_a"].str.len_chars()).all()
-    assert judged["vote"].mean() == pytest.approx(result["targets"][0]["win_rate"])
+    assert kept["vote"].mean() == pytest.approx(result["targets"][0]["win_rate"])
     assert result["targets"][0]["settings"]["temperature"] == 0
 
 

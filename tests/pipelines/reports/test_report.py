@@ -391,7 +391,9 @@ def test_thin_results_say_why_a_section_is_empty(ranking, backtest, published):
     bare = {"targets": [], "record": [], "failures": [], "refreshes": []}
     guess = changed(backtest.models[0], informed=False, live=Interval(**NO_LIMIT), **NO_LIMIT)
     cases = {
-        "open to open": night(ranking, models=[alone], history={"a": [], "only": [point]}, **bare),
+        "no lower limit, no upper limit": night(
+            ranking, models=[alone], history={"a": [], "only": [point]}, **bare
+        ),
         "No model has a score": night(ranking, models=[], history={}, **bare),
         "not calibrated": with_target(ranking, incumbents=[], reliability=None),
         "single votes cannot be checked": changed(backtest, reliability=None),

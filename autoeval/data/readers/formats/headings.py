@@ -14,7 +14,8 @@ _KNOWN = (
     "model_a model_b model_0 model_1 model_a_name model_b_name winner choice chosen rejected "
     "chosen_model rejected_model prompt caption response response_a response_b conversation "
     "conversation_a conversation_b messages instruction output generator model model_id "
-    "prompt_id question_id uid choices score rating arena_score elo released"
+    "prompt_id question_id uid choices score rating arena_score elo released family "
+    "organization organisation maker"
 )
 
 

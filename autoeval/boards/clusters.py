@@ -1,0 +1,57 @@
+"""Which of a board's votes share a prompt, and so are not independent."""
+
+import polars as pl
+
+from autoeval.errors import InputError
+from autoeval.rating import Integers
+from autoeval.rating.bradley_terry import NO_CLUSTER
+from data_schemas.board import RatingSettings
+
+_BY_ID, _BY_TEXT = ["prompt_id"], ["prompt_key", "prompt_label", "prompt_id"]
+_SHARED = 2.0  # times as many votes on the typical prompt; the 2023 Arena battles have 1.5
+
+
+def wants_clusters(settings: RatingSettings) -> bool:
+    return not (settings.arena_exact or settings.cluster == "none")
+
+
+def clusters_by_text(battles: pl.DataFrame, settings: RatingSettings) -> bool:
+    """Unless asked for, only where the text shows sharing that the ids do not."""
+    if not wants_clusters(settings) or settings.cluster == "prompt":
+        return wants_clusters(settings)
+    if not {"prompt_key", "prompt_label"}.intersection(battles.columns):
+        return False
+    return _typical_size(battles, _BY_TEXT) >= _SHARED * _typical_size(battles, _BY_ID)
+
+
+def clusters_of(battles: pl.DataFrame, settings: RatingSettings) -> Integers | None:
+    if not wants_clusters(settings):
+        return None
+    prompts = _prompts(battles, _BY_TEXT if clusters_by_text(battles, settings) else _BY_ID)
+    if prompts is not None:
+        # Numbered in sorted order, so that nothing follows the row order. Hashes sort ten times
+        # faster than text, but may change with polars, and a seed's draws must not.
+        if settings.ci != "bootstrap":
+            prompts = pl.select(pl.when(prompts.is_not_null()).then(prompts.hash())).to_series()
+        return (prompts.rank("dense").cast(pl.Int32) - 1).fill_null(NO_CLUSTER).to_numpy()
+    if settings.cluster == "prompt":
+        raise InputError(
+            "Clustering by prompt needs the prompts' text or a prompt_id column, and the votes "
+            "have neither. Add one, or leave the cluster setting at auto."
+        )
+    return None
+
+
+def _prompts(battles: pl.DataFrame, columns: list[str]) -> pl.Series | None:
+    present = [column for column in columns if column in battles.columns]
+    prompts = battles.select(pl.coalesce(present)).to_series() if present else None
+    return prompts if prompts is not None and prompts.count() else None
+
+
+def _typical_size(battles: pl.DataFrame, columns: list[str]) -> float:
+    """Kish's mean: of the number of votes on each vote's prompt."""
+    if (prompts := _prompts(battles, columns)) is None:
+        return 1.0
+    votes = pl.DataFrame({"prompt": prompts, "count": battles["count"].cast(pl.Float64)})
+    sizes = votes.drop_nulls().group_by("prompt").sum()["count"]
+    return 1 + float((sizes * (sizes - 1)).sum()) / float(votes["count"].sum())

@@ -1,0 +1,1 @@
+"""Whether a target's answers are of the kind that its calibration speaks for."""

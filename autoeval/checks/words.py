@@ -1,0 +1,100 @@
+"""Texts as arrays of word numbers, so that thousands of answers are compared without a loop."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from autoeval.rating import Floats, Integers, Mask
+
+Hashes = NDArray[np.uint64]
+
+# In these scripts nothing marks the end of a word, so each character counts as one.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{M}}--{_UNSPACED}]+|\d+"
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Words:
+    """The words of several texts, one text after another."""
+
+    numbers: Integers
+    paragraphs: Integers  # the number of the one that each word is in
+    lengths: Integers  # of each text
+    vocabulary: int
+
+    @cached_property
+    def owners(self) -> Integers:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def places(self) -> Integers:
+        """Of each word in its text."""
+        starts = self.lengths.cumsum() - self.lengths
+        return np.asarray(np.arange(len(self.numbers)) - starts[self.owners])
+
+    @cached_property
+    def places_in_paragraph(self) -> Integers:
+        return np.arange(len(self.numbers)) - np.searchsorted(self.paragraphs, self.paragraphs)
+
+    @cached_property
+    def counts(self) -> csr_array:
+        """Texts by words."""
+        cells = np.ones(len(self.numbers)), (self.owners, self.numbers)
+        return csr_array(cells, shape=(len(self.lengths), self.vocabulary))
+
+    def total(self, by_word: Mask | Floats) -> Floats:
+        """For each text."""
+        return np.bincount(self.owners, by_word, len(self.lengths)).astype(np.float64)
+
+    def between(self, starts: Integers | int, ends: Integers | int) -> "Words":
+        """Those places of each text, as far as it has them."""
+        starts, ends = (np.clip(bound, 0, self.lengths) for bound in (starts, ends))
+        kept = (self.places >= starts[self.owners]) & (self.places < ends[self.owners])
+        lengths = np.maximum(0, ends - starts)
+        return Words(self.numbers[kept], self.paragraphs[kept], lengths, self.vocabulary)
+
+    def phrases(self, size: int, *, backwards: bool = False) -> tuple[Hashes, Mask]:
+        """A hash of the `size` words that end at each word, and whether its text has them all."""
+        hashes, numbers = np.zeros(len(self.numbers), np.uint64), self.numbers.astype(np.uint64)
+        for back in range(size)[:: -1 if backwards else 1]:
+            hashes = (hashes + np.roll(numbers, back) + np.uint64(1)) * _MIXER
+            hashes ^= hashes >> np.uint64(29)
+        return hashes, self.places >= size - 1
+
+    def owned(self, hashes: Hashes) -> Hashes:
+        """The same hashes, made different for each text."""
+        return hashes + self.owners.astype(np.uint64) * _MIXER
+
+
+def words_of(*groups: pl.Series) -> list[Words]:
+    """In lower case, without punctuation, and numbered alike in these groups of one size."""
+    texts = pl.concat(groups).str.to_lowercase().str.split("\n\n")
+    split = texts.explode(empty_as_null=False).str.extract_all(_WORD)
+    distinct, numbers = np.unique(split.explode(empty_as_null=False).hash(), return_inverse=True)
+    paragraphs = np.repeat(np.arange(len(split)), split.list.len().to_numpy())
+    owners = np.repeat(np.arange(len(texts)), texts.list.len().to_numpy())[paragraphs]
+    lengths = np.split(np.bincount(owners, minlength=len(texts)), len(groups))
+    ends = np.cumsum([group.sum() for group in lengths])[:-1]
+    pieces = zip(np.split(numbers, ends), np.split(paragraphs, ends), lengths, strict=True)
+    return [Words(*group, len(distinct) + 1) for group in pieces]
+
+
+def among(hashes: Hashes, others: Hashes) -> Mask:
+    return pl.Series(hashes).is_in(pl.Series(others).implode()).to_numpy()
+
+
+def first_seen(hashes: Hashes) -> Mask:
+    return pl.Series(hashes).is_first_distinct().to_numpy()
+
+
+def occurrences(hashes: Hashes, within: Hashes) -> Integers:
+    counts = pl.Series("hash", within).value_counts()
+    found = pl.DataFrame({"hash": hashes}).join(
+        counts, on="hash", how="left", maintain_order="left"
+    )
+    return found["count"].fill_null(0).to_numpy().astype(np.int64)
