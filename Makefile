@@ -6,7 +6,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-slow test-install test-vllm freeze example-arena backtest coverage shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
+.PHONY: demo test lint test-slow test-install test-vllm freeze example-arena backtest coverage trust shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -59,6 +59,9 @@ backtest: $(ENV)
 
 coverage: $(ENV)
 	$(BIN)/python -m benchmarks.coverage
+
+trust: $(ENV)
+	$(BIN)/python -m benchmarks.trust "$(DATA)"
 
 shortlist: $(ENV)
 	$(BIN)/python -m benchmarks.shortlist "$(DATA)"

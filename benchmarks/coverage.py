@@ -13,11 +13,15 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from autoeval.boards.board import as_arrays
+from autoeval.boards.families import Families
 from autoeval.boards.incumbents import rate_incumbents
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.method.calibrate import build_reference
+from autoeval.method.checks import calibration_doubts
 from autoeval.method.compare import shortlist
 from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.losses import Losses
 from autoeval.method.run import Run
 from autoeval.method.score import score
 from autoeval.rating import MEAN_SCORE, POINTS_PER_LOGIT
@@ -54,9 +58,10 @@ class Outcome(NamedTuple):
 
     typical: bool
     strongest: bool  # a target above every incumbent
-    gap: bool  # between two typical targets
+    strongest_or_untrusted: bool
+    gap: float  # between two typical targets; NaN, like the next two, where the judge has no say
     p_best: float  # of the one that was put first
-    was_best: bool
+    was_best: float
 
 
 def run(seed: int, size: int, cases: dict[str, Case]) -> dict[str, Outcome]:
@@ -101,21 +106,26 @@ def run(seed: int, size: int, cases: dict[str, Case]) -> dict[str, Outcome]:
                 samples=SAMPLES,
                 seed=0,
             )
-        reference = build_reference(incumbents, judge_scores)
+        reference = build_reference(incumbents, judge_scores, Families())
         opponents, placed = random.integers(size, size=SAMPLES), {}
         for target in range(size, size + 3):
             soft_votes = judged(np.full(SAMPLES, target), opponents, 1)
-            placed[str(target)] = score(soft_votes, votes.clear(), reference, incumbents.ratings)
-        first_held, _, strongest_held = (
-            found.headline.low <= truth[int(name)] <= found.headline.high
-            for name, found in placed.items()
-        )
+            placed[str(target)] = score(
+                soft_votes,
+                Losses.among(soft_votes, soft_votes),
+                votes.clear(),
+                reference,
+                incumbents.ratings,
+            )
+        _, low, high = as_arrays(found.headline for found in placed.values())
+        first_held, _, strongest_held = (low <= truth[size:]) & (truth[size:] <= high)
         del placed[str(size + 2)]
-        compared = shortlist(placed, None, 1)
-        (gap,) = compared.gaps
-        true_gap = truth[int(gap.better)] - truth[int(gap.worse)]
-        gap_held, p_best = gap.low <= true_gap <= gap.high, compared.candidates[0].p_best
-        held[label] = Outcome(first_held, strongest_held, gap_held, p_best, true_gap > 0)
+        untrusted, pair = any(calibration_doubts("new", reference)), [np.nan] * 3
+        if not untrusted and (compared := shortlist(placed, None, 1)):
+            (gap,) = compared.gaps
+            true_gap = truth[int(gap.better)] - truth[int(gap.worse)]
+            pair = [gap.low <= true_gap <= gap.high, compared.candidates[0].p_best, true_gap > 0]
+        held[label] = Outcome(first_held, strongest_held, strongest_held or untrusted, *pair)
     return held
 
 
@@ -152,12 +162,13 @@ def main(runs: int) -> None:
         results = [run(seed, size, CASES) for seed in range(runs)]
         for label in CASES:
             outcomes += [result[label] for result in results]
-            shares = np.mean([outcome[:3] for outcome in outcomes[-runs:]], axis=0)
+            shares = np.nanmean([outcome[:4] for outcome in outcomes[-runs:]], axis=0)
             rows.append([label, size, *(f"{share:.1%}" for share in shares)])
     print(f"Coverage of the 95% interval, {runs} simulated arenas a row.\n")
-    print(table(["judge", "incumbents", "typical target", "above every incumbent", "gap"], rows))
+    targets = ["typical target", "above every incumbent", "that, or untrusted"]
+    print(table(["judge", "incumbents", *targets, "gap"], rows))
 
-    p_best, was_best = np.array([outcome[3:] for outcome in outcomes]).T
+    p_best, was_best = np.array([one[4:] for one in outcomes if not np.isnan(one.gap)]).T
     band = np.digitize(p_best, [0.6, 0.7, 0.8, 0.9, 0.99])
     rows = [
         [f"{p_best[band == at].mean():.1%}", f"{was_best[band == at].mean():.1%}", sum(band == at)]
