@@ -14,14 +14,13 @@ from scipy.special import expit
 
 from autoeval.boards.incumbents import Incumbents
 from autoeval.boards.judge_board import meeting
-from autoeval.rating import POINTS_PER_LOGIT
+from autoeval.rating import POINTS_PER_LOGIT, REACH
 from autoeval.rating.calibrator import Estimate
 
 IS_OWN_FAILURE = pl.col("status").is_in(["empty", "unfinished_reasoning"])
 
 # A file may answer a small part of a large arena, and the worst case would then say nothing.
 _MOST_SKIPPED = 0.1
-_REACH = 6000.0  # points
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Losses:
             return float(expit((score - against) / POINTS_PER_LOGIT).mean())
 
         def score_at(rate: float) -> float:
-            return brentq(lambda score: win_rate(score) - rate, centre - _REACH, centre + _REACH)
+            return brentq(lambda score: win_rate(score) - rate, centre - REACH, centre + REACH)
 
         failed, judged = self.failed.height, float(votes["count"].sum())
         rate = win_rate(centre) * judged / (judged + failed)

@@ -7,11 +7,10 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, log_expit
 
-from autoeval.rating import POINTS_PER_LOGIT, Floats, Integers
+from autoeval.rating import POINTS_PER_LOGIT, REACH, Floats, Integers
 from autoeval.rating.bradley_terry import NO_CLUSTER
 
 _PRIOR_CLUSTERS = 2  # the weight of the cautious guess of the dispersion
-_REACH = 6000.0  # points beyond the opponents: odds of 10^15
 
 
 class ScoreEstimate(NamedTuple):
@@ -42,8 +41,8 @@ class TargetVotes:
         reachable = np.clip(wins, margin, votes - margin)
         score = brentq(
             lambda score: float(self.count @ expit(self._logits(score)) - reachable),
-            self.against.min() - _REACH,
-            self.against.max() + _REACH,
+            self.against.min() - REACH,
+            self.against.max() + REACH,
         )
         expected = expit(self._logits(score))
         information = self.count @ (expected * (1 - expected))
