@@ -86,9 +86,6 @@ class Inputs:
             warnings += _lacking(answers, battles)
         opponents = _opponents(settings, models_in(arena.votes))
         families = given_families(settings)
-        if settings.families and not any(map(families.lists, models_in(arena.votes))):
-            unlisted = f"{settings.families} names no model of the votes, so families are guessed."
-            warnings.append(f"{unlisted} Use the names that the votes use.")
         return cls(battles, answers, spool, opponents, arena, judge, families, settings, warnings)
 
     def domains(self, store: Store) -> list[ResolvedDomain]:
@@ -118,6 +115,12 @@ class Inputs:
             warnings.append(
                 "This domain has no single-turn battle, so the judge reads the first turns of its "
                 "conversations, and is calibrated on the human votes about the whole of them."
+            )
+        listed = map(self.families.lists, models_in(self.arena.votes))
+        if (file := self.settings.families) and not any(listed):
+            warnings.append(
+                f"{file} names no model of the votes, so families are guessed. Use the names that "
+                "the votes use."
             )
         return replace(self, arena=arena, warnings=[*self.left_out, *warnings])
 

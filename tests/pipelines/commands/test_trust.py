@@ -250,8 +250,19 @@ def test_a_stranger_to_one_family_is_untrusted_until_the_families_are_given(vote
     given = place(*flags, "--families", file, **options).json
     assert row(given)["trusted"]
     assert row(given)["low"] > row(guessed)["low"] + 10
+
+
+@pytest.mark.parametrize("own_prompts", [False, True])
+def test_families_that_name_nobody_get_a_warning(votes, place, tmp_path, own_prompts):
+    file = tmp_path / "families.csv"
     file.write_text("model,family\nnobody,x\n")
-    assert "names no model of the votes" in place(*flags, "--families", file, **options).err
+    flags = ("--judge", "length", "--min-votes", 100, "--families", file)
+    if own_prompts:
+        theirs = votes.select("prompt", model="model_a", response="response_a")
+        flags += ("--answers", saved(theirs, tmp_path / "answers.parquet"))
+        flags += ("--domain", f"prompts:{saved(WHOLE.select('prompt'), tmp_path / 'own.parquet')}")
+    done = place(*flags, source=saved(votes, tmp_path / "votes.parquet"), new=WHOLE)
+    assert (done.status, done.err.count("names no model of the votes")) == (0, 1)
 
 
 def test_a_pack_keeps_its_families_and_a_run_may_add_the_targets(votes, place, tmp_path):
