@@ -15,7 +15,8 @@ from autoeval.data.style import with_style
 from autoeval.errors import NoScore
 from autoeval.method.calibrate import Reference
 from autoeval.method.losses import Losses
-from autoeval.rating.calibrator import Calibrator, Estimate, Row, Signal
+from autoeval.rating import Z
+from autoeval.rating.calibrator import Calibrator, Estimate, Row, Signal, SignalTable
 from autoeval.rating.fusion import fuse
 from autoeval.rating.held_out import held_out
 from autoeval.rating.ratings import Ratings
@@ -94,11 +95,9 @@ def score(
         saturated = judged.saturated
     warnings += _warnings(name, saturated, calibrator.side_beyond(signals))
     estimate = losses.applied(calibrator.predict(signals, family), votes, incumbents)
-    if not (reference.report.skilled or reference.tested) and (warnings or not signals):
+    if not (reference.report.skilled or reference.tested):
         # An untested judge cannot move the score far, but neither can it be ruled out.
-        _, (low,), (high,) = as_arrays([arena])
-        leeway = min(estimate.half_width, (high - low) / 2)
-        widened = estimate.widened(abs(arena.score - estimate.centre) + leeway)
+        widened = _holding_recipe(estimate, arena, reference.signals, beyond=bool(warnings))
         if widened != estimate:
             warnings.append(f"The interval of {name} was widened to hold the recipe's score.")
         estimate = widened
@@ -155,6 +154,19 @@ def _judge_score(incumbents: Survey, votes: pl.DataFrame) -> tuple[ScoreEstimate
     residuals = met.select(prompt=prompt_of(met), residual=own.residuals(estimate.score))
     by_prompt = residuals.drop_nulls().group_by("prompt").sum().sort("prompt")
     return estimate, dict(by_prompt.iter_rows())
+
+
+def _holding_recipe(
+    estimate: Estimate, arena: Interval, table: SignalTable | None, *, beyond: bool
+) -> Estimate:
+    """Unless the judge puts the target among the incumbents, on its own scale and on theirs."""
+    _, (low,), (high,) = as_arrays([arena])
+    leeway = min(estimate.half_width, (high - low) / 2)
+    if table and not table.human.min() <= arena.score <= table.human.max():
+        leeway = max(leeway, Z * float(np.std(table.values[:, 0] - table.human)))
+    elif table and not beyond:
+        return estimate
+    return estimate.widened(abs(arena.score - estimate.centre) + leeway)
 
 
 def _with_early_votes(

@@ -19,7 +19,8 @@ the incumbents cancels in its error.
 
 The regression pulls an estimate toward the mean, which is right for a model that is drawn like the
 incumbents. Releases get better, so near and above the top the upper bound gives back that pull,
-as far as the t quantile and the leverage have not already widened it.
+as far as the t quantile and the leverage have not already widened it. The lower bound does the
+same where the estimate would, without the pull, be near or below the weakest incumbent.
 """
 
 from collections.abc import Mapping, Sequence
@@ -36,7 +37,9 @@ from autoeval.rating.kinship import noise_of
 MIN_INCUMBENTS = 6
 
 _NEAR_THE_TOP = (0.9, 1.3)  # standard deviations of the estimates: from none of the pull, to all
-_MOST_GIVEN_BACK = 0.8  # residual standard deviations
+# In residual standard deviations. A small checkpoint may be far further below a board of strong
+# models than a release is above it.
+_MOST_BELOW, _MOST_ABOVE = 2.0, 0.8
 _LEAST_NOISE = 0.05  # share of the human scores' own variance below which no fit is believed
 _NO_SPREAD = 1e-9
 
@@ -146,6 +149,7 @@ class Calibrator:
     fitted_slopes: int = 0
     terms: tuple[Term, ...] = ()
     explained: float = 0.0  # the variance of the incumbents' estimates
+    weakest: float = -np.inf  # their lowest human score
     # For a model of each family: the correlation of its error with the incumbents' mean error.
     kin: Mapping[str, float] = field(default_factory=dict)
 
@@ -180,7 +184,7 @@ class Calibrator:
             sampling_variance=float(sampling),
             avoidable_variance=float(avoidable),
         )
-        return estimate._replace(above=self._given_back(estimate))
+        return self._given_back(estimate) if self.explained else estimate
 
     def covariance(self, one: Row, other: Row, families: Sequence[str] = ()) -> float:
         """Of its errors about models at two rows, but for the variance of their own residuals."""
@@ -198,15 +202,21 @@ class Calibrator:
                 return "below"
         return None
 
-    def _given_back(self, estimate: Estimate) -> float:
-        if (lead := estimate.centre - self.human_mean) <= 0 or not self.explained:
-            return 0.0
-        start, end = _NEAR_THE_TOP
-        ramp = np.clip((lead / np.sqrt(self.explained) - start) / (end - start), 0, 1)
-        pull = lead * self.residual_variance / self.explained
+    def _given_back(self, estimate: Estimate) -> Estimate:
+        lead, deviation = estimate.centre - self.human_mean, np.sqrt(self.residual_variance)
+        pull = abs(lead) * self.residual_variance / self.explained
         spread = np.sqrt(self.residual_variance + estimate.avoidable_variance)
-        wanted = Z * spread + min(pull, _MOST_GIVEN_BACK * np.sqrt(self.residual_variance))
-        return float(ramp * max(0.0, wanted - estimate.half_width))
+
+        def more(ramp: float, most: float) -> float:
+            wanted = Z * spread + min(pull, most * deviation)
+            return float(np.clip(ramp, 0, 1) * max(0.0, wanted - estimate.half_width))
+
+        if lead < 0:
+            margin = (estimate.centre - pull - self.weakest) / deviation
+            return estimate._replace(below=more(1 - margin, _MOST_BELOW))
+        start, end = _NEAR_THE_TOP
+        ramp = (lead / np.sqrt(self.explained) - start) / (end - start)
+        return estimate._replace(above=more(ramp, _MOST_ABOVE))
 
     def _innovations(self, row: Row) -> tuple[Floats, Floats]:
         """And how each moves with each signal's value."""
@@ -271,6 +281,7 @@ def calibrate(table: SignalTable) -> Calibrator:
         fitted_slopes=fitted,
         terms=tuple(terms),
         explained=float((total - residuals @ residuals) / (size - 1)),
+        weakest=float(table.human.min()),
         kin=dict(zip(labels.tolist(), (noise.kinship * members / size).tolist(), strict=True)),
     )
 

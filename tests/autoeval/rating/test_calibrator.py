@@ -190,6 +190,20 @@ def test_a_model_above_every_incumbent_is_covered_in_spite_of_the_pull_to_the_me
     assert calibrator.predict(row(1000)).above == calibrator.predict(row(700)).above == 0
 
 
+def test_so_is_a_model_below_every_incumbent_and_one_among_them_pays_nothing():
+    random, held, without = np.random.default_rng(0), [], []
+    for _ in range(600):
+        human = random.normal(1000, 50, 31)
+        human[-1] = human[:-1].min() - 50
+        judge = human + random.normal(0, 50, 31)
+        calibrator = calibrate(table([judge[:-1]], human[:-1]))
+        estimate = calibrator.predict(row(judge[-1]))
+        held.append(estimate.bounds[0] <= human[-1])
+        without.append(estimate.centre - estimate.half_width <= human[-1])
+    assert np.mean(without) < 0.6 < 0.8 < np.mean(held)
+    assert calibrator.predict(row(990)).below == calibrator.predict(row(1300)).below == 0
+
+
 def test_coverage_of_the_whole_placement():
     """A short form of `make coverage`."""
     held = [outcome for seed in range(40) for outcome in run(seed, 7, CASES).values()]

@@ -298,6 +298,21 @@ def test_a_judge_without_skill_is_the_baseline_and_on_a_large_board_a_doubt(tmp_
         assert [doubt.kind for doubt in one.doubts] == ["no_skill"]
 
 
+def test_an_untested_judge_that_puts_a_target_outside_a_narrow_board_is_not_ruled_out(
+    place, tmp_path
+):
+    # The models differ in length as before, and people cannot tell them apart.
+    votes = prose_votes().with_columns(pl.col("winner").shuffle(0))
+    short = WHOLE.with_columns(response=pl.Series(essays(sentences=8)[1]))
+    source = saved(votes, tmp_path / "votes.parquet")
+    result = place("--judge=length", "--min-votes=100", "--json", source=source, new=short).json
+    new, (report,) = row(result), result["targets"]
+    weakest = min(one["score"] for one in result["models"] if one["source"] == "human")
+    assert not (report["extrapolated"] or report["calibration"]["skilled"])
+    assert new["low"] + 50 < new["arena"]["score"] < weakest
+    assert any("widened to hold" in warning for warning in result["warnings"])
+
+
 def test_scores_that_are_only_a_mean_get_no_rank(votes, place, tmp_path):
     settings = BacktestSettings(judge="length", min_votes=100)
     few = votes.filter(pl.all_horizontal(pl.col("^model_.$").is_in(["m0", "m2", "m5", "m7"])))
