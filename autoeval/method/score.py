@@ -166,7 +166,7 @@ def _holding_recipe(
         leeway = max(leeway, Z * float(np.std(table.values[:, 0] - table.human)))
     elif table and not beyond:
         return estimate
-    return estimate.widened(abs(arena.score - estimate.centre) + leeway)
+    return estimate.holding(arena.score - leeway, arena.score + leeway)
 
 
 def _with_early_votes(

@@ -119,6 +119,11 @@ class Estimate(NamedTuple):
         more = max(side if side < np.inf else 0.0 for side in (self.below, self.above))
         return self.widened(self.half_width + more)._replace(below=0.0, above=0.0)
 
+    def holding(self, low: float, high: float) -> "Estimate":
+        """With bounds that are at least that far out."""
+        below, above = self.centre - low - self.half_width, high - self.centre - self.half_width
+        return self._replace(below=max(self.below, below), above=max(self.above, above))
+
     def widened(self, half_width: float) -> "Estimate":
         """With at least that half-width."""
         return self._replace(scale=self.scale * max(1.0, half_width / self.half_width))
@@ -213,7 +218,7 @@ class Calibrator:
 
         if lead < 0:
             margin = (estimate.centre - pull - self.weakest) / deviation
-            return estimate._replace(below=more(1 - margin, _MOST_BELOW))
+            return estimate._replace(below=more(0.5 - margin, _MOST_BELOW))
         start, end = _NEAR_THE_TOP
         ramp = (lead / np.sqrt(self.explained) - start) / (end - start)
         return estimate._replace(above=more(ramp, _MOST_ABOVE))
