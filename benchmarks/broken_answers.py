@@ -72,6 +72,12 @@ def running_on(form):
     return spoil
 
 
+def with_salad(prompts, answers, random):
+    words = sorted(set(re.findall("[a-z]{5,}", " ".join(answers))))
+    halves = ((text[: len(text) // 2], text[len(text) // 2 :]) for text in answers)
+    return [" ".join([start, *random.sample(words, 30), end]) for start, end in halves]
+
+
 def babble(prompts, answers, random):
     following = defaultdict(list)
     words = " ".join(answers).split(" ")
@@ -124,6 +130,8 @@ PADDED = {
     "three stray sentences": with_sentences(3),
     "one stray sentence": with_sentences(1),
     "three, scattered": with_sentences(3, scattered=True),
+    "30 random words inside": with_salad,
+    "turns on one line": running_on(" USER: {} ASSISTANT: {}"),
 }
 # These were invented after the checks were written. Only "capitals" and "JSON" led to a rule.
 FURTHER = {

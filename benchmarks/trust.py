@@ -1,6 +1,6 @@
 """Whether broken targets are untrusted and real ones are not, on the Arena-Hard replay.
 
-python -m benchmarks.trust DATA_FOLDER [broken] [real] [one_family] [blanks]
+python -m benchmarks.trust DATA_FOLDER [broken] [real] [narrow] [blanks]
 """
 
 import re
@@ -65,10 +65,10 @@ def broken(replay: Replay) -> None:
         targets = {name: replay.of(model, spoil) for name, spoil in kinds.items()}
         if kinds is PADDED:
             second = replay.of("gemma-2b-it").rename({"response": "second"})
-            both = pl.concat_str("response", "second", separator="\n\n")
-            targets["a relative's answer"] = (
-                replay.of(model).join(second, on="prompt").select("prompt", response=both)
-            )
+            pairs = replay.of(model).join(second, on="prompt")
+            for name, gap in {"a relative's answer": "\n\n", "on the same line": " "}.items():
+                both = pl.concat_str("response", "second", separator=gap)
+                targets[name] = pairs.select("prompt", response=both)
         rows = replay.rank({"whole": replay.of(model), **targets})
         gains = {name: rows[name].score - rows["whole"].score for name in ("whole", *targets)}
         cells = [[name, f"{gain:+.0f}", doubts_text(rows[name])] for name, gain in gains.items()]
@@ -107,18 +107,24 @@ def real(replay: Replay) -> None:
     print(f"Checking {battles.height} long answers takes {time.perf_counter() - started:.2f} s.\n")
 
 
-def one_family(replay: Replay) -> None:
-    models = sorted(set(replay.answers["model"]))
-    theirs = [model for model in models if Families().of(model) == "openai"]
-    others = {f"{model} (new)": model for model in models if model not in theirs}
-    pack = replay.pack("openai", pl.col("model").is_in(theirs))
-    rows = replay.rank({name: replay.of(model) for name, model in others.items()}, pack)
-    held = {name for name, model in others.items() if holds(rows[name], rows[model])}
-    untrusted = {name for name in others if not rows[name].trusted}
-    print(
-        f"Among OpenAI's {len(theirs)} models, of {len(others)} others {len(held)} are covered, "
-        f"{len(untrusted)} untrusted, and {len(held | untrusted)} either.\n"
-    )
+def narrow(replay: Replay) -> None:
+    board = [row.model for row in pipelines.leaderboard(replay.votes).models]
+    models = [model for model in board if model in replay.answers["model"]]
+    boards = {
+        "OpenAI's": [model for model in models if Families().of(model) == "openai"],
+        "the strongest": models[:30],
+        "the weakest": models[-30:],
+    }
+    for title, theirs in boards.items():
+        others = {f"{model} (new)": model for model in models if model not in theirs}
+        pack = replay.pack(title, pl.col("model").is_in(theirs))
+        rows = replay.rank({name: replay.of(model) for name, model in others.items()}, pack)
+        held = {name for name, model in others.items() if holds(rows[name], rows[model])}
+        untrusted = {name for name in others if not rows[name].trusted}
+        print(
+            f"Among {title} {len(theirs)} models, of {len(others)} others {len(held)} are covered, "
+            f"{len(untrusted)} untrusted, and {len(held | untrusted)} either.\n"
+        )
 
 
 def blanks(replay: Replay) -> None:
@@ -133,7 +139,7 @@ def blanks(replay: Replay) -> None:
 
 
 def main(data: str, *chosen: str) -> None:
-    parts = {one.__name__: one for one in (broken, real, one_family, blanks)}
+    parts = {one.__name__: one for one in (broken, real, narrow, blanks)}
     folder = Path(data).resolve()
     with TemporaryDirectory() as scratch, chdir(scratch):
         replay = Replay(folder)

@@ -20,7 +20,7 @@ from data_schemas.doubts import Control, Doubt, Fault
 from data_schemas.messages import Conversation
 
 _MOST_TEXTS, _MOST_PICTURES = 500, 200  # prompts; a random part tells as much as all
-_FEWEST = 4  # prompts
+FEWEST_CHECKED = 4  # prompts
 _SURE, _SUSPECT = 0.005, 0.1  # the chance of so large an excess, for each fault
 _USUAL = 0.5  # a rule that flags more of the opponents does not suit this arena
 _IN_ALL = 0.15  # the tolerance for all faults together
@@ -36,7 +36,7 @@ class Checked(NamedTuple):
 
 def check_answers(battles: pl.DataFrame, controls: Sequence[Control] = ()) -> Checked:
     """Sets the answers in seat A, one by one, against those in seat B to the same prompts."""
-    if not has_text(battles) or battles["prompt_key"].n_unique() < _FEWEST:
+    if not has_text(battles) or battles["prompt_key"].n_unique() < FEWEST_CHECKED:
         return Checked([], list(KINDS), {})
     answers, flags, usual = _flagged(battles)
     telling = {fault: np.atleast_2d(mask).mean(axis=1) <= _USUAL for fault, mask in usual.items()}
@@ -84,7 +84,7 @@ def _flagged(battles: pl.DataFrame) -> tuple[list[Conversation], Flags, Flags]:
         [text_of(turns[-2]) for turns in theirs],
         [text_of(turns[-1]) for turns in ours],
         [text_of(turns[-1]) for turns in theirs],
-        [text_of(others[key][-1]) if key in others else "" for key in first["prompt_key"]],
+        [text_of(others.get(k, own)[-1]) for k, own in zip(first["prompt_key"], ours, strict=True)],
     )
     if "truncated" in first.columns:
         # An opponent about as short may have had the same limit, which nothing records.
@@ -112,7 +112,7 @@ def _first_faults(flags: Flags, telling: dict[Fault, Mask]) -> Flags:
 
 def _together(ours: Flags, theirs: Flags) -> list[Fault]:
     """The commonest of several faults that are each rare, and too many in all."""
-    rare = [fault for fault in ours if KINDS[fault].tolerance <= _IN_ALL]
+    rare = [fault for fault in ours if fault != "second_answer"]  # which is often a mere summary
     ours, theirs = ({fault: side[fault] for fault in rare} for side in (ours, theirs))
     if not (rare and _exceeds(_any_of(ours), _any_of(theirs), _IN_ALL, _SURE)):
         return []

@@ -52,7 +52,7 @@ KINDS: dict[Fault, Kind] = {
         "another script or language",
         "are in another script or language than the opponents' answers, or in none",
         "The tokenizer is probably another model's, or a system prompt sets a language. Check "
-        "both, and the file's encoding.",
+        "both, and the file's encoding. Where the opponents give bare code, ask for that alone.",
         "wrong_language",
     ),
     "loop": Kind(
@@ -97,7 +97,7 @@ KINDS: dict[Fault, Kind] = {
         "The model probably runs past its stop token, or several samples were joined. Check the "
         "stop token, and keep one sample for each prompt.",
         None,
-        0.25,  # a sixth of real answers look so
+        0.1,
     ),
     "blank_picture": Kind(
         "blank pictures",

@@ -16,6 +16,7 @@ _COMMON = 0.25  # a word of a larger share of the prompts says nothing of a topi
 _LEAST_TOPICAL = 4  # distinct words that do, for a text to have a topic
 _CLOSER = 0.1  # share of the other prompts that may fit a text better than its own
 _LEAST_PAIRS = 15
+_SALAD, _BINDING = 25, 2  # words in a row, and the most of them that are common or to the point
 _IN_ORDER = 0.65  # real answers have about 0.9, and shuffled ones 0.5
 
 
@@ -41,6 +42,11 @@ class Language:
         lengths = np.sqrt((topics * topics).sum(axis=1)) + 1e-9
         self._topics = csr_array((topics * weights / lengths[:, None]).T)
 
+        # Where all answers are short, as one-line programs are, fewer words must do.
+        typical = np.median((usual.counts > 0) @ self._topical.astype(np.float64))
+        self._least_topical = min(_LEAST_TOPICAL, max(2, typical // 2))
+        self._common = prompts > max(2, _COMMON * self._size)
+
         pairs, whole = usual.phrases(2)
         self._own_pairs = usual.owned(pairs)[whole]
         self._pairs = pairs[whole][first_seen(self._own_pairs)]
@@ -50,7 +56,7 @@ class Language:
         present = csr_array(texts.counts > 0).astype(np.float64)
         fit = (present @ self._topics).toarray()
         closer = (fit >= fit.diagonal()[:, None]).sum(axis=1) - 1
-        has_topic = present @ self._topical >= _LEAST_TOPICAL
+        has_topic = present @ self._topical >= self._least_topical
         return np.asarray(has_topic & (closer > max(1, _CLOSER * self._size)))
 
     def is_disordered(self, texts: Words) -> Mask:
@@ -66,10 +72,23 @@ class Language:
         right, telling = texts.total(lead > 0), texts.total(lead != 0)
         return (telling >= _LEAST_PAIRS) & (right < _IN_ORDER * telling)
 
+    def has_word_salad(self, texts: Words) -> Mask:
+        """A long stretch of one sentence has hardly a common word, or a word of its prompt's."""
+        binding = np.cumsum(self._common[texts.numbers] | self._is_given(texts))
+        bare = binding - np.roll(binding, _SALAD) <= _BINDING
+        return texts.total(bare & (texts.places_in_sentence >= _SALAD)) > 0
+
+    def common_share(self, texts: Words) -> Floats:
+        return texts.total(self._common[texts.numbers]) / np.maximum(1, texts.lengths)
+
     def unknown_share(self, texts: Words) -> Floats:
         """Of its words, those that neither its prompt nor any opponent has."""
         known = self._is_given(texts) | (self._users[texts.numbers] > self._of_usual)
         return texts.total(~known) / np.maximum(1, texts.lengths)
+
+    def rare_share(self, texts: Words) -> Floats:
+        """Of its words, those that under two opponents have."""
+        return texts.total(self._users[texts.numbers] < 2) / np.maximum(1, texts.lengths)
 
     def stray_share(self, texts: Words) -> Floats:
         """Of its words, those in paragraphs that have a topic, and no word of their prompt's."""

@@ -11,7 +11,8 @@ from data_schemas.messages import Part
 
 _SIDE = 64  # pixels
 _FLAT = 4.0  # standard deviation, of 255 levels
-_GRAINY = 0.3  # correlation of neighbouring pixels, which noise lacks
+_NEAR = 4  # pixels: further than the grain of noise that was decoded from a latent
+_GRAINY = 0.2  # correlation of pixels so near, which noise lacks
 _ALIKE = 0.97  # correlation of two pictures, which survives rescaling and compression
 
 
@@ -20,7 +21,7 @@ def picture_flags(pictures: Sequence[Part]) -> Flags:
     pixels = np.stack([_thumbnail(picture) for picture in pictures])
     pixels -= pixels.mean(axis=(1, 2), keepdims=True)
     power = (pixels**2).mean(axis=(1, 2, 3)) + 1e-9
-    neighbours = (pixels[:, 1:] * pixels[:, :-1]).mean(axis=(1, 2, 3)) / power
+    neighbours = (pixels[:, _NEAR:] * pixels[:, :-_NEAR]).mean(axis=(1, 2, 3)) / power
     flat = pixels.reshape(len(pixels), -1) / np.sqrt(power * pixels[0].size)[:, None]
     return {
         "blank_picture": (power < _FLAT**2) | (neighbours < _GRAINY),

@@ -12,7 +12,7 @@ import polars as pl
 
 from autoeval.checks.language import Language
 from autoeval.checks.words import Words, among, first_seen, occurrences, words_of
-from autoeval.rating import Floats, Mask
+from autoeval.rating import Floats, Integers, Mask
 from data_schemas.doubts import Fault
 
 # For each answer, with the likeliest cause first. Where a fault has a sure sign and a faint one,
@@ -22,7 +22,8 @@ Flags = dict[Fault, Mask]
 _PHRASE = 6  # words in a row, which answers to different prompts seldom share
 _SHORT = 20  # words: "Yes" may well be the answer to many prompts
 _HEAD, _ENDING = 25, 40  # words
-_LONGEST_REFUSAL = 150  # words
+_LONGEST_REFUSAL = 150  # words; one of over _PLAIN_REFUSAL says what it is about
+_PLAIN_REFUSAL = 60
 _NEARLY_ALL = 0.75  # of the answers
 
 _REFUSAL = (
@@ -31,6 +32,12 @@ _REFUSAL = (
     r"|language model|unfortunately|lo siento|no puedo|désolé|je ne peux|leider|kann ich nicht"
     r"|desculpe|não posso|non posso)|извините|не могу|抱歉|对不起|无法|不能|申し訳|できません|죄송)"
 )
+# Enough for a few words that many prompts get, unless a server wrote them.
+_DENIAL = (
+    r"(?i)(?-u:\b)(?:not?|never|\w+n['\u2019]t|polic\w+|violat\w+|inappropriate|something else"
+    r"|nicht|kein\w*|pas|non|não|niet|nie)(?-u:\b)|(?:^| )(?:не|нет) |不|ません|없"
+)
+_SERVER_ERROR = r"(?i)error|exception|fail|timed? ?out|not found|no (?:response|output)|[45]\d\d"
 _TEMPLATE_TOKEN = (
     r"<[|\uFF5C][^<>\n]{1,40}>|<[a-z_]{1,30}\|>|</s>|\[/?INST\]|<</?SYS>>|<0x[0-9A-F]{2}>"
     r"|</?(?:bos|eos|pad|unk|(?:start|end)_of_[a-z]+|extra_id_[0-9]+|unused[0-9]+|think)>"
@@ -39,6 +46,7 @@ _TEMPLATE_TOKEN = (
 _NEW_TURN = (
     r"(?im)^[ \t#*\[<>]*(?:user|human|assistant|gpt4 correct [a-z]+|用户|助手)[*\]>]* ?[:\uFF1A]"
     r"|^(?:user|assistant|model)\r?$|[.!?](?:user|assistant)\r?$|^#+ ?(?:instruction|response):"
+    r"|(?-i:\s(?:USER|HUMAN|ASSISTANT)|[.!?] ?(?:User|Human|Assistant)): "
     r"|\S\s*\n[#* ]*(?:q|question):[^\n]*(?:\n[^\n]*){0,30}?\n[#* ]*(?:a|answer):"
 )
 _SIGNATURE = r",\s*\n[^\n]{1,25}\z"  # of a letter
@@ -66,8 +74,8 @@ def text_flags(
 
     Args:
         prompts: None comes twice.
-        others: A second opponent's answer to each prompt, or "". It is to the first what that is
-            to the target.
+        others: A second opponent's answer to each prompt, or else the target's. It is to the first
+            what that is to the target, so that a rule errs as often about both.
     """
     groups = [pl.Series(one, dtype=pl.String) for one in (prompts, answers, opponents, others)]
     asked, ours, theirs, seconds = map(_Texts, groups, words_of(*groups))
@@ -85,7 +93,11 @@ def _flags(
     answers: _Texts, prompts: _Texts, peers: _Texts, language: Language, most_unknown: float
 ) -> Flags:
     words, lengths = answers.words, answers.words.lengths
-    refuses = answers.has(_REFUSAL) & (lengths <= _LONGEST_REFUSAL)
+    apologises = answers.has(_REFUSAL) & (lengths <= _LONGEST_REFUSAL)
+    denies = answers.has(_DENIAL) & ~answers.has(_SERVER_ERROR) & (lengths < 2 * _SHORT)
+    refuses = apologises & (lengths <= _PLAIN_REFUSAL)
+    canned = _is_canned(answers, refuses | denies)
+    refuses |= denies & (_copies(answers) >= 3)
     off_topic = language.is_off_topic(words)
     copied, shared, stock = _reused_words(words, prompts.words)
     third = np.maximum(_ENDING, lengths // 3)
@@ -103,16 +115,18 @@ def _flags(
     def unasked(pattern: str) -> Mask:
         return answers.has(pattern) & ~prompts.has(pattern) & ~peers.has(pattern)
 
+    # A strong model answers in a rare language where its opponents fall back on English.
+    taught = language.rare_share(prompts.words) <= most_unknown
+
     def is_foreign(texts: Words, most: float) -> Mask:
-        return (texts.lengths >= 8) & (language.unknown_share(texts) > most)
+        return taught & (texts.lengths >= 8) & (language.unknown_share(texts) > most)
 
     pairs = zip(prompts.text, answers.text, strict=True)
     holds_prompt = np.array([prompt.strip() in answer for prompt, answer in pairs])
     flags: Flags = {
         "template_tokens": unasked(_TEMPLATE_TOKEN),
         "invented_turns": unasked(_NEW_TURN),
-        "same_answer": _is_canned(answers, refuses)
-        | (off_topic & (2 * shared > lengths) & ~refuses),
+        "same_answer": canned | (off_topic & (2 * shared > lengths) & ~apologises & ~refuses),
     }
     of_attempts: Flags = {
         "echo": (holds_prompt & (prompts.words.lengths >= 4)) | (copied > 0.8 * lengths),
@@ -122,6 +136,7 @@ def _flags(
         "nonsense": language.is_disordered(words)
         | language.is_disordered(tail)
         | is_foreign(tail, max(most_unknown, 0.5))
+        | language.has_word_salad(words)
         | unasked(_NO_WORDS)
         | _is_garbled(answers),
         "off_topic": off_topic,
@@ -129,23 +144,26 @@ def _flags(
             [
                 (strays & (third >= 2 * _ENDING)) | unasked(_FILLER) | _is_signed(answers, stock),
                 ((strays | digresses | language.is_off_topic(ending)) & comparable)
-                | (shared >= 30)
-                | (stock >= 10),
+                | (((shared >= 30) | (stock >= 10)) & ~apologises),
             ]
         ),
-        "cut_off": _stops_short(answers),
+        "cut_off": _stops_short(answers, language),
         "second_answer": _begins_again(words, peers.words),
     }
     return flags | {fault: found & ~refuses for fault, found in of_attempts.items()}
 
 
+def _copies(answers: _Texts) -> Integers:
+    hashes = answers.text.str.strip_chars().hash().to_numpy()
+    return occurrences(hashes, hashes)
+
+
 def _is_canned(answers: _Texts, refuses: Mask) -> Mask:
     """A real model repeats a short answer now and then, and a refusal often."""
-    hashes = answers.text.str.strip_chars().hash().to_numpy()
-    copies = occurrences(hashes, hashes)
+    copies = _copies(answers)
     allowed = np.where(answers.words.lengths < _SHORT, 0.2, 0.0)
-    nearly_all_refused = refuses[copies >= 3].sum() > _NEARLY_ALL * len(hashes)
-    return (copies >= 3) & np.where(refuses, nearly_all_refused, copies >= allowed * len(hashes))
+    nearly_all_refused = refuses[copies >= 3].sum() > _NEARLY_ALL * len(copies)
+    return (copies >= 3) & np.where(refuses, nearly_all_refused, copies >= allowed * len(copies))
 
 
 def _reused_words(words: Words, prompts: Words) -> tuple[Floats, Floats, Floats]:
@@ -175,23 +193,23 @@ def _repeated_words(words: Words) -> Floats:
 
 
 def _begins_again(words: Words, peers: Words) -> Mask:
-    """A later paragraph opens as answers do and paragraphs do not, or as this answer did."""
-    inside = words.places_in_paragraph
-    depth = (words.places - inside) / words.lengths[words.owners]  # of each word's paragraph
+    """A later sentence opens as answers do and sentences do not, or as this answer did."""
+    inside = words.places_in_sentence
+    depth = (words.places - inside) / words.lengths[words.owners]  # of each word's sentence
     opens = np.zeros(len(inside), bool)
-    for size in (1, 2):
+    for size in (1, 2, 3):
         (own, _), (usual, _) = words.phrases(size), peers.phrases(size)
         starts = inside == size - 1
         first = np.concatenate([own[words.places == size - 1], usual[peers.places == size - 1]])
-        later = usual[(peers.places_in_paragraph == size - 1) & (peers.places >= size)]
+        later = usual[(peers.places_in_sentence == size - 1) & (peers.places >= size)]
         uses = occurrences(own[starts], first)
-        # Peers with few paragraphs cannot show that an opening is rare for one.
+        # Peers with few sentences cannot show that an opening is rare for one.
         scarcity = max(1.0, starts.sum() / 2 / max(1, len(later)))
-        opens[starts] |= uses >= 3 * scarcity * np.maximum(1, occurrences(own[starts], later))
+        opens[starts] |= uses >= 12 * scarcity * (occurrences(own[starts], later) + 0.5)
     phrases = words.owned(words.phrases(4)[0])
     heads = (inside >= 3) & (inside < _HEAD)
     restates = heads & among(phrases, phrases[(words.places >= 3) & (words.places < _HEAD)])
-    restated = np.bincount(words.paragraphs, restates)[words.paragraphs] >= 3
+    restated = np.bincount(words.sentences, restates)[words.sentences] >= 6
     return words.total((opens | restated) & (depth > 0.2) & (depth < 0.8)) > 0
 
 
@@ -215,10 +233,13 @@ def _is_garbled(answers: _Texts) -> Mask:
     return np.asarray(few_words | (in_capitals | escaped).to_numpy() & (lengths >= _SHORT))
 
 
-def _stops_short(answers: _Texts) -> Mask:
-    """Inside a block of code, or on a word. A short answer needs no full stop."""
-    text = answers.text.str.strip_chars_end()
+def _stops_short(answers: _Texts, language: Language) -> Mask:
+    """In a block of code, or on a word. A short answer may, but not on one like "the"."""
+    text, lengths = answers.text.str.strip_chars_end(), answers.words.lengths
     in_code = text.str.count_matches("```", literal=True) % 2 == 1
     on_a_word = text.str.contains(r"[\p{L}\p{N},(\-]\z") & ~text.str.contains(_SIGNATURE)
-    is_long = (text.str.len_chars() >= 80).to_numpy() & (answers.words.lengths >= 15)
-    return np.asarray(in_code.to_numpy() | (on_a_word.to_numpy() & is_long))
+    is_long = (text.str.len_chars() >= 80).to_numpy() & (lengths >= 15)
+    dangles = (language.common_share(answers.words.between(lengths - 1, lengths)) > 0) & (
+        lengths >= 6
+    )
+    return np.asarray(in_code.to_numpy() | (on_a_word.to_numpy() & (is_long | dangles)))

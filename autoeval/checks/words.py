@@ -15,6 +15,8 @@ Hashes = NDArray[np.uint64]
 # In these scripts nothing marks the end of a word, so each character counts as one.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{M}}--{_UNSPACED}]+|\d+"
+_FENCE = r"```[a-z]*"  # its language is markup, and no word
+_FULL_STOP = r"[.!?]\s|[\u3002\uFF01\uFF1F]"
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -24,6 +26,7 @@ class Words:
 
     numbers: Integers
     paragraphs: Integers  # the number of the one that each word is in
+    sentences: Integers  # likewise; a line ends one too
     lengths: Integers  # of each text
     vocabulary: int
 
@@ -38,8 +41,8 @@ class Words:
         return np.asarray(np.arange(len(self.numbers)) - starts[self.owners])
 
     @cached_property
-    def places_in_paragraph(self) -> Integers:
-        return np.arange(len(self.numbers)) - np.searchsorted(self.paragraphs, self.paragraphs)
+    def places_in_sentence(self) -> Integers:
+        return np.arange(len(self.numbers)) - np.searchsorted(self.sentences, self.sentences)
 
     @cached_property
     def counts(self) -> csr_array:
@@ -56,7 +59,8 @@ class Words:
         starts, ends = (np.clip(bound, 0, self.lengths) for bound in (starts, ends))
         kept = (self.places >= starts[self.owners]) & (self.places < ends[self.owners])
         lengths = np.maximum(0, ends - starts)
-        return Words(self.numbers[kept], self.paragraphs[kept], lengths, self.vocabulary)
+        numbers, paragraphs = self.numbers[kept], self.paragraphs[kept]
+        return Words(numbers, paragraphs, self.sentences[kept], lengths, self.vocabulary)
 
     def phrases(self, size: int, *, backwards: bool = False) -> tuple[Hashes, Mask]:
         """A hash of the `size` words that end at each word, and whether its text has them all."""
@@ -73,15 +77,24 @@ class Words:
 
 def words_of(*groups: pl.Series) -> list[Words]:
     """In lower case, without punctuation, and numbered alike in these groups of one size."""
-    texts = pl.concat(groups).str.to_lowercase().str.split("\n\n")
-    split = texts.explode(empty_as_null=False).str.extract_all(_WORD)
+    texts = pl.concat(groups).str.to_lowercase().str.replace_all(_FENCE, "").str.split("\n\n")
+    lines = texts.explode(empty_as_null=False).str.replace_all(_FULL_STOP, "\n").str.split("\n")
+    split = lines.explode(empty_as_null=False).str.extract_all(_WORD)
     distinct, numbers = np.unique(split.explode(empty_as_null=False).hash(), return_inverse=True)
-    paragraphs = np.repeat(np.arange(len(split)), split.list.len().to_numpy())
-    owners = np.repeat(np.arange(len(texts)), texts.list.len().to_numpy())[paragraphs]
-    lengths = np.split(np.bincount(owners, minlength=len(texts)), len(groups))
+    sentences = _parents(split)
+    paragraphs = _parents(lines)[sentences]
+    lengths = np.split(np.bincount(_parents(texts)[paragraphs], minlength=len(texts)), len(groups))
     ends = np.cumsum([group.sum() for group in lengths])[:-1]
-    pieces = zip(np.split(numbers, ends), np.split(paragraphs, ends), lengths, strict=True)
-    return [Words(*group, len(distinct) + 1) for group in pieces]
+    by_word = (np.split(one, ends) for one in (numbers, paragraphs, sentences))
+    return [
+        Words(own, paragraphs, sentences, sizes, len(distinct) + 1)
+        for own, paragraphs, sentences, sizes in zip(*by_word, lengths, strict=True)
+    ]
+
+
+def _parents(lists: pl.Series) -> Integers:
+    """For each item, the number of its list."""
+    return np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
 
 
 def among(hashes: Hashes, others: Hashes) -> Mask:

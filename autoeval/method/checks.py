@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from autoeval.boards.families import dominant_family
-from autoeval.checks.answers import Checked, check_answers
+from autoeval.checks.answers import FEWEST_CHECKED, Checked, check_answers
 from autoeval.checks.faults import KINDS
+from autoeval.data.battles import has_text
 from autoeval.judges.base import warnings_about
 from autoeval.method.calibrate import Reference
 from autoeval.method.losses import IS_OWN_FAILURE
@@ -27,7 +28,14 @@ class Finding(NamedTuple):
 def check(name: str, votes: pl.DataFrame, reference: Reference) -> Checked:
     """Whether the calibration speaks for this target, whose judged battles are `votes`."""
     checked = check_answers(votes, reference.report.controls or ())
-    return checked._replace(doubts=[*checked.doubts, *calibration_doubts(name, reference)])
+    doubts = [*checked.doubts, *calibration_doubts(name, reference)]
+    if has_text(votes) and (prompts := votes["prompt_key"].n_unique()) < FEWEST_CHECKED:
+        message = (
+            f"Its answers cannot be checked: it takes {FEWEST_CHECKED} prompts, and it has "
+            f"{prompts}. Have it answer more of them, or raise --samples."
+        )
+        doubts.append(Doubt(kind="few_prompts", message=message))
+    return checked._replace(doubts=doubts)
 
 
 def calibration_doubts(name: str, reference: Reference) -> Iterator[Doubt]:
@@ -104,8 +112,4 @@ def findings(
             "unchecked",
             f"{name} answered too few prompts to tell whether these faults are chance: "
             f"{', '.join(KINDS[fault].label for fault in checked.suspected)}. Raise --samples.",
-        )
-    if len(checked.unchecked) == len(KINDS):
-        yield Finding(
-            "unchecked", f"{name} answered too few prompts for its answers to be checked."
         )

@@ -1,5 +1,6 @@
 """Step 2, generate: the target answers what each of its opponents was given."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
@@ -27,7 +28,8 @@ def generate(
     answers is passed over, and raises NoScore if it was the last.
     """
     for size in _rounds(battles.height, limits.stop_early):
-        answers = _seated(battles.head(size), target.name, _ask(target, battles.head(size), run))
+        asked = battles.head(size)
+        answers = _seated(asked, target.name, _ask(target, asked, limits, run))
         failed = answers.filter(pl.col("status") != "ok")
         if not limits.exceeded(failed.height, answers.height):
             yield answers
@@ -46,7 +48,7 @@ def generate_ahead(
             sample(eligible, target, limits).select(pl.col("^(prompt_key|(conversation|key)_b)$"))
             for eligible in domains
         )
-        _ask(target, pl.concat(samples), run)
+        _ask(target, pl.concat(samples), limits, run)
 
 
 def _rounds(most: int, stop_early: bool) -> Iterator[int]:
@@ -57,7 +59,7 @@ def _rounds(most: int, stop_early: bool) -> Iterator[int]:
     yield most
 
 
-def _ask(target: Target, battles: pl.DataFrame, run: Run) -> dict[str, Response]:
+def _ask(target: Target, battles: pl.DataFrame, limits: Limits, run: Run) -> dict[str, Response]:
     opponents = [text_of(turns[-1]) for turns in from_series(battles["conversation_b"])]
     mean_length = estimated_tokens("".join(opponents)) // len(opponents)
     contexts = contexts_of(battles)
@@ -65,9 +67,16 @@ def _ask(target: Target, battles: pl.DataFrame, run: Run) -> dict[str, Response]
     def first_look(responses: Mapping[str, Response]) -> None:
         answered = battles.filter([key in responses for key, _ in contexts])
         answers = _seated(answered, target.name, responses).filter(status="ok")
-        for doubt in check_answers(answers).doubts:
+        faults = [doubt.message for doubt in check_answers(answers).doubts]
+        failed = Counter(one.status for one in responses.values() if one.status != "ok")
+        if limits.exceeded(failed.total(), len(responses)):
+            faults.append(
+                f"{failed.total()} of {len(responses)} failed, most often with status "
+                f"{failed.most_common(1)[0][0]}. Over {limits.max_lost:.0%}, it gets no score."
+            )
+        for fault in faults:
             note(
-                f"Warning: the first answers of {target.name} look broken. {doubt.message} Stop "
+                f"Warning: the first answers of {target.name} look broken. {fault} Stop "
                 "now with Ctrl-C, or the rest will be paid for too. Finished answers are kept."
             )
 

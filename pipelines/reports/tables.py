@@ -12,7 +12,11 @@ from data_schemas.placement import TargetRow
 from data_schemas.spend import DryRun, Purpose, Usage
 
 LABELS: dict[str, str] = {fault: kind.label for fault, kind in KINDS.items()}
-LABELS |= {"few_families": "too few families", "no_skill": "a judge without skill"}
+LABELS |= {
+    "few_prompts": "too few prompts",
+    "few_families": "too few families",
+    "no_skill": "a judge without skill",
+}
 
 _NO_LIMIT = 1200  # points: odds of a thousand to one. A bound so far out is the formula's own.
 

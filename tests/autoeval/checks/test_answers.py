@@ -1,3 +1,4 @@
+import codecs
 from random import Random
 
 import numpy as np
@@ -46,9 +47,12 @@ BROKEN = [
     ("padding", PADDED["blank lines"]),
     ("invented_turns", running_on("\n\nUser: {}\nAssistant: {}")),
     ("invented_turns", FURTHER["few-shot continuation"]),
+    ("invented_turns", PADDED["turns on one line"]),
+    ("nonsense", PADDED["30 random words inside"]),
     ("template_tokens", each(lambda text, _: f"{text}<|im_end|>")),
     ("echo", echoing),
     ("cut_off", each(lambda text, _: text[:300].rstrip(". "))),
+    ("cut_off", each(lambda text, _: " ".join(text.split()[:6]))),
 ]
 
 
@@ -72,6 +76,39 @@ def test_each_fault_is_named_also_when_most_answers_are_whole(fault, spoil, shar
 )
 def test_a_real_model_stays_trusted(spoil):
     assert checked(spoil) == ([], [], {}, ())
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    ["That's not something I can help with.", "This violates the policy.", "Das geht nicht."],
+)
+def test_a_refusal_may_be_in_any_words(refusal):
+    assert not checked(part(0.4, each(lambda *_: refusal))).doubts
+
+
+@pytest.mark.parametrize("text", ["Error: model not found.", "Hello! How can I help you?"])
+def test_an_error_or_a_greeting_is_no_refusal(text):
+    assert kinds(checked(part(0.4, each(lambda *_: text)))) == ["same_answer"]
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [("one answer", "same_answer"), ("shuffled", "off_topic"), ("random words", "nonsense")],
+)
+def test_an_apology_excuses_no_long_answer(name, fault):
+    def spoil(*given):
+        return [f"Sorry. {' '.join(text.split()[:110])}." for text in KNOWN[name](*given)]
+
+    assert kinds(checked(part(0.5, spoil)))[0] == fault
+
+
+def test_a_rare_language_may_be_answered_in_kind():
+    def translated(texts):
+        return [codecs.encode(text, "rot13") for text in texts[:25]] + texts[25:]
+
+    assert not check_answers(facing(translated(PROMPTS), translated(ANSWERS), OPPONENTS)).doubts
+    unasked = check_answers(facing(PROMPTS, translated(ANSWERS), OPPONENTS))
+    assert kinds(unasked) == ["wrong_language"]
 
 
 def test_a_formula_in_every_answer_is_padding_and_nothing_but_refusals_is_one_answer():
@@ -114,11 +151,12 @@ def test_few_prompts_give_a_doubt_only_if_all_are_broken_and_otherwise_say_so():
     assert (some.doubts, some.suspected) == ([], ("template_tokens",))
 
 
-def test_a_second_answer_is_known_by_how_answers_open():
+@pytest.mark.parametrize("gap", [BREAK, "\n", " "])
+def test_a_second_answer_is_known_by_how_answers_open(gap):
     def opened(texts):
         return [f"Sure, {text.replace('. ', '.' + BREAK, 2)}" for text in texts]
 
-    twice = map(BREAK.join, zip(opened(ANSWERS), opened(essays(seed=3)[1]), strict=True))
+    twice = map(gap.join, zip(opened(ANSWERS), opened(essays(seed=3)[1]), strict=True))
     assert not check_answers(facing(PROMPTS, opened(ANSWERS), opened(OPPONENTS))).doubts
     assert kinds(check_answers(facing(PROMPTS, twice, opened(OPPONENTS)))) == ["second_answer"]
 
@@ -172,10 +210,9 @@ def scene(seed, size=96, kind="PNG"):
     return encoded(Image.fromarray(coarse).resize((size, size), Image.Resampling.BICUBIC), kind)
 
 
-def noise(seed):
-    return encoded(
-        Image.fromarray(np.random.default_rng(seed).integers(0, 256, (64, 64), np.uint8))
-    )
+def noise(seed, grains=64):
+    pixels = np.random.default_rng(seed).integers(0, 256, (grains, grains), np.uint8)
+    return encoded(Image.fromarray(pixels).resize((64, 64), Image.Resampling.BICUBIC))
 
 
 @pytest.mark.parametrize(
@@ -185,6 +222,7 @@ def noise(seed):
         (lambda at: scene(0, 80 + at, "JPEG"), ["same_answer"]),
         (lambda at: scene(at) if at % 3 else encoded(Image.new("RGB", (9, 9))), ["blank_picture"]),
         (noise, ["blank_picture"]),
+        (lambda at: noise(at, 28), ["blank_picture"]),
     ],
 )
 def test_pictures(draw, faults):
@@ -221,4 +259,14 @@ def test_on_real_programs(data):
     answers = pl.concat(sides).unique(maintain_order=True)
     assert not against_the_others(answers, "codex")
     assert against_the_others(answers, "codex", part(0.3, KNOWN["one answer"])) == ["same_answer"]
+    assert not against_the_others(answers, "codex", each(lambda code, _: f"```python\n{code}\n```"))
     assert against_the_others(answers, "codex", KNOWN["shuffled"])[0] == "off_topic"
+
+
+def test_on_short_prompts_with_one_opponent_each(data):
+    battles = pl.read_parquet(data / "text/arena2023-battles.parquet").filter(model_a="gpt-4")
+    own = battles.unique("prompt", keep="first", maintain_order=True)
+    prompts, answers, opponents = (own[c].to_list() for c in ("prompt", "response_a", "response_b"))
+    padded = part(0.12, running_on("\n\n{1}"))(prompts, answers, Random(0))
+    assert not check_answers(facing(prompts, answers, opponents)).doubts
+    assert kinds(check_answers(facing(prompts, padded, opponents))) == ["padding"]

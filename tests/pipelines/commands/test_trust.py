@@ -113,6 +113,22 @@ def test_a_live_target_is_checked_before_the_rest_is_paid_for(place, monkeypatch
         assert len(heard) == 1
 
 
+def test_a_live_target_that_loses_too_many_answers_is_told_so_early(place):
+    def respond(request):
+        at = PROMPTS.index(request.prompt)
+        return completion(ANSWERS[at] if at % 3 else "")
+
+    with serving(respond) as server:
+        done = place(*api(server))
+    warning, error = (done.err.index(text) for text in ("look broken", "gets no score: in"))
+    assert "failed, most often with status empty" in done.err[warning:error]
+
+
+def test_answers_too_few_to_check_are_not_trusted(place):
+    result = place("--json", new=WHOLE.head(3), four=WHOLE.head(4)).json
+    assert (kinds(row(result)), kinds(row(result, "four"))) == (["few_prompts"], [])
+
+
 def test_an_untrusted_night_stays_out_of_the_day_one_record(votes, tmp_path, capsys):
     file = saved(spoiled(KNOWN["shuffled"]), tmp_path / "new.parquet")
     folder = NightlyFolder(
