@@ -105,7 +105,7 @@ class Neighbour(Record):
 
 
 class CheckedEstimate(Record):
-    """An incumbent, placed through the calibration on all the others, beside its human score."""
+    """An incumbent, placed through a calibration without its family, beside its human score."""
 
     model: str
     estimate: Interval
