@@ -117,9 +117,11 @@ def _flags(
 
     # A strong model answers in a rare language where its opponents fall back on English.
     taught = language.rare_share(prompts.words) <= most_unknown
+    taught |= language.common_share(prompts.words) > 0.3
 
     def is_foreign(texts: Words, most: float) -> Mask:
-        return taught & (texts.lengths >= 8) & (language.unknown_share(texts) > most)
+        is_plain = (texts.lengths < 8) | (language.common_share(texts) > 0.5)
+        return taught & ~is_plain & (language.unknown_share(texts) > most)
 
     pairs = zip(prompts.text, answers.text, strict=True)
     holds_prompt = np.array([prompt.strip() in answer for prompt, answer in pairs])
@@ -209,7 +211,7 @@ def _begins_again(words: Words, peers: Words) -> Mask:
     phrases = words.owned(words.phrases(4)[0])
     heads = (inside >= 3) & (inside < _HEAD)
     restates = heads & among(phrases, phrases[(words.places >= 3) & (words.places < _HEAD)])
-    restated = np.bincount(words.sentences, restates)[words.sentences] >= 6
+    restated = np.bincount(words.sentences, restates & ~first_seen(phrases))[words.sentences] >= 6
     return words.total((opens | restated) & (depth > 0.2) & (depth < 0.8)) > 0
 
 

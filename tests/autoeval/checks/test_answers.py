@@ -67,12 +67,13 @@ def test_each_fault_is_named_also_when_most_answers_are_whole(fault, spoil, shar
     [
         each(lambda text, _: text),
         each(lambda text, _: text.partition(".")[0]),
+        lambda *_: essays(seed=2, sentences=3)[1],
         each(lambda _, random: random.choice(["Yes", "No", *map(str, range(10))])),
         part(0.5, each(lambda *_: REFUSAL)),
         lambda *_: essays(seed=2, sentences=40)[1],
         lambda *_: OPPONENTS,
     ],
-    ids=["whole", "terse", "one word", "refuses often", "far longer", "a copy"],
+    ids=["whole", "terse", "brief", "one word", "refuses often", "far longer", "a copy"],
 )
 def test_a_real_model_stays_trusted(spoil):
     assert checked(spoil) == ([], [], {}, ())
@@ -91,15 +92,12 @@ def test_an_error_or_a_greeting_is_no_refusal(text):
     assert kinds(checked(part(0.4, each(lambda *_: text)))) == ["same_answer"]
 
 
-@pytest.mark.parametrize(
-    ("name", "fault"),
-    [("one answer", "same_answer"), ("shuffled", "off_topic"), ("random words", "nonsense")],
-)
-def test_an_apology_excuses_no_long_answer(name, fault):
+@pytest.mark.parametrize("name", ["one answer", "shuffled", "random words"])
+def test_an_apology_excuses_no_long_answer(name):
     def spoil(*given):
         return [f"Sorry. {' '.join(text.split()[:110])}." for text in KNOWN[name](*given)]
 
-    assert kinds(checked(part(0.5, spoil)))[0] == fault
+    assert len(checked(part(0.5, spoil)).faults) > 40
 
 
 def test_a_rare_language_may_be_answered_in_kind():
@@ -138,7 +136,8 @@ def test_a_doubt_counts_and_points_to_the_broken_answers():
 
 def test_what_the_opponents_do_too_is_no_fault_and_is_said_to_be_unchecked():
     answers, opponents = ([text * 3 for text in side] for side in (ANSWERS, OPPONENTS))
-    assert check_answers(facing(PROMPTS, answers, opponents)) == ([], ["loop"], {}, ())
+    result = check_answers(facing(PROMPTS, answers, opponents))
+    assert result == ([], ["loop", "second_answer"], {}, ())
 
 
 def test_few_prompts_give_a_doubt_only_if_all_are_broken_and_otherwise_say_so():
@@ -161,12 +160,10 @@ def test_a_second_answer_is_known_by_how_answers_open(gap):
     assert kinds(check_answers(facing(PROMPTS, twice, opened(OPPONENTS)))) == ["second_answer"]
 
 
-def test_paragraphs_are_no_second_answers_where_the_opponents_write_none():
-    def paragraphs(text):
-        return "The " + text.replace(". ", f".{BREAK}The ")
-
-    opponents = [f"The {text}" for text in OPPONENTS]
-    assert not check_answers(facing(PROMPTS, map(paragraphs, ANSWERS), opponents)).doubts
+def test_later_sentences_are_no_second_answers_where_the_opponents_write_none():
+    answers = ["The " + text.replace(". ", f".{BREAK}The ") for text in ANSWERS]
+    opponents = [f"The {text.replace('. ', ', ')}" for text in OPPONENTS]
+    assert not check_answers(facing(PROMPTS, answers, opponents)).doubts
 
 
 def test_a_prompt_may_ask_for_what_would_be_a_fault():

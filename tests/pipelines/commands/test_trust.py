@@ -324,7 +324,8 @@ def test_an_untested_judge_that_puts_a_target_outside_a_narrow_board_is_not_rule
     result = place("--judge=length", "--min-votes=100", "--json", source=source, new=short).json
     new, (report,) = row(result), result["targets"]
     weakest = min(one["score"] for one in result["models"] if one["source"] == "human")
-    assert not (report["extrapolated"] or report["calibration"]["skilled"])
+    assert not report["extrapolated"]
+    assert not report["calibration"]["skilled"]
     assert new["low"] + 50 < new["arena"]["score"] < weakest
     assert any("widened to hold" in warning for warning in result["warnings"])
 
