@@ -112,7 +112,7 @@ def _first_faults(flags: Flags, telling: dict[Fault, Mask]) -> Flags:
 
 def _together(ours: Flags, theirs: Flags) -> list[Fault]:
     """The commonest of several faults that are each rare, and too many in all."""
-    rare = [fault for fault in ours if fault != "second_answer"]  # which is often a mere summary
+    rare: list[Fault] = [f for f in ours if f != "second_answer"]  # which is often a mere summary
     ours, theirs = ({fault: side[fault] for fault in rare} for side in (ours, theirs))
     if not (rare and _exceeds(_any_of(ours), _any_of(theirs), _IN_ALL, _SURE)):
         return []

@@ -179,7 +179,7 @@ def _with_early_votes(
     if own.count.sum() >= incumbents.enough_votes:
         return human_only, "human", human_only
     opponents_variance = _opponents_variance(incumbents, votes)
-    centre, low, high = fuse(estimate.symmetric(), own, incumbents.enough_votes, opponents_variance)
+    centre, low, high = fuse(estimate, own, incumbents.enough_votes, opponents_variance)
     return Interval(score=centre, low=low, high=high), "mixed", human_only
 
 

@@ -114,19 +114,16 @@ class Estimate(NamedTuple):
         reach = self.half_width
         return self.centre - reach - self.below, self.centre + reach + self.above
 
-    def symmetric(self) -> "Estimate":
-        """As wide on both sides as on the wider one that has a limit."""
-        more = max(side if side < np.inf else 0.0 for side in (self.below, self.above))
-        return self.widened(self.half_width + more)._replace(below=0.0, above=0.0)
+    @property
+    def scales(self) -> Floats:
+        """Below and above the centre, of a two-piece t with about these bounds, where finite."""
+        added = np.nan_to_num(np.array([self.below, self.above]), posinf=0.0)
+        return np.asarray(self.scale * (1 + added / self.half_width))
 
     def holding(self, low: float, high: float) -> "Estimate":
         """With bounds that are at least that far out."""
         below, above = self.centre - low - self.half_width, high - self.centre - self.half_width
         return self._replace(below=max(self.below, below), above=max(self.above, above))
-
-    def widened(self, half_width: float) -> "Estimate":
-        """With at least that half-width."""
-        return self._replace(scale=self.scale * max(1.0, half_width / self.half_width))
 
 
 @dataclass(frozen=True)

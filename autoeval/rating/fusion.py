@@ -20,11 +20,13 @@ def fuse(
     likelihood is divided by its dispersion, which allows for ties and for shared prompts, and is
     flattened further by the variance of the opponents' mean score.
     """
-    scale = prior.scale / np.sqrt(1 - (votes.count.sum() / enough_votes) ** 2)
+    lower, upper = prior.scales / np.sqrt(1 - (votes.count.sum() / enough_votes) ** 2)
     human = votes.estimate()
     variance = human.variance + opponents_variance
     dispersion = human.dispersion * variance / human.variance
-    scores = np.union1d(prior.centre + scale * _GRID, human.score + variance**0.5 * _GRID)
+    around = prior.centre + np.where(_GRID < 0, lower, upper) * _GRID
+    scores = np.union1d(around, human.score + variance**0.5 * _GRID)
+    scale = np.where(scores < prior.centre, lower, upper)
     surprise = np.log1p(((scores - prior.centre) / scale) ** 2 / prior.freedom)
     log_density = votes.log_likelihood(scores) / dispersion - surprise * (prior.freedom + 1) / 2
     mass = cumulative_trapezoid(np.exp(log_density - log_density.max()), scores, initial=0)

@@ -232,6 +232,12 @@ def test_fusion_weighs_by_precision_and_lets_votes_overrule():
     assert low < 1000 < high
 
 
+def test_fusion_keeps_a_wider_side_on_that_side():
+    prior, one_tie = Estimate(1000, 20, 1000, below=40), target_votes([0.5])
+    _, low, high = fuse(prior, one_tie, 10**6)
+    assert (low, high) == pytest.approx(prior.bounds, abs=6)
+
+
 def test_agreement_on_a_case_worked_by_hand():
     def scored(scores, reach):
         return Scored(np.array(scores), np.array(scores) - reach, np.array(scores) + reach)

@@ -171,7 +171,7 @@ def test_the_report_and_the_saved_result(votes, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("file", "column", "recipe", "most"),
     [
-        ("arena2025-skywork", "skywork", (0.862, 59.1), (32, 85, 24)),
+        ("arena2025-skywork", "skywork", (0.862, 59.1), (32, 87.9, 24)),
         ("arena2023-gpt4", "gpt4", (0.976, 25.9), (16.5, 41, 14.5)),
     ],
 )
