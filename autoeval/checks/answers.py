@@ -23,6 +23,8 @@ _MOST_TEXTS, _MOST_PICTURES = 500, 200  # prompts; a random part tells as much a
 FEWEST_CHECKED = 4  # prompts
 _SURE, _SUSPECT = 0.005, 0.1  # the chance of so large an excess, for each fault
 _USUAL = 0.5  # a rule that flags more of the opponents does not suit this arena
+# Wordy models show a fault's faint signs too, so it takes this share, a sure one counting twice.
+_FAINT = 0.07
 _IN_ALL = 0.15  # the tolerance for all faults together
 _EXAMPLES = 2
 
@@ -47,8 +49,10 @@ def check_answers(battles: pl.DataFrame, controls: Sequence[Control] = ()) -> Ch
     ours, theirs = ({fault: rows[-1] for fault, rows in side.items()} for side in signs)
 
     def is_excessive(fault: Fault, level: float) -> bool:
-        rows = zip(*(side[fault] for side in signs), strict=True)
-        return any(_exceeds(own, other, tolerance(fault, controls), level) for own, other in rows)
+        own, other = (side[fault] for side in signs)
+        most, sure = tolerance(fault, controls), own[0].mean() - other[0].mean()
+        with_faint = _exceeds(own[-1], other[-1], max(most, _FAINT - sure), level)
+        return with_faint or _exceeds(own[0], other[0], most, level)
 
     doubted = [fault for fault in ours if is_excessive(fault, _SURE)]
     doubted = doubted or _together(ours, theirs)

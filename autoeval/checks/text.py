@@ -1,7 +1,7 @@
 """What is wrong with each of a model's written answers, programs included.
 
 A rule need not spare every real answer: it is also run on the opponents', and only an excess over
-theirs counts. The limits were set on models released by March 2024, and tested on later ones.
+theirs counts.
 """
 
 from collections.abc import Sequence

@@ -267,3 +267,11 @@ def test_on_short_prompts_with_one_opponent_each(data):
     padded = part(0.12, running_on("\n\n{1}"))(prompts, answers, Random(0))
     assert not check_answers(facing(prompts, answers, opponents)).doubts
     assert kinds(check_answers(facing(prompts, padded, opponents))) == ["padding"]
+
+
+def test_the_strongest_and_wordiest_model_is_trusted_among_older_ones(data):
+    answers = pl.read_parquet(data / "answers/arena-hard-answers.parquet")
+    wide = answers.pivot("model", index="prompt", values="response")
+    for older in ("gpt-3.5-turbo-0613", "gpt-4-0314", "mixtral-8x7b-instruct-v0.1"):
+        sides = wide.select("prompt", "athene-70b-0725", older).drop_nulls()
+        assert not check_answers(facing(*(column.to_list() for column in sides))).doubts
