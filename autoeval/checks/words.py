@@ -8,13 +8,13 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from autoeval.data.style import UNSPACED
 from autoeval.rating import Floats, Integers, Mask
 
 Hashes = NDArray[np.uint64]
 
-# In these scripts nothing marks the end of a word, so each character counts as one.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{M}}--{_UNSPACED}]+|\d+"
+# Where nothing marks the end of a word, each character counts as one.
+_WORD = rf"[{UNSPACED}]|[\p{{L}}\p{{M}}--{UNSPACED}]+|\d+"
 _FENCE = r"```[a-z]*"  # its language is markup, and no word
 _FULL_STOP = r"[.!?]\s|[\u3002\uFF01\uFF1F]"
 _MIXER = np.uint64(0x9E3779B97F4A7C15)

@@ -14,8 +14,8 @@ from data_schemas.board import StyleFeature
 FEATURES: tuple[StyleFeature, ...] = get_args(StyleFeature)
 
 # Scripts that put no spaces between words. Each of their characters is about a token.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-_TOKEN = rf"[\w--[{_UNSPACED}]]+|\S"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_TOKEN = rf"[\w--[{UNSPACED}]]+|\S"
 _CODE_BLOCK = r"(?s)```.*?(?:```|\z)"
 _MARKDOWN = {
     "headers": r"(?m)^ {0,3}#{1,6}[ \t]+\S",
