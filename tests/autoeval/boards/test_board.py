@@ -218,6 +218,7 @@ def test_thirteen_prompts_widen_the_intervals_and_say_so(data):
     widths = [np.median([(row.high - row.low) / 2 for row in one.models]) for one in (board, plain)]
     assert widths == pytest.approx([83, 40], abs=2)
     assert "independent prompts" in board.warnings[0]
+    assert fit_board(read_battles(votes), RatingSettings()).effective_votes.max() <= 13
 
 
 def test_people_prefer_longer_answers_and_arenas_penalty_hides_it(data):
