@@ -122,6 +122,9 @@ class ShownBattle(Record):
     fault: Fault | None = None  # of the target's answer
 
 
+SHOWN_BATTLES = ("best_battles", "worst_battles", "doubted_battles")  # the fields with users' text
+
+
 class TargetReport(Record):
     model: str
     settings: TargetSettings

@@ -17,8 +17,10 @@ def wants_clusters(settings: RatingSettings) -> bool:
 
 def clusters_by_text(battles: pl.DataFrame, settings: RatingSettings) -> bool:
     """Unless asked for, only where the text shows sharing that the ids do not."""
-    if not wants_clusters(settings) or settings.cluster == "prompt":
-        return wants_clusters(settings)
+    if not wants_clusters(settings):
+        return False
+    if settings.cluster == "prompt":
+        return True
     if not {"prompt_key", "prompt_label"}.intersection(battles.columns):
         return False
     return _typical_size(battles, _BY_TEXT) >= _SHARED * _typical_size(battles, _BY_ID)

@@ -214,8 +214,8 @@ def _warnings(judge: Judge, judged: pl.DataFrame, is_benchmark: bool) -> Iterato
     if unjudged := judged.filter(pl.col("vote").is_null())["count"].sum():
         share = f"{unjudged:,} of these {judged['count'].sum():,} battles"
         yield f"{judge.name}: The judge gave no verdict on {share}, which count as wrong."
-    for doubt in warnings_about(judged.with_columns(pl.col("vote").fill_null(0.5)), "these"):
-        yield f"{judge.name}: {doubt}"
+    for warning in warnings_about(judged.with_columns(pl.col("vote").fill_null(0.5)), "these"):
+        yield f"{judge.name}: {warning}"
     if is_benchmark and (
         seen := judged.filter(judge.training_data.saw_prompt(judged))["item"].n_unique()
     ):

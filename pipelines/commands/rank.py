@@ -24,7 +24,7 @@ from autoeval.targets.kinds import target_name
 from autoeval.targets.opening import open_targets
 from autoeval.version import VERSION
 from data_schemas.messages import Conversation
-from data_schemas.placement import PromptExport, Ranking, RankSettings
+from data_schemas.placement import SHOWN_BATTLES, PromptExport, Ranking, RankSettings
 from data_schemas.spend import DryRun
 from pipelines.reports.publishing import publish, without_text
 from pipelines.run.config import write_config
@@ -56,11 +56,7 @@ def rank(votes: Sources, settings: RankSettings, out: str | Path = DEFAULT_FOLDE
         ranking = over_domains(job.domains, job.ranking, no_text=no_text)
         provenance = ranking.model_dump_json(
             include={"targets", "votes", "settings", "autoeval_version"},
-            exclude={
-                "targets": {
-                    "__all__": {"best_battles", "worst_battles", "doubted_battles", "incumbents"}
-                }
-            },
+            exclude={"targets": {"__all__": {*SHOWN_BATTLES, "incumbents"}}},
         )
         ranking = ranking.model_copy(update={"usage": job.run.meter.usage()})
         ranking = without_text(ranking) if no_text else ranking

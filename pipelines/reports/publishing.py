@@ -10,7 +10,7 @@ from autoeval.errors import LEFT_OUT
 from autoeval.runtime.files import write_bytes
 from data_schemas.backtest import Backtest
 from data_schemas.nightly import DomainBoard, Nightly
-from data_schemas.placement import Ranking, TargetReport
+from data_schemas.placement import SHOWN_BATTLES, Ranking, TargetReport
 from pipelines.reports.markdown import board_markdown
 from pipelines.reports.page import report_html
 from pipelines.reports.spreadsheet import board_csv
@@ -75,9 +75,7 @@ def _stripped(result: ResultT, reasons: Sequence[str]) -> ResultT:
 
 def _target(target: TargetReport) -> TargetReport:
     update = {name: _redacted(getattr(target, name)) for name in ("settings", "identity", "judge")}
-    return target.model_copy(
-        update=update | {"best_battles": [], "worst_battles": [], "doubted_battles": []}
-    )
+    return target.model_copy(update=update | {name: [] for name in SHOWN_BATTLES})
 
 
 def _redacted(value: Any, is_prompt: bool = False) -> Any:
