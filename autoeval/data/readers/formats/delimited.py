@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import polars as pl
@@ -13,6 +13,7 @@ from autoeval.data.readers.formats.headings import (
     MOST_TITLE_ROWS,
     count_headings,
     find_header,
+    find_model_header,
     without_headers,
 )
 from autoeval.data.readers.limits import CELL_TOO_LARGE, MOST_CELL
@@ -92,7 +93,22 @@ class CsvTable(RowTable):
                     f"the row has {len(cells)} cells and the header has {width}. Complete the row, "
                     f"and put any cell that holds {self._delimiter!r} or a line break in quotes."
                 )
-                yield Row(line, {}, fault)
+                # A line of one cell may be a footnote, which a reader can pass over.
+                yield Row(line, {self.columns[0]: cells[0]} if len(cells) == 1 else {}, fault)
+
+    def refuse_split_numbers(self) -> None:
+        """Where rows often end in blanks, those hide the extra cell of an unquoted 83,1."""
+        rows = list(self._records())[1:] if self._delimiter == "," else []
+        least = len(self.columns)
+        width = min((len(cells) for _, cells in rows if len(cells) >= least), default=least)
+        for line, cells in rows:
+            for whole, rest in pairwise(cells if len(cells) > width else ()):
+                if re.fullmatch(r" *-?\d+", whole) and rest[:1].isdigit():
+                    raise InputError(
+                        f"{self.name}, line {line} has more cells than other rows, so "
+                        f"{whole},{rest} may be one number. Put it in quotes, or remove the extra "
+                        "comma."
+                    )
 
     def _column(self, name: str, cells: list[Any]) -> pl.Series:
         return pl.Series(name, cells, pl.String).replace("", None)
@@ -118,4 +134,6 @@ def _find_header(text: Text, settings: ReadSettings) -> tuple[int, str, str]:
         rows.append(split[delimiter])
         if len(rows) > MOST_TITLE_ROWS:
             break
-    return found[find_header(rows, settings) or 0] if found else (1, ",", "")
+    if (place := find_header(rows, settings)) is None:
+        place = find_model_header(rows, settings)
+    return found[place or 0] if found else (1, ",", "")

@@ -38,6 +38,18 @@ def find_header(rows: Sequence[Sequence[object]], settings: ReadSettings) -> int
     return best
 
 
+def names_model(names: Iterable[object]) -> bool:
+    return any(isinstance(name, str) and plain(name) == "model" for name in names)
+
+
+def find_model_header(rows: Sequence[Sequence[object]], settings: ReadSettings) -> int | None:
+    """For a table whose only known name is `model`: the fullest row with it, as a title may too."""
+    if rows and count_headings(rows[0], settings) and not names_model(rows[0]):
+        return None
+    places = [place for place, cells in enumerate(rows) if names_model(cells)]
+    return max(places, key=lambda place: sum(map(bool, rows[place])), default=None)
+
+
 def without_headers(name: str, columns: Sequence[str], lines: Iterable[Line]) -> Iterator[Line]:
     """Files that were joined repeat their header."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from autoeval.data.readers.chunk import shown
 from autoeval.data.readers.decoding import Text
-from autoeval.data.readers.formats.headings import count_headings
+from autoeval.data.readers.formats.headings import count_headings, names_model
 from autoeval.data.readers.limits import FREELY_UNPACKED_JSON
 from autoeval.data.readers.notation import parse_json
 from autoeval.data.readers.table import Row, RowTable
@@ -86,10 +86,14 @@ def _rows_in(value: dict[str, Any], settings: ReadSettings) -> list[Any]:
     wrapped = [part for part in lists if isinstance(part[0], dict)]
     if not count_headings(value, settings) and len(wrapped) == 1:
         return wrapped[0]
-    if not is_row(value):
+    by_column = (
+        names_model(value) and not wrapped and all(isinstance(p, dict | list) for p in parts)
+    )
+    if not (is_row(value) or (by_column and not any(map(is_row, parts)))):
         if len(known := [part for part in wrapped if is_row(part[0])]) == 1:
             return known[0]
-        return parts if parts and all(map(is_row, parts)) else [value]
+        rows = [p for p in parts if is_row(p) or (isinstance(p, dict) and names_model(p))]
+        return rows if rows and len(rows) == len(parts) else [value]
     by_index = all(isinstance(part, dict) and "role" not in part for part in parts)
     if by_index and all(part.keys() == parts[0].keys() for part in parts):
         return [{name: part[key] for name, part in value.items()} for key in parts[0]]

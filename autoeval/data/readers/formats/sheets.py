@@ -1,8 +1,9 @@
 """One sheet of an Excel workbook, loaded whole."""
 
+import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, BinaryIO
@@ -12,6 +13,7 @@ from autoeval.data.readers.formats.headings import (
     MOST_TITLE_ROWS,
     Line,
     find_header,
+    find_model_header,
     without_headers,
 )
 from autoeval.data.readers.limits import MOST_SHEET_CELLS, check_unpacked
@@ -20,6 +22,7 @@ from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
 
 _EXCEL_ROWS = 2**20
+_LITERAL = re.compile(r'"[^"]*"|[\\_*].')  # in a number's format
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,18 @@ class ExcelError:
     """Such as #N/A. It is not text, so a row that needs the cell is a bad row."""
 
     code: str
+
+
+class Percent:
+    """A number that Excel shows as a hundred times its value: 0.83 as 83%."""
+
+
+class _FloatPercent(float, Percent):
+    pass
+
+
+class _IntPercent(int, Percent):
+    pass
 
 
 class SheetTable(RowTable):
@@ -47,7 +62,9 @@ class SheetTable(RowTable):
         title = _chosen(name, sheets, settings)
         if not sheets[title]:
             raise InputError(f"{name} is empty in its sheet {title!r}. Export it again.")
-        (line, names), *self._lines = sheets[title][_header(sheets[title], settings) or 0 :]
+        if (header := find_header(_top(sheets[title]), settings)) is None:
+            header = find_model_header(_top(sheets[title]), settings)
+        (line, names), *self._lines = sheets[title][header or 0 :]
         columns = ["" if name is None else str(name) for name in names]
         kind = f"Excel sheet {title!r}, header on line {line}"
         super().__init__(name, file.path.parent, kind, columns, settings)
@@ -92,17 +109,30 @@ def _value(cell: Any, formula: object) -> object:
     if cell.data_type == "e":
         return ExcelError(cell.value)
     value = formula if cell.value is None and cell.data_type == "n" else cell.value
+    if isinstance(value, int | float) and not isinstance(value, bool) and _is_percent(cell):
+        return _IntPercent(value) if isinstance(value, int) else _FloatPercent(value)
     return unescape(value) if isinstance(value, str) else value
 
 
-def _header(lines: list[Line], settings: ReadSettings) -> int | None:
-    return find_header([cells for _, cells in lines[: MOST_TITLE_ROWS + 1]], settings)
+def _is_percent(cell: Any) -> bool:
+    try:
+        return "%" in _LITERAL.sub("", cell.number_format)
+    except IndexError:  # a style that the workbook does not hold
+        return False
+
+
+def _top(lines: list[Line]) -> list[Sequence[object]]:
+    return [cells for _, cells in lines[: MOST_TITLE_ROWS + 1]]
 
 
 def _chosen(name: str, sheets: dict[str, list[Line]], settings: ReadSettings) -> str:
     if settings.sheet in sheets:
         return settings.sheet
-    tables = [title for title, lines in sheets.items() if _header(lines, settings) is not None]
+    tops = {title: _top(lines) for title, lines in sheets.items()}
+    tables = [title for title, top in tops.items() if find_header(top, settings) is not None]
+    tables = tables or [
+        t for t, top in tops.items() if find_model_header(top, settings) is not None
+    ]
     tables = tables or [title for title, lines in sheets.items() if lines] or list(sheets)[:1]
     if len(tables) != 1 or (settings.sheet and len(sheets) > 1):
         raise InputError(
