@@ -5,13 +5,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from autoeval.data.readers.cells import read_labels, read_names
 from autoeval.data.readers.decoding import File, Text
 from autoeval.data.readers.formats import open_table
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.notation import parse_json
+from autoeval.data.readers.numbers import Cell, read_cells, read_numbers
 from autoeval.data.readers.sources import expand_sources
 from autoeval.data.readers.times import TimeColumn
 from autoeval.errors import InputError
@@ -33,17 +32,15 @@ def read_board(source: str | Path, category: str | None = None) -> dict[str, flo
         raise InputError(f"{path} is a single board, with no category {category!r}. Leave it out.")
     table, scores = open_table(path), dict[str, float]()
     model, score = table.require("model"), table.require(*_SCORE_NAMES)
+    names, cells = list[str](), list[Cell]()
     for chunk in table.chunks([model, score]):
-        # Not 1,234, whose comma may mark thousands.
-        decimal = chunk.text(score).str.replace(
-            r"^(\d+),(\d{1,2}|\d{4,})$|^(\d{4}),(\d+)$", "$1$3.$2$4"
-        )
-        values = decimal.cast(pl.Float64, strict=False)
-        advice = "Give a number such as 1234.5, or remove the row."
-        chunk.refuse(~values.is_finite().fill_null(False), score, advice)
-        for at, (name, value) in enumerate(zip(read_names(chunk, model), values, strict=True)):
-            if scores.setdefault(name, value) != value:
-                raise InputError(f"{chunk.place(at)}: {name} has two scores. Keep one of them.")
+        names += read_names(chunk, model).to_list()
+        cells += read_cells(chunk, score)
+    for name, cell, value in zip(names, cells, read_numbers(cells), strict=True):
+        if value is None:
+            raise cell.refusal("Give a number such as 1234.5, or remove the row.")
+        if scores.setdefault(name, value) != value:
+            raise InputError(f"{cell.place}: {name} has two scores. Keep one of them.")
     return scores
 
 
