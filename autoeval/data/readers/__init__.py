@@ -9,6 +9,11 @@ from autoeval.data.readers.model_tables import (
 from autoeval.data.readers.outcomes import read_verdicts as read_verdicts
 from autoeval.data.readers.prompts import read_prompts as read_prompts
 from autoeval.data.readers.reader import Reader as Reader
+from autoeval.data.readers.signals import (
+    SignalColumn as SignalColumn,
+    Signals as Signals,
+    read_signals as read_signals,
+)
 from autoeval.data.readers.sources import (
     Sources as Sources,
     as_sources as as_sources,

@@ -8,6 +8,7 @@ MOST_LINE = 4 * MOST_CELL
 MOST_CHUNK = 2048 * MIB  # a typed file can store one long text once, and use it in every row
 MOST_DEPTH = 200  # that of pydantic's JSON parser, which cannot be changed
 MOST_MODELS = 5000  # a fit holds matrices with a row and a column for each
+MOST_SIGNALS = 200  # columns of numbers, in all files together
 FREELY_UNPACKED = 256 * MIB
 FREELY_UNPACKED_JSON = 16 * MIB  # loaded whole, it can take forty times its size
 MOST_RATIO = 200

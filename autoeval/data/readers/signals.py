@@ -1,0 +1,150 @@
+"""Files with any numbers that are known of each model, such as its scores on benchmarks."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from autoeval.data.readers.chunk import Chunk, shown
+from autoeval.data.readers.formats import open_table
+from autoeval.data.readers.formats.delimited import CsvTable
+from autoeval.data.readers.formats.sheets import Percent
+from autoeval.data.readers.limits import MOST_SIGNALS
+from autoeval.data.readers.numbers import Cell, decimal_marks, read_cells, read_numbers
+from autoeval.data.readers.sources import expand_sources
+from autoeval.data.readers.table import CHUNK_ROWS, Table
+from autoeval.errors import InputError, NoRows
+from data_schemas.reading import ReadSettings
+
+_UNNAMED = re.compile(r"\s*|Unnamed: \d+(?:\.\d+)?|__index_level_\d+__|\.\.\.\d+")  # pandas, R
+_COUNTERS = ("index", "#", "id", "row", "no", "no.")
+_FOOTNOTE = re.compile(r"(?i)[*†‡§¹²³#](?!\*\S+\*$)|\[\d+\] |```|(?:notes?|sources?) ?:")
+_TOTAL = r"(?i)^(?:(?:grand )?totals?|sum|average|avg|mean|median):?$"
+_DATE_NAME = re.compile(r"(?:^|[\W_]|release)(?:date|released)(?:$|[\W_])")
+_FIRST_DAY = 36526  # Excel's number for 1 January 2000
+_RULE = re.compile(r":?-+:?")
+
+
+@dataclass(frozen=True)
+class SignalColumn:
+    name: str
+    values: dict[str, float]  # by the model as it is written, without those whose cell is blank
+    cells: dict[str, str]  # where each value stands, for messages
+
+
+@dataclass(frozen=True)
+class Signals:
+    columns: list[SignalColumn]
+    models: list[str]  # also those whose cells are all blank
+    warnings: list[str]
+
+
+def read_signals(sources: Sequence[str | Path], settings: ReadSettings | None = None) -> Signals:
+    """The files' columns of numbers. Those with one name, in any case, are one column."""
+    columns, models, warnings = dict[str, SignalColumn](), list[str](), list[str]()
+    for path in expand_sources(sources):
+        table = open_table(path, settings)
+        if (key := table.find("model")) is None:
+            raise table.lacks("column model", "Give that name to the column of models' names.")
+        chunks = list(_chunks(table, key))
+        if not (names := [name for chunk in chunks for name in chunk.text(key)]):
+            raise NoRows(f"{table.name} has column names but no rows. Export it again.")
+        numeric, left_out = _sort_out(table, chunks, key, set(columns))
+        marks = decimal_marks(cell for column in numeric.values() for cell in column)
+        for name, column in numeric.items():
+            merged = columns.setdefault(_key(name), SignalColumn(name.strip(), {}, {}))
+            for model, cell, value in zip(names, column, read_numbers(column, marks), strict=True):
+                if value is not None:
+                    _add(merged, model, cell, value)
+        models += filter(None, names)
+        warnings += table.warnings
+        if left_out:
+            warnings.append(f"{table.name}: these columns were left out: {', '.join(left_out)}.")
+    return Signals(list(columns.values()), list(dict.fromkeys(models)), warnings)
+
+
+def _key(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def _chunks(table: Table, model: str) -> Iterator[Chunk]:
+    """All columns, in the rows that are about a model."""
+    for name, count in Counter(table.columns).items():
+        if count > 1 and not _UNNAMED.fullmatch(name):
+            raise InputError(
+                f"{table.name} has {count} columns named {name!r}. Rename or remove all but one."
+            )
+    if isinstance(table, CsvTable):
+        table.refuse_split_numbers()
+    for whole in table.unchecked_chunks(list(dict.fromkeys(table.columns)), CHUNK_ROWS):
+        chunk = whole.without([whole.number(at) for at in _remarks(whole)])
+        chunk.refuse_rows(chunk.broken)
+        totals = chunk.text(model).str.contains(_TOTAL).fill_null(False)
+        for at in totals.arg_true():
+            table.warnings.append(f"{chunk.place(at)} was left out, as it sums up other rows.")
+        yield chunk.only(~totals)
+
+
+def _remarks(chunk: Chunk) -> Iterator[int]:
+    """The rows that are a footnote or a comment, or the rule under a Markdown table's header."""
+    for at, row in enumerate(zip(*map(chunk.values, chunk.columns), strict=True)):
+        texts = [text for cell in row if cell is not None and (text := str(cell).strip())]
+        is_footnote = len(texts) == 1 and _FOOTNOTE.match(texts[0])
+        if is_footnote or (texts and all(map(_RULE.fullmatch, texts))):
+            yield at
+
+
+def _sort_out(
+    table: Table, chunks: list[Chunk], model: str, earlier: set[str]
+) -> tuple[dict[str, list[Cell]], list[str]]:
+    """The columns of numbers, and a description of each other one."""
+    numeric, left_out = dict[str, list[Cell]](), list[str]()
+    for name in dict.fromkeys(name for name in table.columns if name != model):
+        column = [cell for chunk in chunks for cell in read_cells(chunk, name)]
+        filled = [cell for cell in column if cell.readings is not None]
+        texts = [cell for cell in filled if not cell.readings]
+        numbers = [max(cell.readings.values()) for cell in filled if cell.readings]
+        if _UNNAMED.fullmatch(name):
+            # Columns without a name hide each other, so only the last one's cells are known.
+            if filled or any(map(str.strip, table.columns[table.columns.index(name) + 1 :])):
+                left_out.append(f"column {table.columns.index(name) + 1} (no name)")
+        elif not filled:
+            left_out.append(f"{shown(name)} (blank)")
+        elif len(texts) > len(numbers):
+            left_out.append(f"{shown(name)} (text, such as {shown(texts[0].written)})")
+        elif _key(name) in _COUNTERS and _counts_rows(numbers):
+            left_out.append(f"{shown(name)} (numbers the rows)")
+        elif _DATE_NAME.search(_key(name)) and min(numbers) >= _FIRST_DAY:
+            left_out.append(f"{shown(name)} (dates)")
+        else:
+            numeric[name] = column
+        if len(earlier.union(map(_key, numeric))) > MOST_SIGNALS:
+            raise InputError(
+                f"{table.name} brings the columns of numbers over the limit of {MOST_SIGNALS}. "
+                "Keep those that matter, with a row for each model and a column for each signal."
+            )
+    if not numeric:
+        advice = "Add one, such as a benchmark's scores, with a plain number in each known cell."
+        raise table.lacks("column of numbers", advice)
+    return numeric, left_out
+
+
+def _counts_rows(numbers: list[float]) -> bool:
+    return any(numbers == list(range(first, first + len(numbers))) for first in (0, 1))
+
+
+def _add(column: SignalColumn, model: str | None, cell: Cell, value: float) -> None:
+    if model is None:
+        raise cell.refusal("Its row has no model. Name the model, or remove the row.")
+    if isinstance(cell.written, Percent):  # as it is shown, and as it would be saved in CSV
+        value = float(Decimal(str(value)) * 100)
+    known = column.values.setdefault(model, value)
+    place = column.cells.setdefault(model, cell.place)
+    if not math.isclose(known, value):
+        raise InputError(
+            f"{model} has two values of {column.name}: {known} in {place}, and {value} in "
+            f"{cell.place}. Keep one of them, or rename a column if they measure different things."
+        )
