@@ -3,8 +3,10 @@
 It is the method of `rank` without its second step: a model's own battles hold its answers.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import or_
 
 import polars as pl
 
@@ -13,15 +15,16 @@ from autoeval.boards.families import Families
 from autoeval.boards.incumbents import rate_incumbents
 from autoeval.data.battles import draw, facing, without_text
 from autoeval.errors import InputError
-from autoeval.judges.base import Judge, Refit
+from autoeval.judges.base import Refittable
 from autoeval.method.arena import Arena
-from autoeval.method.calibrate import Reference, build_reference
+from autoeval.method.calibrate import Evidence, Reference, SurveyedJudge, build_reference
 from autoeval.method.checks import check
 from autoeval.method.judge_scores import judge_incumbents
 from autoeval.method.losses import Losses
 from autoeval.method.run import Run
 from autoeval.method.sample import sample_recorded
 from autoeval.method.score import score
+from autoeval.method.signals import further_signals
 from autoeval.method.vote import vote
 from autoeval.rating.ratings import Ratings
 from data_schemas.backtest import BacktestSettings, HeldOutModel
@@ -33,8 +36,7 @@ class Release:
 
     targets: list[str]
     before: Arena
-    judge: Judge | None  # None when nothing is left to train it on
-    refit: Refit | None
+    judges: Sequence[Refittable]  # none when nothing is left to train one on
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def place_release(
     arena: Arena,
     live: Ratings,
     families: Families,
+    evidence: Evidence,
     settings: BacktestSettings,
     run: Run,
     *,
@@ -59,41 +62,43 @@ def place_release(
 ) -> Iterator[Trial]:
     """Places the targets from their own battles in the whole `arena`.
 
-    Unless `checked`, no row gets a doubt, which spares a baseline the time.
+    The `evidence` has no judges: those are the release's. Unless `checked`, no row gets a doubt, which spares a baseline the time.
     """
-    judge = release.judge
-    if judge is None or (reference := _reference(release, judge, families, settings, run)) is None:
+    reference = release.judges and _reference(release, families, evidence, settings, run)
+    if not reference:
         yield from map(Trial, release.targets)
         return
     incumbents, seed = reference.incumbents, settings.seed
+    seen = reduce(or_, (one.judge.training_data for one in release.judges))
     for model in release.targets:
         battles = sample_recorded(
-            arena.pool, model, incumbents, judge.training_data, samples=settings.samples, seed=seed
+            arena.pool, model, incumbents, seen, samples=settings.samples, seed=seed
         )
-        votes = vote(
+        voting = partial(
+            vote,
             battles,
-            judge,
-            reference,
-            run,
+            rating=incumbents.rating,
+            run=run,
             limits=None,
             judged_opponents_only=True,
             keep_loaded=True,
             # A held-out model's battles are the others' calibration, so a plan has one account.
             purpose="calibration" if run.dry_run else "judge",
         )
+        votes = voting(release.judges[0].judge, reference.judge_scores)
+        further = further_signals(model, votes, reference, voting)
         if not votes["vote"].count():
             yield Trial(model)
             continue
         losses, votes = Losses.among(votes, votes), votes.drop_nulls("vote")
         human_votes = incumbents.votes_against(arena.votes, model)
-        placement = score(
-            votes, losses, draw(human_votes, settings.human_votes, "early", seed), reference, live
-        )
-        doubts = check(model, votes, reference).doubts if checked else []
+        early_votes = draw(human_votes, settings.human_votes, "early", seed)
+        placement = score(votes, losses, early_votes, reference, live, further=further)
+        doubts = check(model, votes, reference, placement).doubts if checked else []
         result = HeldOutModel(
             **placement.calibrated.model_dump(),
             model=model,
-            informed=reference.calibrator.informed,
+            informed=placement.has_say,
             verified=reference.report.verified,
             live=interval_of(live, model),
             arena=placement.arena,
@@ -101,28 +106,28 @@ def place_release(
             fused=placement.headline if placement.human_only else None,
             human_only=placement.human_only,
             soft_votes=int(votes["count"].sum()),
-            votes=int(facing(arena.votes, model)["count"].sum()),
+            votes=0 if arena.published else int(facing(arena.votes, model)["count"].sum()),
             family=placement.family,
             trusted=not doubts,
             doubts=doubts,
+            signals=placement.parts,
         )
         yield Trial(model, result, tuple(reference.warnings), without_text(votes))
 
 
 def _reference(
-    release: Release, judge: Judge, families: Families, settings: BacktestSettings, run: Run
+    release: Release, families: Families, evidence: Evidence, settings: BacktestSettings, run: Run
 ) -> Reference | None:
     try:
         incumbents = rate_incumbents(release.before.votes, settings)
     except InputError:
         return None  # such as the one baseline that every other model met
-    judge_scores = judge_incumbents(
-        incumbents,
-        release.before.pool,
-        judge,
-        release.refit,
-        run,
-        samples=settings.calibration_samples,
-        seed=settings.seed,
+    survey = partial(
+        judge_incumbents, run=run, samples=settings.calibration_samples, seed=settings.seed
     )
-    return build_reference(incumbents, judge_scores, families)
+    first, *others = (
+        SurveyedJudge(judge, survey(incumbents, release.before.pool, judge, refit))
+        for judge, refit in release.judges
+    )
+    evidence = replace(evidence, judges=others)
+    return build_reference(incumbents, first.survey, families, evidence, first.judge.name)

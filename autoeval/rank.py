@@ -1,6 +1,7 @@
 """The method: sample, generate, vote, score. Then a check that the score can be trusted."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from autoeval.method.pack import Pack
 from autoeval.method.run import Limits, Run
 from autoeval.method.sample import coverage_of, sample
 from autoeval.method.score import Placement, score
+from autoeval.method.signals import further_signals
 from autoeval.method.vote import vote
 from autoeval.targets.target import Target
 from data_schemas.doubts import Doubt
@@ -51,12 +53,16 @@ def rank_target(
     battles = sample(pack.battles, asked, limits)
     coverage = coverage_of(asked, pack.battles, battles, pack.prompts)
     for answers in generate(asked, battles, limits, run):  # one round, unless stop_early
-        votes = vote(answers, pack.judge, reference, run, limits=limits)
+        voting = partial(vote, answers, rating=reference.incumbents.rating, run=run, limits=limits)
+        votes = voting(pack.judge, reference.judge_scores)
+        further = further_signals(target.name, votes, reference, voting)
         if run.dry_run:
             return None
         losses = Losses.among(answers, votes, coverage.skipped)
-        placement = score(votes, losses, early_votes, reference, pack.board, correction=correction)
-        checked = check(target.name, votes, reference)
+        placement = score(
+            votes, losses, early_votes, reference, pack.board, further=further, correction=correction
+        )
+        checked = check(target.name, votes, reference, placement)
         if checked.faults or (placement.precise_enough and not checked.suspected):
             break
 

@@ -10,6 +10,7 @@ from data_schemas.board import Interval
 from data_schemas.doubts import Doubt
 from data_schemas.judges import Reliability
 from data_schemas.placement import PlacementSettings
+from data_schemas.signals import NamedSignal, SignalPart
 from data_schemas.spend import Purpose, Usage
 
 
@@ -17,6 +18,9 @@ class BacktestSettings(PlacementSettings):
     """Which models are held out, and how each is placed. See docs/method.md."""
 
     samples: int | None = Field(None, ge=1, description="Battles a model. By default, all.")
+    split: Literal["model", "family", "forward"] = Field(
+        "model", description="Hide with each model: nothing, its family, or all that are not older."
+    )
     cutoff: date | None = Field(
         None, description="Place the models first seen after this day, in UTC."
     )
@@ -52,6 +56,16 @@ class FusedAgreement(Agreement):
     human_only_mae: float
 
 
+class SignalAgreement(NamedSignal):
+    """One signal beside the combination, over the models that it gave an estimate for."""
+
+    models: int
+    alone: Agreement | None  # None if it gave none; so are the two errors
+    combined_mae: float | None
+    without_mae: float | None  # of the other signals
+    weight: float  # its mean
+
+
 class HeldOutModel(Interval):
     """The calibrated estimate of one model, on the live board's scale."""
 
@@ -68,12 +82,19 @@ class HeldOutModel(Interval):
     family: str | None = None
     trusted: bool = True
     doubts: list[Doubt] = []
+    signals: list[SignalPart] = []
 
 
 class Backtest(Stored):
     format_version: int = WITH_DOUBTS
     domain: str | None = None
-    form: Literal["each model held out", "time split", "approximate time split"]
+    form: Literal[
+        "each model held out",
+        "time split",
+        "approximate time split",
+        "each family held out",
+        "forward in time",
+    ]
     replay: bool
     models: list[HeldOutModel]
     arena: Agreement
@@ -82,7 +103,9 @@ class Backtest(Stored):
     length: Agreement | None  # the length judge, calibrated; None without text
     fused: FusedAgreement | None
     reliability: Reliability | None  # None in a replay, whose battles nobody voted on
+    signals: list[SignalAgreement] = []
     judge: dict[str, JsonValue]
+    other_judges: list[dict[str, JsonValue]] = []
     usage: dict[Purpose, Usage]
     votes: list[str]
     settings: BacktestSettings

@@ -22,7 +22,7 @@ Fault = Literal[
 
 
 class Doubt(Record):
-    kind: Fault | Literal["few_prompts", "few_families", "no_skill"]
+    kind: Fault | Literal["few_prompts", "few_families", "no_skill", "signals_disagree"]
     message: str  # names the likely cause and the fix, and never quotes an answer
     examples: list[str] = []  # each a `prompt_id` of soft-votes.parquet
 

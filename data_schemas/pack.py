@@ -41,6 +41,11 @@ class PackedJudge(Record):
     feature_versions: dict[str, str] = {}
 
 
+class OtherJudge(Record):
+    judge: PackedJudge
+    survey: Survey | None
+
+
 class PackManifest(Stored):
     format_version: int = WITH_DOUBTS
     autoeval_version: str
@@ -54,6 +59,8 @@ class PackManifest(Stored):
     survey: Survey | None
     calibration: CalibrationReport
     families: dict[str, str] = {}  # as the user gave them, for targets too
+    other_judges: list[OtherJudge] = []
+    signals: dict[str, dict[str, float]] = {}  # the files' columns, by model, for targets too
     usage: dict[Purpose, Usage]
     warnings: list[str]
 

@@ -1,8 +1,9 @@
 """How a model is placed on a board, and what `rank` reports."""
 
-from typing import Literal, get_args
+from pathlib import Path
+from typing import Any, Literal, get_args
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
 from data_schemas.base import WITH_DOUBTS, Record, Seed, Settings, Stored
 from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, RatingSettings
@@ -11,6 +12,7 @@ from data_schemas.doubts import Control, Fault
 from data_schemas.judges import JudgeSettings, JudgeSpec, Reliability
 from data_schemas.messages import Conversation
 from data_schemas.reading import ReadSettings
+from data_schemas.signals import SignalPart, SignalSkill
 from data_schemas.spend import Purpose, SpendSettings, Usage
 from data_schemas.targets import TargetSettings
 from data_schemas.training import ArenaKind
@@ -22,7 +24,16 @@ class PlacementSettings(Settings):
     judge: JudgeSpec = Field(
         None, description="The judge, if not the light model trained on the votes."
     )
+    other_judges: tuple[JudgeSpec, ...] = ()  # also all but the first of a list given as `judge`
     judge_settings: JudgeSettings = Field(default_factory=JudgeSettings)
+    signals: tuple[str, ...] = Field(
+        (), description="A table of models by numbers, such as benchmark scores."
+    )
+    signal_aliases: dict[str, str] = {}  # from a model's name here to its name in those
+    resemblance: bool = Field(
+        True, description="Leave out the signal of whose answers a model's answers resemble."
+    )
+    board: PublishedBoard | None = None
     arena: ArenaKind | None = Field(
         None, description="The default judge's kind of arena, if not as the votes look."
     )
@@ -48,6 +59,17 @@ class PlacementSettings(Settings):
     reading: ReadSettings = Field(default_factory=ReadSettings)
     rating: RatingSettings = Field(default_factory=RatingSettings)
     spend: SpendSettings = Field(default_factory=SpendSettings)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_or_several(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(values.get("judge"), list | tuple):
+            first, *others = values["judge"] or [None]
+            values = values | {"judge": first, "other_judges": others}
+        if isinstance(values, dict) and isinstance(files := values.get("signals"), str | Path | list | tuple):
+            listed = [files] if isinstance(files, str | Path) else files
+            values = values | {"signals": [str(f) if isinstance(f, Path) else f for f in listed]}
+        return values
 
 
 class PackSettings(PlacementSettings):
@@ -75,7 +97,6 @@ class SamplingSettings(PackSettings):
 class RankSettings(SamplingSettings):
     targets: tuple[TargetSettings, ...] = ()
     top_k: int = Field(3, ge=1, description="For each candidate's P(top k).")
-    board: PublishedBoard | None = None
 
 
 class CalibrationReport(Record):
@@ -87,6 +108,13 @@ class CalibrationReport(Record):
     residual_sd: float
     families: dict[str, str] = {}  # of each model that the interval rests on
     controls: list[Control] | None = None  # None: the pack or result is of format 1
+    signals: list[SignalSkill] = []  # the first is the judge of `slope` and `correlation`
+    pooled: float = 0.0  # the share of the estimate that is from all signals, and not its line
+
+    @property
+    def has_say(self) -> bool:
+        """Whether an estimate is more than the incumbents' mean."""
+        return bool(self.slope or self.pooled)
 
 
 class TargetRow(BoardRow):
@@ -147,6 +175,8 @@ class TargetReport(Record):
     worst_battles: list[ShownBattle]
     doubted_battles: list[ShownBattle] = []
     family: str | None = None
+    signals: list[SignalPart] = []
+    other_judges: list[dict[str, JsonValue]] = []
     unchecked: list[Fault | Literal["controls"]] = list(get_args(Fault))  # all, in format 1
 
 

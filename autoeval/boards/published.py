@@ -1,6 +1,7 @@
 """Showing a board on the scale of a published one."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
@@ -8,8 +9,8 @@ from typing import Self, TypeVar
 import numpy as np
 
 from autoeval.boards.board import as_arrays
+from autoeval.boards.matching import matched
 from autoeval.data.readers import read_board
-from autoeval.data.readers.names import plain_name
 from autoeval.errors import InputError
 from autoeval.rating import Z
 from autoeval.rating.linking import MIN_SHARED, ScaleLink, fit_link
@@ -35,14 +36,18 @@ class Link:
     style_control: bool  # of the votes' board
 
     @classmethod
-    def between(cls, human: Leaderboard, published: PublishedBoard) -> Self:
+    def between(
+        cls, human: Leaderboard, published: PublishedBoard, signal_rows: Collection[str] = ()
+    ) -> Self:
         if human.settings.anchor:
             raise InputError("--anchor and --board each set the scale. Leave one of them out.")
         board = read_board(published.file, published.category)
-        names = _matched([row.model for row in human.models], board, published)
-        matched = [row for row in human.models if row.model in names]
+        ours = [row.model for row in human.models]
+        check_aliases(published, ours, board, signal_rows, "the votes")
+        names = matched(ours, board, published.aliases)
+        on_both = [row for row in human.models if row.model in names]
         enough = min(_ENOUGH_VOTES, float(np.median([row.votes for row in human.models])) / 2)
-        shared = [row for row in matched if row.votes >= enough and None not in (row.low, row.high)]
+        shared = [row for row in on_both if row.votes >= enough and None not in (row.low, row.high)]
         unmatched = [row.model for row in human.models if row.model not in names]
         if len(shared) < MIN_SHARED:
             raise InputError(
@@ -64,9 +69,9 @@ class Link:
             category=published.category,
             shared=[row.model for row in shared],
             unmatched=unmatched,
-            too_uncertain=[row.model for row in matched if row not in shared],
-            slope=scale.term.slope,
-            half_width=scale.predict(scale.term.mean).half_width,
+            too_uncertain=[row.model for row in on_both if row not in shared],
+            slope=scale.line.slope,
+            half_width=scale.predict(scale.line.mean).half_width,
             held_out_error=float(np.mean(errors)) if errors else None,
             held_out_coverage=float(np.mean(held)) if held else None,
         )
@@ -75,7 +80,7 @@ class Link:
     @property
     def warnings(self) -> list[str]:
         board, found = self.report.board, []
-        if not self.scale.calibrator.fitted_slopes:
+        if not self.scale.fitted:
             found.append(
                 "The shared models are too few, too alike or too differently ordered to give a "
                 f"slope, so {board} is assumed to differ by a shift. Check that it is in Arena "
@@ -117,19 +122,11 @@ def _controls_style(file: str, category: str | None) -> bool | None:
     return next((not mark["denied"] and not mark["off"] for mark in marks if mark), None)
 
 
-def _matched(
-    models: list[str], board: dict[str, float], published: PublishedBoard
-) -> dict[str, str]:
-    """By alias, by name, or else by a name that differs only in case and separators."""
-    for ours, theirs in published.aliases.items():
-        if ours not in models or theirs not in board:
-            absent, where = (ours, "the votes") if ours not in models else (theirs, published.file)
-            raise InputError(
-                f"The alias {ours}={theirs} names {absent!r}, which is not in {where}."
-            )
-    names = {model: model for model in models if model in board} | published.aliases
-    for model in models:
-        alike = [name for name in board if plain_name(name) == plain_name(model)]
-        if model not in names and len(alike) == 1 and alike[0] not in names.values():
-            names[model] = alike[0]
-    return names
+def check_aliases(
+    published: PublishedBoard, ours: Collection[str], board: Collection[str], known: Collection[str], source: str
+) -> None:
+    """An alias to one of the `known` names may be meant for another table."""
+    for model, name in published.aliases.items():
+        if name not in known and (model not in ours or name not in board):
+            absent, where = (model, source) if model not in ours else (name, published.file)
+            raise InputError(f"The alias {model}={name} names {absent!r}, which is not in {where}.")

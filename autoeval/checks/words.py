@@ -14,7 +14,7 @@ from autoeval.rating import Floats, Integers, Mask
 Hashes = NDArray[np.uint64]
 
 # Where nothing marks the end of a word, each character counts as one.
-_WORD = rf"[{UNSPACED}]|[\p{{L}}\p{{M}}--{UNSPACED}]+|\d+"
+WORD = rf"[{UNSPACED}]|[\p{{L}}\p{{M}}--{UNSPACED}]+|\d+"
 _FENCE = r"```[a-z]*"  # its language is markup, and no word
 _FULL_STOP = r"[.!?]\s|[\u3002\uFF01\uFF1F]"
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -79,7 +79,7 @@ def words_of(*groups: pl.Series) -> list[Words]:
     """In lower case, without punctuation, and numbered alike in these groups of one size."""
     texts = pl.concat(groups).str.to_lowercase().str.replace_all(_FENCE, "").str.split("\n\n")
     lines = texts.explode(empty_as_null=False).str.replace_all(_FULL_STOP, "\n").str.split("\n")
-    split = lines.explode(empty_as_null=False).str.extract_all(_WORD)
+    split = lines.explode(empty_as_null=False).str.extract_all(WORD)
     distinct, numbers = np.unique(split.explode(empty_as_null=False).hash(), return_inverse=True)
     sentences = _parents(split)
     paragraphs = _parents(lines)[sentences]

@@ -11,7 +11,7 @@ from autoeval.data.conversations import from_series, text_of
 from autoeval.runtime.hashing import as_numbers, digest, lottery
 
 _SIDED = ("model", "conversation", "key", "style", "reward", "cut")
-_CHANCES_OF_A = ("p_a", "verdict", "vote")
+_CHANCES_OF_A = r"^(p_a|vote|verdict(\..*)?)$"
 
 
 def has_text(battles: pl.DataFrame) -> bool:
@@ -41,7 +41,7 @@ def swap_seats(battles: pl.DataFrame) -> pl.DataFrame:
         for old, new in ("ab", "ba")
         if f"{name}_a" in battles.columns
     ]
-    changes += [(1 - pl.col(name)).alias(name) for name in _CHANCES_OF_A if name in battles.columns]
+    changes.append((1 - pl.col(_CHANCES_OF_A)).name.keep())
     if "outcome" in battles.columns:
         changes.append(pl.col("outcome").replace({"a": "b", "b": "a"}))
     return battles.with_columns(changes)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -28,6 +29,9 @@ class TrainingData:
 
     models: frozenset[str] = frozenset()
     prompts: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+
+    def __or__(self, other: "TrainingData") -> "TrainingData":
+        return TrainingData(self.models | other.models, np.union1d(self.prompts, other.prompts))
 
     def saw_prompt(self, battles: pl.DataFrame) -> pl.Series:
         if not self.prompts.size:
@@ -131,3 +135,8 @@ def warnings_about(judged: pl.DataFrame, whose: str) -> Iterator[str]:
 # Gives the same kind of judge, trained without any battle of the named models; None if that
 # leaves nothing to train on.
 Refit = Callable[[frozenset[str]], Judge | None]
+
+
+class Refittable(NamedTuple):
+    judge: Judge
+    refit: Refit | None = None

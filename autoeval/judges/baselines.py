@@ -50,9 +50,10 @@ class RandomJudge(Judge):
 
 
 class ColumnJudge(Judge):
-    """Verdicts recorded beside the human votes, read into the `verdict` column."""
+    """Verdicts recorded beside the human votes, read into a column of the battles."""
 
     reads_text = False
+    read_into = "verdict"  # for a further judge, that with a suffix
 
     def __init__(self, column: str) -> None:
         super().__init__(f"column:{column}", {"judge": f"column:{column}"})
@@ -61,4 +62,4 @@ class ColumnJudge(Judge):
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
     ) -> pl.DataFrame:
-        return battles.with_columns(vote="verdict")
+        return battles.with_columns(vote=self.read_into)

@@ -1,6 +1,6 @@
 """What a target is placed against: human votes, and a pool of battles for the judge."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -25,10 +25,12 @@ class Arena:
     Attributes:
         votes: The human votes, without their text.
         pool: The battles that a judge may be shown. Those that people voted on have `p_a`.
+        published: The board that the votes stand in for, if there are none.
     """
 
     votes: pl.DataFrame
     pool: pl.DataFrame
+    published: Mapping[str, float] | None = None
 
     @classmethod
     def of(
@@ -53,7 +55,8 @@ class Arena:
 
     def without(self, models: Collection[str]) -> Self:
         """As if those models had never been released."""
-        return type(self)(*(table.filter(~involves(models)) for table in (self.votes, self.pool)))
+        votes, pool = (table.filter(~involves(models)) for table in (self.votes, self.pool))
+        return replace(self, votes=votes, pool=pool)
 
 
 def _identified(battles: pl.DataFrame, settings: RatingSettings) -> pl.DataFrame:

@@ -1,26 +1,43 @@
-"""All that placing a target needs to know: the incumbents, and how the judge errs about them."""
+"""All that placing a target needs to know: the incumbents, and how each signal errs about them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from autoeval.boards.families import Families, dominant_family
 from autoeval.boards.incumbents import Incumbents
+from autoeval.boards.signal_files import SignalFiles
+from autoeval.judges.base import Judge
 from autoeval.method.judge_scores import FEWEST_JUDGED
-from autoeval.rating.calibrator import (
-    MIN_INCUMBENTS,
-    Calibrator,
-    SignalTable,
-    Term,
-    calibrate,
-    no_judge,
-)
-from autoeval.rating.held_out import has_skill
+from autoeval.method.peers import Peers
+from autoeval.method.resemblance import Resemblance
+from autoeval.rating.calibrator import MIN_POOLED, Calibrator, calibrate
+from autoeval.rating.line import MIN_INCUMBENTS, Line, no_judge
+from autoeval.rating.signal_table import SignalTable
+from data_schemas.doubts import Control
 from data_schemas.pack import Survey
 from data_schemas.placement import CalibrationReport
+from data_schemas.signals import NamedSignal, SignalSkill
 
 _ENOUGH_TO_SHOW_SKILL = 15
+
+Readings = Mapping[str, tuple[float, float, float]]  # as a Survey's
+
+
+class SurveyedJudge(NamedTuple):
+    judge: Judge
+    survey: Survey | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Where the signals beyond the first judge's come from."""
+
+    judges: Sequence[SurveyedJudge] = ()
+    peers: Peers | None = None
+    files: SignalFiles = field(default_factory=SignalFiles)
 
 
 @dataclass(frozen=True)
@@ -28,9 +45,10 @@ class Reference:
     incumbents: Incumbents
     families: Families
     judge_scores: Survey | None
-    signals: SignalTable | None  # None when there are too few incumbents to calibrate on
-    calibrator: Calibrator
-    no_judge: Calibrator  # of the same incumbents: the calibrator without its signal
+    evidence: Evidence
+    resemblance: Resemblance | None
+    calibrator: Calibrator | None  # None when there are too few incumbents to calibrate on
+    no_judge: Line  # of the same incumbents, without any signal
     report: CalibrationReport
     warnings: list[str]
 
@@ -41,44 +59,115 @@ class Reference:
 
 
 def build_reference(
-    incumbents: Incumbents, judge_scores: Survey | None, families: Families
+    incumbents: Incumbents,
+    judge_scores: Survey | None,
+    families: Families,
+    evidence: Evidence | None = None,
+    judge_name: str = "judge",
 ) -> Reference:
+    evidence = evidence or Evidence()
     models, verified, obstacle = _calibrated_on(incumbents, judge_scores)
     labels = [families.of(model) for model in models]
     human = incumbents.human_scores(models)
-    signals, skilled, calibrator = None, False, (guess := no_judge(*human, labels))
+    established = {model: incumbents.board.scores[model] for model in incumbents.established}
+    resemblance = evidence.peers and Resemblance.of(evidence.peers, established, families)
+    calibrator, signals, warnings = None, list[SignalSkill](), list[str]()
     if judge_scores and not obstacle:
-        # The judge's score is the one column.
-        values, variances, covariances = np.transpose([[judge_scores.readings[m] for m in models]])
-        signals = SignalTable(values, variances, covariances, *human, labels)
-        calibrator = calibrate(signals)
-        skilled = calibrator.informed and has_skill(signals)
-        warnings = [*judge_scores.warnings, *_warnings(verified, skilled)]
+        first = NamedSignal(name=judge_name, kind="judge"), judge_scores.readings
+        warnings += judge_scores.warnings
+        further = _further(evidence, resemblance, incumbents, models, warnings)
+        names, columns = zip(first, *further, strict=True)
+        cells = [[column.get(model, (np.nan, 0, 0)) for model in models] for column in columns]
+        values, variances, covariances = np.transpose(cells)
+        given = len(evidence.files.columns)
+        calibrator = calibrate(SignalTable(values, variances, covariances, *human, labels, given))
+        signals = [
+            SignalSkill(**dict(name), incumbents=size, earned=calibrator.earned(at))
+            for at, (name, size) in enumerate(zip(names, np.isfinite(values).sum(0), strict=True))
+        ]
+        warnings += _warnings(verified, calibrator)
+        if (evidence.judges or given) and len(models) < MIN_POOLED:
+            warnings.append(
+                f"Only the first judge has a say: it takes {MIN_POOLED} incumbents to weigh "
+                f"several signals, and there are {len(models)}."
+            )
     else:
-        warnings = [
+        warnings.append(
             f"The judge cannot be calibrated: {obstacle}, and it takes {MIN_INCUMBENTS}. The score "
             "is the incumbents' mean and the interval about their spread, as with no judge. The "
             "recipe's score (`arena`) is the judge's unchecked estimate."
-        ]
+        )
     if dominant := dominant_family(labels):
         warnings.append(
             f"The incumbents are largely of one family, {dominant}, so an interval holds only for "
             "their relatives. Families are taken from names, unless --families gives them."
         )
-    judge = calibrator.terms[0] if calibrator.terms else Term()
+    guess = no_judge(*human, labels)
+    line = calibrator.line if calibrator else guess
     report = CalibrationReport(
-        incumbents=models if signals else [],
-        skilled=skilled,
+        incumbents=models if calibrator else [],
+        skilled=bool(calibrator and calibrator.skilled),
         verified=verified,
-        slope=judge.slope,
-        correlation=judge.correlation,
-        residual_sd=calibrator.residual_variance**0.5,
+        slope=line.slope,
+        correlation=line.correlation,
+        residual_sd=line.residual_variance**0.5,
         families=dict(zip(models, labels, strict=True)),
-        controls=judge_scores.controls if judge_scores else [],
+        controls=_worst_controls(judge_scores, evidence),
+        signals=signals,
+        pooled=calibrator.share if calibrator else 0.0,
     )
     return Reference(
-        incumbents, families, judge_scores, signals, calibrator, guess, report, warnings
+        incumbents,
+        families,
+        judge_scores,
+        evidence,
+        resemblance,
+        calibrator,
+        guess,
+        report,
+        warnings,
     )
+
+
+def _further(
+    evidence: Evidence,
+    resemblance: Resemblance | None,
+    incumbents: Incumbents,
+    models: list[str],
+    warnings: list[str],
+) -> Iterator[tuple[NamedSignal, Readings]]:
+    """The columns after the first, in the order of a target's row. Adds to the warnings."""
+    for judge, survey in evidence.judges:
+        readings = survey.readings if survey else {}
+        # It would look better than it is on the models that it was trained on.
+        held_out = {m: one for m, one in readings.items() if survey and m not in survey.known}
+        warnings += (f"{judge.name}: {text}" for text in (survey.warnings if survey else ()))
+        if len(held_out.keys() & set(models)) < MIN_INCUMBENTS:
+            warnings.append(
+                f"{judge.name} has no say: it takes {MIN_INCUMBENTS} incumbents that it can vote "
+                "on and was not trained on."
+            )
+        yield NamedSignal(name=judge.name, kind="judge"), held_out
+    if resemblance:
+        read = {m: (one.value, one.variance, 0.0) for m, one in resemblance.readings.items()}
+        if any(np.isfinite(read[model][0]) for model in models if model in read):
+            yield NamedSignal(name="resemblance", kind="answers"), read
+    table, left_out = evidence.files.table(models, incumbents.ratings.models)
+    warnings += left_out
+    for column, values in zip(evidence.files.columns, table.T, strict=True):
+        cells = {model: (value, 0.0, 0.0) for model, value in zip(models, values, strict=True)}
+        yield NamedSignal(name=column.name, kind="file"), cells
+
+
+def _worst_controls(first: Survey | None, evidence: Evidence) -> list[Control] | None:
+    """For each fault, that of the judge which is fooled most."""
+    if first and first.controls is None:
+        return None
+    surveys = filter(None, [first, *(survey for _, survey in evidence.judges)])
+    worst: dict[str, Control] = {}
+    for one in (control for survey in surveys for control in survey.controls or ()):
+        worst[one.fault] = max(worst.get(one.fault, one), one, key=lambda c: c.win_rate)
+    return list(worst.values())
 
 
 def _calibrated_on(
@@ -100,13 +189,13 @@ def _calibrated_on(
     return (held_out, True, None) if len(held_out) >= MIN_INCUMBENTS else (models, False, None)
 
 
-def _warnings(verified: bool, skilled: bool) -> Iterator[str]:
+def _warnings(verified: bool, calibrator: Calibrator) -> Iterator[str]:
     if not verified:
         yield (
             "The incumbents were seen in the judge's training, so the interval is unverified and "
             f"probably too narrow. Train it with {MIN_INCUMBENTS} or more models held out."
         )
-    if not skilled:
+    if not calibrator.skilled:
         yield (
             "The judge has shown no clear skill at ranking held-out incumbents, so the score leans "
             "on their mean and the interval is about as wide as with no judge."

@@ -13,6 +13,7 @@ from autoeval.judges.base import warnings_about
 from autoeval.method.calibrate import Reference
 from autoeval.method.losses import IS_OWN_FAILURE
 from autoeval.method.sample import Coverage, id_faults
+from autoeval.method.score import Placement
 from autoeval.targets.target import Target
 from data_schemas.doubts import Doubt
 
@@ -25,10 +26,13 @@ class Finding(NamedTuple):
     message: str
 
 
-def check(name: str, votes: pl.DataFrame, reference: Reference) -> Checked:
+def check(name: str, votes: pl.DataFrame, reference: Reference, placement: Placement) -> Checked:
     """Whether the calibration speaks for this target, whose judged battles are `votes`."""
-    checked = check_answers(votes, reference.report.controls or ())
-    doubts = [*checked.doubts, *calibration_doubts(name, reference)]
+    # A judge that marks a fault down excuses some of it, unless other signals outweigh the judges.
+    outweighed = sum(p.weight if p.kind != "judge" else -p.weight for p in placement.parts) > 0
+    controls = [one for one in reference.report.controls or () if one.falls_for or not outweighed]
+    checked = check_answers(votes, controls)
+    doubts = [*checked.doubts, *calibration_doubts(name, reference), *_disagreement(placement)]
     if has_text(votes) and (prompts := votes["prompt_key"].n_unique()) < FEWEST_CHECKED:
         message = (
             f"Its answers cannot be checked: it takes {FEWEST_CHECKED} prompts, and it has "
@@ -60,6 +64,23 @@ def calibration_doubts(name: str, reference: Reference) -> Iterator[Doubt]:
                 "another judge, or train it on more votes."
             ),
         )
+
+
+def _disagreement(placement: Placement) -> Iterator[Doubt]:
+    if not (placement.calibrator and (odd := placement.calibrator.disagreement(placement.signals))):
+        return
+    higher, lower = (placement.parts[at] for at in (odd.higher, odd.lower))
+    assert higher.alone
+    assert lower.alone
+    yield Doubt(
+        kind="signals_disagree",
+        message=(
+            f"Its signals disagree more than any incumbent's did: {higher.name} alone puts it "
+            f"{higher.alone.score - lower.alone.score:.0f} points above where {lower.name} does. "
+            "It may be tuned to a benchmark or to a judge, or its answers and its row of signals "
+            "may be of different models. The interval was widened to hold both. Check those two."
+        ),
+    )
 
 
 def findings(

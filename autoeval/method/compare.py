@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 from autoeval.boards.board import as_arrays
 from autoeval.method.score import Placement
 from autoeval.rating import TAIL, Floats
+from autoeval.rating.calibrator import Calibrator
 from autoeval.rating.linking import ScaleLink
 from data_schemas.placement import Candidate, Gap, Shortlist
 
@@ -89,12 +90,12 @@ def joint_estimate(by_name: Mapping[str, Placement], link: ScaleLink | None) -> 
     covariance, sampling = np.zeros((2, size, size))
     for i, j in np.ndindex(size, size):
         first, second = placements[i], placements[j]
-        if first.source == second.source == "autoeval" and first.calibrator == second.calibrator:
+        if first.source == second.source == "autoeval" and (shared := _calibrator(first, second)):
             together = _correlation(first.residuals, second.residuals)
             one, other = first.estimate, second.estimate
             sampling[i, j] = together * np.sqrt(one.sampling_variance * other.sampling_variance)
             families = first.family, second.family
-            covariance[i, j] = first.calibrator.covariance(first.signals, second.signals, families)
+            covariance[i, j] = shared.covariance(first.signals, second.signals, families)
             covariance[i, j] += together * np.sqrt(
                 one.avoidable_variance * other.avoidable_variance
             )
@@ -110,6 +111,12 @@ def joint_estimate(by_name: Mapping[str, Placement], link: ScaleLink | None) -> 
     reach = np.where(np.isfinite(low), centres - low, high - centres)
     np.fill_diagonal(covariance, (reach / stdtrit(freedom, 1 - TAIL)) ** 2)
     return JointEstimate(list(by_name), centres, covariance, sampling, freedom)
+
+
+def _calibrator(first: Placement, second: Placement) -> Calibrator | None:
+    """If both were placed by one, or by two that were fitted on the same incumbents."""
+    one, other = first.calibrator, second.calibrator
+    return one if one and other and one.line == other.line else None
 
 
 def _correlation(first: dict[str, float], second: dict[str, float]) -> float:

@@ -20,7 +20,7 @@ from autoeval.data.readers.tags import (
 )
 from autoeval.data.spool import SLICE_ROWS
 from autoeval.errors import InputError
-from autoeval.rating.calibrator import MIN_INCUMBENTS
+from autoeval.rating.line import MIN_INCUMBENTS
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.store import Store
 from data_schemas.domains import OVERALL, Domain

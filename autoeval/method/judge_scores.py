@@ -16,7 +16,7 @@ from autoeval.judges.base import Judge, Refit, warnings_about
 from autoeval.method.controls import judge_controls
 from autoeval.method.run import Run
 from autoeval.rating import POINTS_PER_LOGIT
-from autoeval.rating.calibrator import MIN_INCUMBENTS
+from autoeval.rating.line import MIN_INCUMBENTS
 from autoeval.rating.reliability import reliability, reward_scale
 from data_schemas.judges import Reliability
 from data_schemas.pack import Survey

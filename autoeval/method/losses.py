@@ -15,7 +15,7 @@ from scipy.special import expit
 from autoeval.boards.incumbents import Incumbents
 from autoeval.boards.judge_board import meeting
 from autoeval.rating import POINTS_PER_LOGIT, REACH
-from autoeval.rating.calibrator import Estimate
+from autoeval.rating.line import Estimate
 
 IS_OWN_FAILURE = pl.col("status").is_in(["empty", "unfinished_reasoning"])
 

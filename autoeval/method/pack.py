@@ -1,18 +1,21 @@
 """A reference pack: all that `rank` needs besides the target. It builds one in passing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
 
-from autoeval.boards.board import fit_board
 from autoeval.boards.families import Families
 from autoeval.boards.incumbents import rate_incumbents
+from autoeval.boards.signal_files import SignalFiles
+from autoeval.boards.stand_in import Scores, shown_board
 from autoeval.data.battles import has_text, involves
-from autoeval.judges.base import Judge, Refit, TrainingData
+from autoeval.judges.base import Judge, Refittable, TrainingData
 from autoeval.method.arena import Arena
-from autoeval.method.calibrate import Reference, build_reference
+from autoeval.method.calibrate import Evidence, Reference, SurveyedJudge, build_reference
 from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.peers import Peers
 from autoeval.method.run import Run
 from autoeval.method.sample import eligible_battles
 from autoeval.rating.ratings import Ratings
@@ -29,33 +32,42 @@ class Pack:
     settings: PackSettings
     families: Families
     prompts: pl.Series  # the keys of all that the arena has, whether or not a target gets them
+    evidence: Evidence
+    published: Scores | None = None  # the board that the votes stand in for, if there are none
+
+    @property
+    def judges(self) -> list[Judge]:
+        return [self.judge, *(judge for judge, _ in self.evidence.judges)]
 
     @cached_property
     def board(self) -> Ratings:
         """Of all the human votes. Placements are shown on its scale."""
-        return fit_board(self.votes, self.settings.rating.model_copy(update={"ci": "sandwich"}))
+        rating = self.settings.rating.model_copy(update={"ci": "sandwich"})
+        return shown_board(self.votes, rating, self.published)
 
     def reference_for(self, target: str | None) -> Reference:
         """As it stood before the target had any vote."""
         votes = self.votes.filter(~involves([target] if target else []))
-        return build_reference(
-            rate_incumbents(votes, self.settings), self.judge_scores, self.families
-        )
+        incumbents, name = rate_incumbents(votes, self.settings), self.judge.name
+        return build_reference(incumbents, self.judge_scores, self.families, self.evidence, name)
 
     def early_votes(self, target: str, reference: Reference) -> pl.DataFrame:
         """The target's human votes. If they trained the judge, they must not count twice."""
         votes = reference.incumbents.votes_against(self.votes, target)
         fused = votes["count"].sum() < self.settings.enough_votes
-        return votes.clear() if fused and target in self.judge.training_data.models else votes
+        return votes.clear() if self.published or (fused and self.trained_on(target)) else votes
+
+    def trained_on(self, model: str) -> bool:
+        return any(model in judge.training_data.models for judge in self.judges)
 
 
 def build_pack(
     arena: Arena,
     hidden: frozenset[str],
-    judge: Judge,
-    refit: Refit | None,
+    judges: Sequence[Refittable],
     barred: TrainingData,
     families: Families,
+    files: SignalFiles,
     settings: PackSettings,
     run: Run,
 ) -> Pack:
@@ -69,17 +81,25 @@ def build_pack(
     battles = eligible_battles(
         arena.pool, incumbents, barred, multi_turn=settings.multi_turn, seed=settings.seed
     )
-    judge_scores = judge_incumbents(
-        incumbents,
-        before.pool,
-        judge,
-        refit,
-        run,
-        samples=settings.calibration_samples,
-        seed=settings.seed,
-        controls=True,
-    )
-    judge.close()
+    surveyed = []
+    for judge, refit in judges:
+        survey = judge_incumbents(
+            incumbents,
+            before.pool,
+            judge,
+            refit,
+            run,
+            samples=settings.calibration_samples,
+            seed=settings.seed,
+            controls=True,
+        )
+        surveyed.append(SurveyedJudge(judge, survey))
+        judge.close()
+    wanted = settings.resemblance and not run.dry_run
+    peers = Peers.of(before.pool, battles["prompt_key"]) if wanted else None
     keys = (table["prompt_key"] for table in (arena.votes, arena.pool) if has_text(table))
     prompts = pl.concat(keys).drop_nulls().unique()
-    return Pack(arena.votes, battles, judge, judge_scores, settings, families, prompts)
+    evidence = Evidence(surveyed[1:], peers, files)
+    return Pack(
+        arena.votes, battles, *surveyed[0], settings, families, prompts, evidence, arena.published
+    )

@@ -1,6 +1,6 @@
 """A reference pack as a folder: small, versioned and checksummed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -8,17 +8,19 @@ import polars as pl
 
 from autoeval.boards.clusters import clusters_by_text
 from autoeval.boards.families import Families
+from autoeval.boards.signal_files import SignalFiles
 from autoeval.data.conversations import from_series, to_series
 from autoeval.data.images import as_data_url, from_base64, image_bytes, image_part, with_images
 from autoeval.data.readers.hub import download, is_hub_address
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge, TrainingData
 from autoeval.judges.light.features import Featurizer
-from autoeval.judges.light.scorer import WEIGHTS_FILE, LightScorer
+from autoeval.judges.light.scorer import WEIGHTS_FILE, LightHead, LightScorer
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scores
-from autoeval.judges.trained import read_head
+from autoeval.method.calibrate import Evidence, SurveyedJudge
 from autoeval.method.pack import Pack
+from autoeval.method.peers import Peers
 from autoeval.runtime.files import read_record, read_table, write_bytes, write_record, write_table
 from autoeval.runtime.hashing import digest_files
 from autoeval.runtime.store import Store
@@ -31,7 +33,9 @@ _CHECKSUMS_FILE = "checksums.json"
 _BATTLES_FILE = "battles.parquet"
 _VOTES_FILE = "votes.parquet"
 _PROMPTS_FILE = "prompts.parquet"
-_FILES = (MANIFEST_FILE, _BATTLES_FILE, _VOTES_FILE, _PROMPTS_FILE, WEIGHTS_FILE)
+_PEERS_FILE = "peers.parquet"
+_FILES = (MANIFEST_FILE, _BATTLES_FILE, _VOTES_FILE, _PROMPTS_FILE, _PEERS_FILE, WEIGHTS_FILE)
+_OTHER_WEIGHTS = f"judge-*.{WEIGHTS_FILE}"
 _MOST_PROMPTS = 50_000  # whose keys are kept: about a megabyte
 
 
@@ -66,8 +70,11 @@ def save_pack(pack: Pack, manifest: PackManifest, folder: Path) -> None:
         write_table(votes, draft / _VOTES_FILE, provenance)
         if len(pack.prompts) <= _MOST_PROMPTS:
             write_table(pack.prompts.sort().to_frame(), draft / _PROMPTS_FILE, provenance)
-        if light := _light_scorer(pack.judge):
-            write_bytes(light.head.to_bytes(), draft / WEIGHTS_FILE)
+        if peers := pack.evidence.peers:
+            write_table(peers.answers, draft / _PEERS_FILE, provenance)
+        for at, judge in enumerate(pack.judges):
+            if light := _light_scorer(judge):
+                write_bytes(light.head.to_bytes(), draft / _weights_file(at))
         write_record(Checksums(files=_checksums(draft)), draft / _CHECKSUMS_FILE)
         check_vacant(folder)
         draft.replace(folder)
@@ -102,27 +109,53 @@ def read_manifest(folder: Path) -> PackManifest:
     return manifest
 
 
-def embedded_judge(folder: Path, packed: PackedJudge) -> Judge:
+def embedded_judge(folder: Path, packed: PackedJudge, at: int) -> Judge:
     assert packed.features
-    scorer = LightScorer(read_head(folder), Featurizer(packed.features, packed.feature_versions))
+    head = LightHead.from_bytes((folder / _weights_file(at)).read_bytes())
+    scorer = LightScorer(head, Featurizer(packed.features, packed.feature_versions))
     training_data = TrainingData(frozenset(packed.models))
     return RewardJudge(packed.name, scorer, packed.identity, training_data)
 
 
 def load_pack(
-    folder: Path, manifest: PackManifest, judge: Judge, settings: PackSettings, families: Families
+    folder: Path,
+    manifest: PackManifest,
+    judges: Sequence[Judge],
+    settings: PackSettings,
+    families: Families,
+    files: SignalFiles,
 ) -> Pack:
     votes, battles = (read_table(folder / name) for name in (_VOTES_FILE, _BATTLES_FILE))
     known = read_table(path) if (path := folder / _PROMPTS_FILE).is_file() else battles
     battles = _changing_images(battles, _unpacked)
-    return Pack(votes, battles, judge, manifest.survey, settings, families, known["prompt_key"])
+    surveys = [manifest.survey, *(other.survey for other in manifest.other_judges)]
+    first, *others = map(SurveyedJudge, judges, surveys)
+    wanted = settings.resemblance and (folder / _PEERS_FILE).is_file()
+    peers = Peers(read_table(folder / _PEERS_FILE)) if wanted else None
+    evidence = Evidence(others, peers, files.over(SignalFiles.stored(manifest.signals)))
+    scores = {row.model: row.score for row in manifest.board.models}
+    published = scores if manifest.settings.board else None
+    return Pack(
+        votes, battles, *first, settings, families, known["prompt_key"], evidence, published
+    )
+
+
+def reward_columns(at: int) -> tuple[str, str]:
+    """Of the battles, for the opponents' rewards from the judge at that place, and their cuts."""
+    suffix = f".{at + 1}" if at else ""
+    return f"reward_b{suffix}", f"cut_b{suffix}"
 
 
 def store_rewards(pack: Pack, store: Store) -> None:
     """Puts a loaded pack's rewards in the store, so that no opponent is paid for again."""
-    if isinstance(pack.judge, RewardJudge):
-        scores = Scores(pack.battles["reward_b"].to_numpy(), pack.battles["cut_b"].to_numpy())
-        pack.judge.remember(pack.battles["key_b"].to_list(), scores, store)
+    for at, judge in enumerate(pack.judges):
+        if isinstance(judge, RewardJudge):
+            rewards, cuts = (pack.battles[name].to_numpy() for name in reward_columns(at))
+            judge.remember(pack.battles["key_b"].to_list(), Scores(rewards, cuts), store)
+
+
+def _weights_file(at: int) -> str:
+    return _OTHER_WEIGHTS.replace("*", str(at + 1)) if at else WEIGHTS_FILE
 
 
 def _changing_images(battles: pl.DataFrame, change: Callable[[Part], Part]) -> pl.DataFrame:
@@ -146,4 +179,5 @@ def _light_scorer(judge: Judge) -> LightScorer | None:
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    return {name: digest_files([folder / name]) for name in _FILES if (folder / name).is_file()}
+    paths = [*(folder / name for name in _FILES), *sorted(folder.glob(_OTHER_WEIGHTS))]
+    return {path.name: digest_files([path]) for path in paths if path.is_file()}

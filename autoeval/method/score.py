@@ -15,17 +15,20 @@ from autoeval.data.style import with_style
 from autoeval.errors import NoScore
 from autoeval.method.calibrate import Reference
 from autoeval.method.losses import Losses
+from autoeval.method.signals import FurtherSignals
 from autoeval.rating import Z
-from autoeval.rating.calibrator import Calibrator, Estimate, Row, Signal, SignalTable
+from autoeval.rating.calibrator import Calibrator
 from autoeval.rating.fusion import fuse
-from autoeval.rating.held_out import held_out
+from autoeval.rating.line import Estimate, Signal
 from autoeval.rating.ratings import Ratings
+from autoeval.rating.signal_table import Row, SignalTable
 from autoeval.rating.target_votes import ScoreEstimate
 from autoeval.rating.track_record import corrected
 from data_schemas.board import Interval
 from data_schemas.nightly import Correction
 from data_schemas.pack import Survey
 from data_schemas.placement import CheckedEstimate
+from data_schemas.signals import SignalPart
 from data_schemas.tables import OUTCOME
 
 Source = Literal["autoeval", "mixed", "human"]
@@ -45,8 +48,9 @@ class Placement:
     no_judge: Interval
     human_only: Interval | None
     human_votes: int
+    parts: list[SignalPart]
     # What comparing two placements takes.
-    calibrator: Calibrator
+    calibrator: Calibrator | None
     signals: Row
     family: str
     estimate: Estimate
@@ -54,9 +58,18 @@ class Placement:
     warnings: list[str]
 
     @property
+    def has_say(self) -> bool:
+        """Whether any of its signals has a weight."""
+        return any(part.weight for part in self.parts)
+
+    @property
     def informed(self) -> bool:
         """Whether the score is more than the incumbents' mean."""
-        return self.source != "autoeval" or self.calibrator.informed
+        return self.source != "autoeval" or self.has_say
+
+    @property
+    def extrapolated(self) -> bool:
+        return bool(self.calibrator and self.calibrator.side_beyond(self.signals))
 
     @property
     def precise_enough(self) -> bool:
@@ -71,6 +84,7 @@ def score(
     reference: Reference,
     board: Ratings,
     *,
+    further: FurtherSignals = FurtherSignals(),  # noqa: B008 (it is immutable)
     correction: Correction | None = None,
 ) -> Placement:
     """The target's score, by the published recipe and calibrated.
@@ -81,23 +95,28 @@ def score(
         early_votes: People's, with the target in seat A too.
         reference: The incumbents, rated without the target.
         board: The one to show it on, aligned with the reference on the incumbents' mean.
+        further: Its signals beyond the first judge's.
         correction: What earlier day-one estimates have shown about the calibrator.
     """
     incumbents, calibrator = reference.incumbents, reference.calibrator
     name, votes = votes["model_a"][0], votes.drop_nulls("vote")
     arena, family = _recipe(incumbents, votes, losses.failed), reference.families.of(name)
 
-    signals, residuals, warnings = list[Signal](), dict[str, float](), list[str]()
-    saturated = None in (arena.low, arena.high)
-    if reference.signals and reference.judge_scores:
+    signals, residuals, side = list[Signal](), dict[str, float](), None
+    saturated, estimate = None in (arena.low, arena.high), reference.no_judge.predict(family=family)
+    guess = _interval(estimate)
+    if calibrator and reference.judge_scores:
         judged, residuals = _judge_score(reference.judge_scores, votes)
-        signals.append(Signal(judged.score, judged.variance, judged.prompts))
-        saturated = judged.saturated
-    warnings += _warnings(name, saturated, calibrator.side_beyond(signals))
-    estimate = losses.applied(calibrator.predict(signals, family), votes, incumbents)
+        signals = [Signal(judged.score, judged.variance, judged.prompts), *further.row]
+        saturated, estimate = judged.saturated, calibrator.predict(signals, family)
+        side = calibrator.side_beyond(signals)
+    warnings = list(_warnings(name, saturated, side, pooled=bool(reference.report.pooled)))
+    limited = further.copying.limited if further.copying else lambda estimate: estimate
+    estimate = losses.applied(limited(estimate), votes, incumbents)
     if not (reference.report.skilled or reference.tested):
         # An untested judge cannot move the score far, but neither can it be ruled out.
-        widened = _holding_recipe(estimate, arena, reference.signals, beyond=bool(warnings))
+        table = calibrator.table if calibrator else None
+        widened = _holding_recipe(estimate, arena, table, beyond=bool(warnings))
         if widened != estimate:
             warnings.append(f"The interval of {name} was widened to hold the recipe's score.")
         estimate = widened
@@ -105,8 +124,9 @@ def score(
     if saturated:
         won = np.average(votes["vote"].to_numpy(), weights=votes["count"].to_numpy()) > 0.5
         estimate = estimate._replace(above=np.inf) if won else estimate._replace(below=np.inf)
-    if correction and calibrator.informed:
+    if correction and reference.report.has_say:
         estimate = corrected(estimate, correction)
+        estimate = limited(estimate)
 
     headline, source, human_only = _with_early_votes(estimate, early_votes, incumbents)
     shift = -_offset(incumbents, board)
@@ -116,22 +136,23 @@ def score(
         calibrated=shifted(_interval(estimate), shift),
         uncorrected=shifted(uncorrected, shift),
         arena=shifted(arena, shift),
-        no_judge=shifted(_interval(reference.no_judge.predict((), family)), shift),
+        no_judge=shifted(guess, shift),
         human_only=human_only and shifted(human_only, shift),
         human_votes=int(early_votes["count"].sum()),
+        parts=list(_parts(reference, signals, family, shift)),
         calibrator=calibrator,
         signals=signals,
         family=family,
         estimate=estimate,
         residuals=residuals,
-        warnings=[] if source == "human" else warnings,
+        warnings=[] if source == "human" else [*warnings, *further.warnings],
     )
 
 
 def checked_estimates(reference: Reference, board: Ratings) -> list[CheckedEstimate]:
     """How the calibrator does on each incumbent that it is not told about."""
     shift = -_offset(reference.incumbents, board)
-    estimates = held_out(reference.signals) if reference.signals else []
+    estimates = reference.calibrator.held_out if reference.calibrator else []
     return [
         CheckedEstimate(
             model=model,
@@ -140,6 +161,25 @@ def checked_estimates(reference: Reference, board: Ratings) -> list[CheckedEstim
         )
         for model, estimate in zip(reference.report.incumbents, estimates, strict=True)
     ]
+
+
+def _parts(reference: Reference, row: Row, family: str, shift: float) -> Iterator[SignalPart]:
+    if (calibrator := reference.calibrator) is None:
+        return
+    line, signal, weights = calibrator.combined(row)
+    together = line.predict(signal, family)
+    for at, named in enumerate(reference.report.signals):
+        alone, known = calibrator.alone(row, at, family), not np.isnan(row[at].value)
+        without = calibrator.without(row, at, family) if known else together
+        yield SignalPart(
+            name=named.name,
+            kind=named.kind,
+            value=row[at].value if known else None,
+            alone=alone and shifted(_interval(alone), shift),
+            weight=weights[at],
+            without=shifted(_interval(without), shift),
+            narrowing=without.half_width - together.half_width,
+        )
 
 
 def _judge_score(incumbents: Survey, votes: pl.DataFrame) -> tuple[ScoreEstimate, dict[str, float]]:
@@ -219,14 +259,15 @@ def _interval(estimate: Estimate) -> Interval:
     return Interval(score=estimate.centre, low=low, high=high)
 
 
-def _warnings(name: str, saturated: bool, side: str | None) -> Iterator[str]:
+def _warnings(name: str, saturated: bool, side: str | None, *, pooled: bool) -> Iterator[str]:
     if saturated:
         yield (
             f"The judge gave {name} all of its votes or none, so they do not say how far from the "
             "incumbents it is."
         )
     if side:
+        who = "The judge, or all signals together, put" if pooled else "The judge puts"
         yield (
-            f"The judge puts {name} {side} every incumbent. Outside their range the score is an "
+            f"{who} {name} {side} every incumbent. Outside their range the score is an "
             "extrapolation, and the interval may hold less than 95 times in 100."
         )

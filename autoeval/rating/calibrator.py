@@ -1,297 +1,229 @@
 """From what is known of a model, its signals, to its human score and the error to expect.
 
-With one signal x, such as a judge's score, the incumbents' human scores y are regressed on it, and
-a target at x0 gets the Student-t prediction interval of that regression:
-
-    centre   mean(y) + k b (x0 - mean(x))
-    scale^2  s^2 (1 + 1/n + k (x0 - mean(x))^2 / Sxx) + (k b)^2 max(0, v0 - mean(v))
-
-b is the least-squares slope, s^2 the residual variance, and v the sampling variance of a signal, of
-which s^2 already holds the incumbents' share. k = max(0, 1 - 1/F) is the empirical Bayes shrinkage
-of Zellner's g-prior, and 0 for a negative slope. It is near 1 for a good signal; as the evidence of
-skill fades, the prediction turns smoothly into the incumbents' mean and spread.
-
-Each further signal adds one such term for its innovation: the part of it that the signals before it
-do not foretell. A blank is an innovation of 0, and what it might have said widens the interval.
-
-Relatives count for less than strangers: see `kinship`. What a target shares with relatives among
-the incumbents cancels in its error.
-
-The regression pulls an estimate toward the mean, which is right for a model that is drawn like the
-incumbents. Releases get better, so near and above the top the upper bound gives back that pull,
-as far as the t quantile and the leverage have not already widened it. The lower bound does the
-same where the estimate would, without the pull, be near or below the weakest incumbent.
+The first judge's `line` is the start, and all there is with one signal. The `pooling` of all signals
+then moves the estimate as far as it did better on held-out families, and its errors on those set
+the width of the interval.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import compress
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
-from autoeval.rating import TAIL, Floats, Mask, Z
-from autoeval.rating.kinship import noise_of
+from autoeval.rating import Floats, Integers
+from autoeval.rating.line import BLANK, Estimate, Line, Side, Signal, no_judge
+from autoeval.rating.pooling import SKILL, Disagreement, Pool, fit_pool
+from autoeval.rating.signal_table import Row, SignalTable
 
-MIN_INCUMBENTS = 6
+MIN_POOLED = 10  # incumbents; fewer cannot show on held-out families what several signals are worth
 
-_NEAR_THE_TOP = (0.9, 1.3)  # standard deviations of the estimates: from none of the pull, to all
-# In residual standard deviations. A small checkpoint may be far further below a board of strong
-# models than a release is above it.
-_MOST_BELOW, _MOST_ABOVE = 2.0, 0.8
-_LEAST_NOISE = 0.05  # share of the human scores' own variance below which no fit is believed
-_NO_SPREAD = 1e-9
+_MOST_FOLDS = 10
+_LEAST_DISAGREEMENT = 3.0  # standard deviations; a few incumbents may all happen to agree
 
 
-class Signal(NamedTuple):
-    """One thing that is known of a model."""
+class Combined(NamedTuple):
+    """One row's signals as one, and the line for a model that has those signals."""
 
-    value: float  # NaN for a blank
-    variance: float = 0.0  # from sampling
-    prompts: float = np.inf  # the independent ones behind that variance
-
-
-Row = Sequence[Signal]  # one model's, in the order of the table's columns
+    line: Line
+    signal: Signal
+    weights: Floats  # of each signal's reading, in points; the rest is on the incumbents' mean
 
 
-@dataclass(frozen=True)
-class SignalTable:
-    """The incumbents.
-
-    Attributes:
-        values: Models by signals, with NaN for a blank.
-        variances: Of each value, from sampling.
-        covariances: Of each value's sampling error with that of the human score. Where both come
-            from the same battles it cancels in the residuals. A target's will not, so it is added.
-        human: Each model's human score.
-        human_variances: Of those.
-        families: A label for each model.
-    """
-
-    values: Floats
-    variances: Floats
-    covariances: Floats
-    human: Floats
-    human_variances: Floats
-    families: Sequence[str]
-
-    def row(self, model: int) -> Row:
-        return list(map(Signal, self.values[model].tolist(), self.variances[model].tolist()))
-
-    def only(self, kept: Mask) -> "SignalTable":
-        arrays = self.values, self.variances, self.covariances, self.human, self.human_variances
-        values, variances, covariances, human, human_variances = (one[kept] for one in arrays)
-        others = list(compress(self.families, kept))
-        return SignalTable(values, variances, covariances, human, human_variances, others)
-
-
-class Estimate(NamedTuple):
-    """A Student-t distribution of a human score, and what its interval allows for besides."""
-
-    centre: float
-    scale: float
-    freedom: float
-    sampling_variance: float = 0.0  # the part of scale^2 that comes from the target's sample
-    avoidable_variance: float = 0.0  # the part of that which a larger sample would remove
-    below: float = 0.0  # points added to that side; infinite where the data set no limit
-    above: float = 0.0
-
-    @property
-    def sampling_share(self) -> float:
-        return min(1.0, self.sampling_variance / self.scale**2)
-
-    @property
-    def avoidable_share(self) -> float:
-        return self.avoidable_variance / self.scale**2
-
-    @property
-    def half_width(self) -> float:
-        return self.scale * float(stdtrit(self.freedom, 1 - TAIL))
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        reach = self.half_width
-        return self.centre - reach - self.below, self.centre + reach + self.above
-
-    @property
-    def scales(self) -> Floats:
-        """Below and above the centre, of a two-piece t with about these bounds, where finite."""
-        added = np.nan_to_num(np.array([self.below, self.above]), posinf=0.0)
-        return np.asarray(self.scale * (1 + added / self.half_width))
-
-    def holding(self, low: float, high: float) -> "Estimate":
-        """With bounds that are at least that far out."""
-        below, above = self.centre - low - self.half_width, high - self.centre - self.half_width
-        return self._replace(below=max(self.below, below), above=max(self.above, above))
-
-
-@dataclass(frozen=True)
-class Term:
-    """One signal's part in a calibrator. Without a slope it has none."""
-
-    mean: float = 0.0
-    overlaps: tuple[float, ...] = ()  # its regression on the innovations before it
-    slope: float = 0.0  # k b
-    leverage: float = 0.0  # k / Sxx
-    spread: float = 0.0  # the variance of its innovation
-    range: tuple[float, float] = (-np.inf, np.inf)
-    sampling_variance: float = 0.0
-    correlation: float | None = None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Calibrator:
-    """Without a term that has a slope, it is "no judge": the incumbents' mean and spread."""
-
-    independent: float  # the incumbents, in effect
-    freedom: float  # of the residual variance
-    human_mean: float
-    residual_variance: float
-    fitted_slopes: int = 0
-    terms: tuple[Term, ...] = ()
-    explained: float = 0.0  # the variance of the incumbents' estimates
-    weakest: float = -np.inf  # their lowest human score
-    # For a model of each family: the correlation of its error with the incumbents' mean error.
-    kin: Mapping[str, float] = field(default_factory=dict)
+    table: SignalTable
+    line: Line  # of the first judge
+    noise: Line  # whose freedom and kinship are those of the pooled errors
+    pool: Pool | None = None
+    share: float = 0.0  # of the way from the line's estimate to the pool's
+    unforeseen: float = 0.0  # the variance of its held-out errors that the pool did not expect
+    usual_disagreement: float = np.inf  # the most of any held-out incumbent
 
     @property
     def informed(self) -> bool:
         """Whether any signal has a say."""
-        return any(term.slope for term in self.terms)
+        return bool(self.line.slope or self.share)
 
-    def centre(self, row: Row) -> float:
-        slopes = np.array([term.slope for term in self.terms])
-        return float(self.human_mean + slopes @ self._innovations(row)[0])
+    def earned(self, column: int) -> bool:
+        """Whether a signal can have any weight."""
+        pooled = self.pool is not None and self.share > 0 and column in self.pool.columns
+        return pooled or (column == 0 and self.line.slope > 0)
 
-    def predict(self, row: Row = (), family: str = "") -> Estimate:
-        _, gradients = self._innovations(row)
-        slopes = np.array([term.slope for term in self.terms])
-        learned = self.residual_variance + self.covariance(row, row, (family, family))
-        sampling = avoidable = doubt = 0.0
-        for term, signal, weight in zip(self.terms, row, slopes @ gradients, strict=True):
-            if np.isnan(signal.value):
-                learned += term.slope**2 * term.spread
-                continue
-            excess = weight**2 * max(0.0, signal.variance - term.sampling_variance)
-            sampling += weight**2 * signal.variance
-            avoidable += excess
-            doubt += excess**2 / signal.prompts
-        # Satterthwaite: the parts are measured apart, from incumbents and from prompts.
-        doubt += learned**2 / self.freedom
-        estimate = Estimate(
-            centre=self.centre(row),
-            scale=float(learned + avoidable) ** 0.5,
-            freedom=float((learned + avoidable) ** 2 / doubt),
-            sampling_variance=float(sampling),
-            avoidable_variance=float(avoidable),
+    def predict(self, row: Row, family: str = "") -> Estimate:
+        line, signal, _ = self.combined(row)
+        estimate = line.predict(signal, family)
+        if not (odd := self.disagreement(row)):
+            return estimate
+        # Either signal may be the one that is right.
+        wider = estimate._replace(scale=estimate.scale * odd.deviations / self.usual_disagreement)
+        said = [one.centre for at in odd[1:] if (one := self.alone(row, at))]
+        return wider.holding(min(said), max(said))
+
+    def combined(self, row: Row) -> Combined:
+        first, pool, weights = self.line, self.pool, np.zeros(len(row))
+        if not np.isnan(row[0].value):
+            weights[0] = first.explained / (first.explained + first.residual_variance)
+        if pool is None or not self.share:
+            return Combined(first, row[0], weights)
+        readings = pool.readings(np.array([signal.value for signal in row]))
+        sampling, excess = pool.sampling(row)
+        own = pool.weights(~np.isnan(readings), excess)
+        lead = self.share * own @ np.nan_to_num(readings)
+        lead += (1 - self.share) * (first.centre(row[0].value) - first.human_mean)
+        alone = first.residual_variance if weights[0] else pool.spread
+        variance = pool.variance(own)
+        variance += (1 - self.share) ** 2 * max(0.0, alone - variance) + self.unforeseen
+
+        weights *= 1 - self.share
+        weights[pool.columns] += self.share * own
+        # Signals from the same prompts are taken to err together.
+        sampled, avoidable = (float(weights[pool.columns] @ v**0.5) ** 2 for v in (sampling, excess))
+        explained = max(0.0, pool.spread - variance)
+        line = replace(
+            self.noise,
+            residual_variance=variance,
+            mean=0.0,
+            slope=1.0,
+            leverage=1 / (self.noise.independent * explained) if explained else 0.0,
+            sampling_variance=sampled - avoidable,
+            explained=explained,
         )
-        return self._given_back(estimate) if self.explained else estimate
+        return Combined(line, Signal(float(lead), sampled, row[0].prompts), weights)
+
+    def alone(self, row: Row, column: int, family: str = "") -> Estimate | None:
+        """What one signal would say. None for a blank, or a further signal without skill."""
+        if column == 0:
+            return self.line.predict(row[0], family)
+        if self.pool is None or column not in self.pool.columns or np.isnan(row[column].value):
+            return None
+        at = self.pool.columns.tolist().index(column)
+        reading = self.pool.readings(np.array([signal.value for signal in row]))[at]
+        line = replace(self._lines[at], sampling_variance=self.pool.sampling_variances[at])
+        signal = Signal(reading, self.pool.sampling(row)[0][at], row[column].prompts)
+        return line.predict(signal, family)
+
+    def without(self, row: Row, column: int, family: str = "") -> Estimate:
+        """As if that cell were blank, and the rest agreed."""
+        line, signal, _ = self.combined([*row[:column], BLANK, *row[column + 1 :]])
+        return line.predict(signal, family)
+
+    def disagreement(self, row: Row) -> Disagreement | None:
+        """If two of the row's signals are further apart than any incumbent's were."""
+        found = self.pool and self.pool.disagreement(row)
+        return found if found and found.deviations > self.usual_disagreement else None
 
     def covariance(self, one: Row, other: Row, families: Sequence[str] = ()) -> float:
         """Of its errors about models at two rows, but for the variance of their own residuals."""
-        distances = self._innovations(one)[0] * self._innovations(other)[0]
-        leverage = np.array([term.leverage for term in self.terms]) @ distances
-        cancelled = sum(self.kin.get(family, 0.0) for family in families)
-        return float(self.residual_variance * (1 / self.independent + leverage - cancelled))
+        (first, a, _), (second, b, _) = self.combined(one), self.combined(other)
+        return min(line.covariance(a.value, b.value, families) for line in (first, second))
 
-    def side_beyond(self, row: Row) -> Literal["above", "below"] | None:
-        """Whether a signal is above or below that of every incumbent."""
-        for term, signal in zip(self.terms, row, strict=True):
-            if signal.value > term.range[1]:
-                return "above"
-            if signal.value < term.range[0]:
-                return "below"
-        return None
+    def side_beyond(self, row: Row) -> Side | None:
+        """Whether the first judge, or all signals together, put it beyond every incumbent."""
+        line, signal, _ = self.combined(row)
+        return self.line.side_beyond(row[0].value) or line.side_beyond(signal.value)
 
-    def _given_back(self, estimate: Estimate) -> Estimate:
-        lead, deviation = estimate.centre - self.human_mean, np.sqrt(self.residual_variance)
-        pull = abs(lead) * self.residual_variance / self.explained
-        spread = np.sqrt(self.residual_variance + estimate.avoidable_variance)
+    @cached_property
+    def held_out(self) -> list[Estimate]:
+        """Each incumbent, as placed by a line and a pool that were fitted without its family."""
+        fits = ((at, self._like(fit)) for at, fit in self._folds)
+        placed = {at: fit.predict(self.table.row(at)) for at, fit in fits}
+        return [placed[at] for at in sorted(placed)]
 
-        def more(ramp: float, most: float) -> float:
-            wanted = Z * spread + min(pull, most * deviation)
-            return float(np.clip(ramp, 0, 1) * max(0.0, wanted - estimate.half_width))
+    @cached_property
+    def skilled(self) -> bool:
+        """Whether the signals beat "no judge" on held-out families, by more than chance."""
+        if not self.informed:
+            return False
+        human, means = self.table.human, {at: fit.line.human_mean for at, fit in self._folds}
+        with_signals = sum((human - [estimate.centre for estimate in self.held_out]) ** 2)
+        without = sum((human[at] - mean) ** 2 for at, mean in means.items())
+        # The share was itself chosen on these families, which must not pass for skill.
+        return bool(with_signals * np.exp(SKILL * (1 + 2 * bool(self.share)) / len(human)) < without)
 
-        if lead < 0:
-            margin = (estimate.centre - pull - self.weakest) / deviation
-            return estimate._replace(below=more(0.5 - margin, _MOST_BELOW))
-        start, end = _NEAR_THE_TOP
-        ramp = (lead / np.sqrt(self.explained) - start) / (end - start)
-        return estimate._replace(above=more(ramp, _MOST_ABOVE))
+    @cached_property
+    def _folds(self) -> list[tuple[int, "Calibrator"]]:
+        return list(_held_out_fits(self.table, pooled=bool(self.share)))
 
-    def _innovations(self, row: Row) -> tuple[Floats, Floats]:
-        """And how each moves with each signal's value."""
-        innovations, gradients = np.zeros(len(row)), np.zeros((len(row), len(row)))
-        for at, (term, signal) in enumerate(zip(self.terms, row, strict=True)):
-            if term.slope and not np.isnan(signal.value):
-                overlaps = np.array(term.overlaps)
-                innovations[at] = signal.value - term.mean - overlaps @ innovations[:at]
-                gradients[at] = np.eye(len(row))[at] - overlaps @ gradients[:at]
-        return innovations, gradients
+    @cached_property
+    def _lines(self) -> list[Line]:
+        assert self.pool
+        readings = self.pool.readings(self.table.values).T
+        exact = replace(self.table, covariances=np.zeros(self.table.values.shape))
+        return list(map(exact.line, self.pool.columns, readings))
 
-
-def no_judge(human: Floats, human_variances: Floats, families: Sequence[str] = ()) -> Calibrator:
-    none = np.empty((len(human), 0))
-    labels = families or list(map(str, range(len(human))))
-    return calibrate(SignalTable(none, none, none, human, human_variances, labels))
+    def _like(self, fit: "Calibrator") -> "Calibrator":
+        return replace(fit, share=self.share, unforeseen=self.unforeseen)
 
 
 def calibrate(table: SignalTable) -> Calibrator:
-    """Fits at least MIN_INCUMBENTS models. Signals enter in order: put the most trusted first."""
-    size, least = len(table.human), _LEAST_NOISE * table.human_variances.mean()
-    labels, family, members = np.unique(table.families, return_inverse=True, return_counts=True)
+    """Fits at least MIN_INCUMBENTS models."""
+    size, columns = table.values.shape
+    fit = _fit(table, pooled=columns > 1 and size >= MIN_POOLED)
+    if fit.pool is None or fit.pool.columns.tolist() == [0]:
+        return replace(fit, pool=None)
+    folds = sorted(_held_out_fits(table, pooled=True), key=lambda fold: fold[0])
+    rows = [table.row(at) for at in range(size)]
 
-    residuals, regressors, cancelled = table.human - table.human.mean(), [np.ones(size)], 0.0
-    noise, total = noise_of(residuals, regressors, family, least), residuals @ residuals
-    innovations, terms, fitted = np.zeros(table.values.shape[::-1]), list[Term](), 0
-    for at, column in enumerate(table.values.T):
-        known = ~np.isnan(column)
-        if known.sum() < min(size, MIN_INCUMBENTS - 1) + fitted or size < fitted + 3:
-            terms.append(Term())
-            continue
-        mean, overlaps, x = _innovation(column, innovations[:at])
-        if min(x @ x, residuals @ residuals) < _NO_SPREAD:
-            terms.append(Term())
-            continue
-        slope = (x @ residuals) / (x @ x)
-        left = residuals - slope * x
-        with_it = noise_of(left, [*regressors, x], family, least)
-        t_value = slope * np.sqrt(x @ x / with_it.effects[-1] / with_it.variance)
-        shrinkage = 1 - t_value**-2 if t_value > 1 else 0.0
-        terms.append(
-            Term(
-                mean=mean,
-                overlaps=overlaps,
-                slope=float(shrinkage * slope) if shrinkage else 0.0,
-                leverage=float(shrinkage * with_it.effects[-1] / (x @ x)),
-                spread=float(x @ x / known.sum()),
-                range=(float(column[known].min()), float(column[known].max())),
-                sampling_variance=float(table.variances[known, at].mean()),
-                correlation=float(x @ residuals / np.sqrt((x @ x) * (residuals @ residuals))),
-            )
-        )
-        if shrinkage:
-            innovations[at], residuals, fitted = x, left, fitted + 1
-            noise, regressors = with_it, [*regressors, x]
-            cancelled += 2 * shrinkage * slope * max(table.covariances[known, at].mean(), 0.0)
-    return Calibrator(
-        independent=float(size / noise.effects[0]),
-        freedom=noise.freedom,
-        human_mean=float(table.human.mean()),
-        residual_variance=float(noise.variance + cancelled),
-        fitted_slopes=fitted,
-        terms=tuple(terms),
-        explained=float((total - residuals @ residuals) / (size - 1)),
-        weakest=float(table.human.min()),
-        kin=dict(zip(labels.tolist(), (noise.kinship * members / size).tolist(), strict=True)),
+    def placed(share: float) -> Floats:
+        """The held-out centres and scales."""
+        estimates = (replace(one, share=share).predict(rows[at]) for at, one in folds)
+        return np.array([estimate[:2] for estimate in estimates]).T
+
+    by_line, by_pool = placed(0)[0], placed(1)[0]
+    share = _share(table.human - by_line, by_pool - by_line, table.groups)
+    apart = (one.pool and one.pool.disagreement(rows[at]) for at, one in folds)
+    usual = max([_LEAST_DISAGREEMENT, *(one.deviations for one in apart if one)])
+    fit = replace(fit, share=share, usual_disagreement=usual)
+    if not share:
+        return fit
+    centres, scales = placed(share)
+    errors = table.human - centres
+    # The factor that the variance of a fit's own coefficients will add again.
+    unforeseen = max(0.0, float(np.mean(errors**2 - scales**2))) / (1 + 2 / fit.line.independent)
+    leads = [fit.combined(row).signal.value for row in rows]
+    noise = no_judge(errors, np.zeros(size), table.families)
+    noise = replace(
+        noise,
+        freedom=max(1.0, noise.freedom - 2),
+        human_mean=fit.line.human_mean,
+        weakest=fit.line.weakest,
+        range=(min(leads), max(leads)),
     )
+    fit = replace(fit, noise=noise, unforeseen=unforeseen)
+    vars(fit)["_folds"] = folds
+    return fit
 
 
-def _innovation(column: Floats, earlier: Floats) -> tuple[float, tuple[float, ...], Floats]:
-    """The column's intercept and regression on the earlier innovations, and what they leave."""
-    known = ~np.isnan(column)
-    values, before = column[known], earlier[:, known].T
-    overlaps = np.linalg.lstsq(before - before.mean(axis=0), values - values.mean())[0]
-    mean = values.mean() - before.mean(axis=0) @ overlaps
-    return float(mean), tuple(overlaps), np.where(known, column - mean - overlaps @ earlier, 0.0)
+def _fit(table: SignalTable, *, pooled: bool) -> Calibrator:
+    line = table.line(0)
+    return Calibrator(table, line, line, fit_pool(table) if pooled else None)
+
+
+def _held_out_fits(table: SignalTable, *, pooled: bool) -> Iterator[tuple[int, Calibrator]]:
+    folds = _dealt(table.groups) if pooled else table.groups
+    for fold in np.unique(folds):
+        fit = _fit(table.only(folds != fold), pooled=pooled)
+        yield from ((int(at), fit) for at in np.flatnonzero(folds == fold))
+
+
+def _dealt(groups: Integers) -> Integers:
+    """Whole groups into a few folds of about one size, the largest first."""
+    members = np.bincount(groups)
+    folds, sizes = np.zeros(len(members), np.int64), np.zeros(_MOST_FOLDS)
+    for group in np.argsort(-members, kind="stable"):
+        folds[group] = sizes.argmin()
+        sizes[folds[group]] += members[group]
+    return folds[groups]
+
+
+def _share(errors: Floats, moves: Floats, groups: Integers) -> float:
+    """How much of the pool's moves mends the line's errors, shrunk by the doubt about that."""
+    if (along := moves @ errors) <= 0:
+        return 0.0
+    slope = along / (moves @ moves)
+    left = errors - slope * moves
+    by_model = left @ left / (len(left) - 1) * (moves @ moves)
+    by_family = np.sum(np.bincount(groups, moves * left) ** 2)
+    return float(np.clip(slope * (1 - max(by_model, by_family) / along**2), 0, 1))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
 from autoeval.rating import TAIL
-from autoeval.rating.calibrator import Estimate
+from autoeval.rating.line import Estimate
 from autoeval.rating.target_votes import TargetVotes
 
 _GRID = np.sinh(np.linspace(-5, 5, 801))  # fine near the centre, and out to 74 scales

@@ -1,6 +1,6 @@
 """From the votes' own scale to a published board's, through the models that both have.
 
-It is the calibrator again, with our scores as its one signal. Where the shared models are too few
+It is the calibrator's line again, with our scores as its signal. Where the shared models are too few
 or too alike to give a slope, the two boards are taken to differ by a shift, and doubt about the
 slope widens the interval away from the shared models.
 """
@@ -10,16 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoeval.rating import Floats, Z
-from autoeval.rating.calibrator import (
-    MIN_INCUMBENTS,
-    Calibrator,
-    Estimate,
-    Signal,
-    SignalTable,
-    Term,
-    calibrate,
-    no_judge,
-)
+from autoeval.rating.line import MIN_INCUMBENTS, Estimate, Line, Signal, fit_line, no_judge
 from data_schemas.board import Interval
 
 MIN_SHARED = 3
@@ -30,30 +21,27 @@ _LEAST_CORRELATION = 0.8  # below it, a fitted slope would mostly pull scores to
 
 @dataclass(frozen=True)
 class ScaleLink:
-    calibrator: Calibrator
-
-    @property
-    def term(self) -> Term:
-        return self.calibrator.terms[0]
+    line: Line
+    fitted: bool  # False where the slope is only assumed
 
     def predict(self, score: float) -> Estimate:
-        return self.calibrator.predict([Signal(score)])
+        return self.line.predict(Signal(score))
 
     def covariance(self, one: float, other: float) -> float:
-        return self.calibrator.covariance([Signal(one)], [Signal(other)])
+        return self.line.covariance(one, other)
 
     def carried(self, covariance: Floats) -> Floats:
         """Our scores' covariance, on the published scale."""
-        return self.term.slope**2 * covariance
+        return self.line.slope**2 * covariance
 
     def extrapolates(self, score: float) -> bool:
-        return bool(self.calibrator.side_beyond([Signal(score)]))
+        return bool(self.line.side_beyond(score))
 
     def linked(self, interval: Interval) -> Interval:
         """The interval on the published scale, with the link's own error added to each side."""
-        estimate, slope = self.predict(interval.score), self.term.slope
+        estimate, slope = self.predict(interval.score), self.line.slope
         # The link's residuals already hold this much of a shared model's sampling noise.
-        counted = Z**2 * self.term.sampling_variance
+        counted = Z**2 * self.line.sampling_variance
 
         def moved(bound: float | None, side: int) -> float | None:
             if bound is None:
@@ -76,18 +64,19 @@ class ScaleLink:
 
 
 def fit_link(own: Floats, variances: Floats, published: Floats) -> ScaleLink:
-    if (size := len(own)) >= MIN_INCUMBENTS:
-        columns = own[:, None], variances[:, None], np.zeros((size, 1))
-        table = SignalTable(*columns, published, variances, list(map(str, range(size))))
-        link = ScaleLink(calibrate(table))
-        if link.calibrator.informed and (link.term.correlation or 0) >= _LEAST_CORRELATION:
-            return link
+    noise = float(variances.mean())
+    if len(own) >= MIN_INCUMBENTS:
+        line = fit_line(own, published, variances, sampling_variance=noise)
+        if line.slope and (line.correlation or 0) >= _LEAST_CORRELATION:
+            return ScaleLink(line, fitted=True)
     shift = no_judge(published - own, variances)
-    assumed = Term(
+    assumed = replace(
+        shift,
+        human_mean=float(published.mean()),
         mean=float(own.mean()),
         slope=1.0,
         leverage=_SLOPE_DOUBT**2 / shift.residual_variance,
         range=(float(own.min()), float(own.max())),
-        sampling_variance=float(variances.mean()),
+        sampling_variance=noise,
     )
-    return ScaleLink(replace(shift, human_mean=float(published.mean()), terms=(assumed,)))
+    return ScaleLink(assumed, fitted=False)

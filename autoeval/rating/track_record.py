@@ -15,7 +15,7 @@ make an interval narrower.
 import numpy as np
 
 from autoeval.rating import Floats, Z
-from autoeval.rating.calibrator import Estimate
+from autoeval.rating.line import Estimate
 from data_schemas.nightly import Correction
 
 _PRIOR = 6

@@ -13,7 +13,7 @@ from autoeval.data.readers import read_release_dates
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge, Refit
 from autoeval.method.arena import Arena
-from autoeval.rating.calibrator import MIN_INCUMBENTS
+from autoeval.rating.line import MIN_INCUMBENTS
 from data_schemas.backtest import BacktestSettings
 
 

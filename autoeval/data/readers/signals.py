@@ -55,7 +55,7 @@ def read_signals(sources: Sequence[str | Path], settings: ReadSettings | None = 
         numeric, left_out = _sort_out(table, chunks, key, set(columns))
         marks = decimal_marks(cell for column in numeric.values() for cell in column)
         for name, column in numeric.items():
-            merged = columns.setdefault(_key(name), SignalColumn(name.strip(), {}, {}))
+            merged = columns.setdefault(column_key(name), SignalColumn(name.strip(), {}, {}))
             for model, cell, value in zip(names, column, read_numbers(column, marks), strict=True):
                 if value is not None:
                     _add(merged, model, cell, value)
@@ -66,7 +66,7 @@ def read_signals(sources: Sequence[str | Path], settings: ReadSettings | None = 
     return Signals(list(columns.values()), list(dict.fromkeys(models)), warnings)
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
@@ -115,13 +115,13 @@ def _sort_out(
             left_out.append(f"{shown(name)} (blank)")
         elif len(texts) > len(numbers):
             left_out.append(f"{shown(name)} (text, such as {shown(texts[0].written)})")
-        elif _key(name) in _COUNTERS and _counts_rows(numbers):
+        elif column_key(name) in _COUNTERS and _counts_rows(numbers):
             left_out.append(f"{shown(name)} (numbers the rows)")
-        elif _DATE_NAME.search(_key(name)) and min(numbers) >= _FIRST_DAY:
+        elif _DATE_NAME.search(column_key(name)) and min(numbers) >= _FIRST_DAY:
             left_out.append(f"{shown(name)} (dates)")
         else:
             numeric[name] = column
-        if len(earlier.union(map(_key, numeric))) > MOST_SIGNALS:
+        if len(earlier.union(map(column_key, numeric))) > MOST_SIGNALS:
             raise InputError(
                 f"{table.name} brings the columns of numbers over the limit of {MOST_SIGNALS}. "
                 "Keep those that matter, with a row for each model and a column for each signal."

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from autoeval.data.battles import involves
 from autoeval.data.readers import Reader
-from autoeval.rating.calibrator import Estimate
+from autoeval.rating.line import Estimate
 from autoeval.rating.track_record import corrected, correction_from
 from data_schemas.nightly import NightlySettings
 from pipelines.commands.nightly.intake import take_in

@@ -1,0 +1,120 @@
+"""The incumbents' answers as sketches of their words, for telling whom other answers resemble."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from autoeval.checks.words import WORD
+from autoeval.data.battles import both_ways, has_text, single_turn
+from autoeval.data.spool import measured
+from autoeval.rating import Floats, Integers
+from autoeval.runtime.hashing import as_numbers, digest, lottery
+
+_SIZE = 512  # numbers in a sketch. A pack stores them, so a change to them is a new format.
+_LONGEST_WORD = 8  # a word weighs its letters, as the commonest words of any language are short
+_MOST_CHARACTERS = 20_000
+_MOST_ANSWERS, _MOST_PROMPTS = 20_000, 1000
+
+
+class Pairs(NamedTuple):
+    """Answers, each beside every peer's answer to its prompt."""
+
+    answer: Integers  # its row
+    peer: Integers  # the other one's row among the peers
+    similarity: Floats  # a cosine
+
+
+@dataclass(frozen=True, eq=False)
+class Peers:
+    """`answers` has `prompt_key`, `model`, `answer` (a hash) and `sketch`, sorted by prompt."""
+
+    answers: pl.DataFrame
+
+    @classmethod
+    def of(cls, pool: pl.DataFrame, prompts: pl.Series) -> Self | None:
+        """Of the first of these prompts that the pool has."""
+        if not has_text(pool) or (answers := _answers(both_ways(single_turn(pool)))).is_empty():
+            return None
+        order = prompts.unique(maintain_order=True).to_frame("prompt_key")
+        sizes = order.join(answers["prompt_key"].value_counts(), "prompt_key", maintain_order="left")
+        kept = sizes.head(_MOST_PROMPTS).filter(pl.col("count").cum_sum() <= _MOST_ANSWERS)
+        answers = answers.join(kept, "prompt_key", how="semi", maintain_order="left")
+        return cls(_sketched(answers)) if answers.height else None
+
+    @cached_property
+    def among_themselves(self) -> Pairs:
+        return self.pairs(self.answers)
+
+    def sketches_of(self, battles: pl.DataFrame) -> pl.DataFrame:
+        """Of the answers in seat A that have peers."""
+        shared = _answers(battles).join(self.answers, "prompt_key", how="semi")
+        return _sketched(shared.sort("prompt_key", "model"))
+
+    def pairs(self, answers: pl.DataFrame) -> Pairs:
+        ours, found = _unit(answers), []
+        for prompt, rows in _spans(answers).items():
+            peers = self._spans[prompt]
+            similarity = ours[rows] @ self._unit[peers].T
+            found.append((np.repeat(rows, len(peers)), np.tile(peers, len(rows)), similarity.ravel()))
+        return Pairs(*map(np.concatenate, zip(*found, strict=True)))
+
+    @cached_property
+    def _unit(self) -> NDArray[np.float32]:
+        return _unit(self.answers)
+
+    @cached_property
+    def _spans(self) -> dict[str, Integers]:
+        return _spans(self.answers)
+
+
+def _answers(battles: pl.DataFrame) -> pl.DataFrame:
+    """One for each model in seat A and prompt, whatever the order of the rows."""
+    own = battles.select("prompt_key", model="model_a", key="key_a", conversation="conversation_a")
+    own = own.drop_nulls(["prompt_key", "model", "key"]).sort("prompt_key", "model", "key")
+    return own.unique(["prompt_key", "model"], keep="first", maintain_order=True)
+
+
+def _sketched(answers: pl.DataFrame) -> pl.DataFrame:
+    """Each word adds its weight to one place of the sketch, or takes it away, by its hash."""
+    words = measured(answers["conversation"], _counted_words)
+    rows = np.repeat(np.arange(answers.height), words.list.len().to_numpy())
+    word, count = words.explode(empty_as_null=False).struct.unnest()
+    distinct = word.unique()
+    numbers = as_numbers(pl.Series(map(digest, distinct), dtype=pl.String))
+    hashes = word.replace_strict(distinct, numbers, return_dtype=pl.UInt64).to_numpy()
+    # Words that share a place under one prompt do not under the next.
+    draws = lottery(hashes + as_numbers(answers["prompt_key"])[rows], "sketch")
+    place, sign = np.divmod((2 * _SIZE * draws).astype(np.int64), 2)
+    weights = (count * word.str.len_chars().clip(0, _LONGEST_WORD)).to_numpy() * (2 * sign - 1)
+    sums = np.bincount(rows * _SIZE + place, weights, answers.height * _SIZE).reshape(-1, _SIZE)
+    sums = sums / np.maximum(1, np.abs(sums).max(axis=1, keepdims=True) / 127)
+    return answers.select(
+        "prompt_key",
+        "model",
+        answer=pl.Series(as_numbers(answers["key"])),
+        sketch=pl.Series(sums.round().astype(np.int8), dtype=pl.Array(pl.Int8, _SIZE)),
+    )
+
+
+def _counted_words(conversations: pl.Series) -> pl.Series:
+    part = pl.element().struct
+    texts = conversations.list.last().struct.field("content")
+    texts = texts.list.eval(part.field("value").filter(part.field("kind") == "text")).list.join(" ")
+    words = texts.fill_null("").str.head(_MOST_CHARACTERS).str.to_lowercase().str.extract_all(WORD)
+    return words.list.eval(pl.element().value_counts())
+
+
+def _unit(answers: pl.DataFrame) -> NDArray[np.float32]:
+    sketches = answers["sketch"].to_numpy().astype(np.float32)
+    return np.asarray(sketches / np.maximum(1, np.linalg.norm(sketches, axis=1, keepdims=True)))
+
+
+def _spans(answers: pl.DataFrame) -> dict[str, Integers]:
+    """The rows of each prompt."""
+    runs = answers["prompt_key"].rle().struct.unnest()
+    rows = np.split(np.arange(answers.height), runs["len"].cum_sum().to_numpy()[:-1])
+    return dict(zip(runs["value"], rows, strict=True))

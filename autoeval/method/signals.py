@@ -1,0 +1,53 @@
+"""A target's row of signals beyond the first judge's."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from autoeval.boards.judge_board import meeting, target_votes
+from autoeval.judges.base import Judge, warnings_about
+from autoeval.method.calibrate import Reference
+from autoeval.method.resemblance import Copying
+from autoeval.rating.line import BLANK, Signal
+from data_schemas.pack import Survey
+
+Voting = Callable[[Judge, Survey | None], pl.DataFrame]  # on the target's battles
+
+
+class FurtherSignals(NamedTuple):
+    row: tuple[Signal, ...] = ()  # in the order of the reference's signals, but for the first
+    copying: Copying | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def further_signals(
+    name: str, votes: pl.DataFrame, reference: Reference, voting: Voting
+) -> FurtherSignals:
+    """`votes` are the first judge's. In a dry run there are none, and the others only plan."""
+    row, copying, warnings = list[Signal](), None, list[str]()
+    for judge, survey in reference.evidence.judges:
+        judged = voting(judge, survey)
+        row.append(_judge_score(survey, judged.drop_nulls("vote")) if survey else BLANK)
+        warnings += (f"{judge.name}: {text}" for text in warnings_about(judged, f"{name}'s"))
+    if reference.resemblance and votes.height:
+        signal, copying = reference.resemblance.read(votes)
+        row += [signal] * any(one.kind == "answers" for one in reference.report.signals)
+        warnings += _copied(name, copying)
+    row += map(Signal, reference.evidence.files.row(name, reference.incumbents.ratings.models))
+    return FurtherSignals(tuple(row), copying, tuple(warnings))
+
+
+def _judge_score(survey: Survey, votes: pl.DataFrame) -> Signal:
+    if (own := target_votes(survey.opponents, meeting(survey.opponents, votes), "vote")) is None:
+        return BLANK
+    judged = own.estimate(survey.typical_dispersion)
+    return Signal(judged.score, judged.variance, judged.prompts)
+
+
+def _copied(name: str, copying: Copying | None) -> Iterator[str]:
+    if copying:
+        yield (
+            f"{copying.share:.0%} of the answers of {name} are copies of incumbents' answers, most "
+            f"of all of {copying.of}'s, so its score is held to what voters gave those."
+        )

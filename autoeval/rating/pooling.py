@@ -1,0 +1,190 @@
+"""Several signals as noisy readings of one human score, and the best weighing of them.
+
+Each signal is regressed on the human score y, and read backwards into points: z = y + e. It does
+not bias that regression that only the stronger models took some benchmark. The errors e have a
+covariance E, fitted through the blanks by EM and pulled toward one error that all signals share.
+With y drawn like the incumbents' scores, of variance s^2, weights w on the known readings leave
+
+    s^2 (1 - sum(w))^2 + w' E w
+
+and the weights are those, none negative, that make this least.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+from autoeval.rating import Floats, Integers, Mask
+from autoeval.rating.line import MIN_INCUMBENTS
+from autoeval.rating.signal_table import Row, SignalTable
+
+SKILL = 1.0  # n log of the ratio of held-out squared errors; under 1 blind judge in 20 passes
+
+_PRIOR_MODELS = 15  # the least weight of the shared-error form; it has one model for each signal
+_MOST_SHARED = 0.7  # of the best signal's error variance
+_EM_ROUNDS = 10
+_BENDS = np.linspace(-0.95, 0.95, 20)
+_BEND_PRIOR = 0.3  # its standard deviation
+_LEAST_ERROR = 1e-3  # of the human scores' variance
+
+
+class Curves(NamedTuple):
+    """For each column, exp(bend u) of its standard score u, and straight beyond the incumbents.
+
+    A benchmark near its ceiling or its floor moves less than the human score does.
+    """
+
+    mean: Floats
+    deviation: Floats
+    low: Floats
+    high: Floats
+    bend: Floats
+
+    def __call__(self, values: Floats) -> Floats:
+        standard = (values - self.mean) / self.deviation
+        inside, bend = np.clip(standard, self.low, self.high), np.where(self.bend, self.bend, 1)
+        bent = np.expm1(bend * inside) / bend + np.exp(bend * inside) * (standard - inside)
+        return np.asarray(np.where(self.bend, bent, standard))
+
+
+class Disagreement(NamedTuple):
+    deviations: float  # between two signals' readings
+    higher: int  # their columns
+    lower: int
+
+
+@dataclass(frozen=True)
+class Pool:
+    """All arrays are of the `columns` that earned a place, and in points from the human mean."""
+
+    columns: Integers
+    curves: Curves
+    intercepts: Floats
+    slopes: Floats
+    errors: Floats  # E
+    sampling_variances: Floats  # the part of its diagonal that is the incumbents' sampling
+    covariances: Floats  # of that sampling error with the human score's
+    spread: float  # s^2
+
+    def readings(self, values: Floats) -> Floats:
+        """From values in all the table's columns."""
+        return (self.curves(values[..., self.columns]) - self.intercepts) / self.slopes
+
+    def sampling(self, row: Row) -> tuple[Floats, Floats]:
+        """The readings' sampling variances, and how far those exceed the incumbents'."""
+        variances = np.array([row[at].variance for at in self.columns])
+        variances = variances / (self.curves.deviation * self.slopes) ** 2
+        return variances, np.maximum(0.0, variances - self.sampling_variances)
+
+    def weights(self, known: Mask, excess: Floats) -> Floats:
+        weights = np.zeros(len(known))
+        if known.any():
+            total = self.spread + (self.errors + np.diag(excess))[known][:, known]
+            root = np.linalg.cholesky(total)
+            wanted = np.linalg.solve(root, np.full(len(root), self.spread))
+            weights[known] = nnls(root.T, wanted)[0]
+        return weights
+
+    def variance(self, weights: Floats) -> float:
+        left = self.spread * (1 - weights.sum()) ** 2 + weights @ self.errors @ weights
+        return float(left + 2 * weights @ self.covariances)
+
+    def disagreement(self, row: Row) -> Disagreement | None:
+        """Of the two readings that are furthest apart for their errors."""
+        readings = self.readings(np.array([signal.value for signal in row]))
+        if np.count_nonzero(~np.isnan(readings)) < 2:
+            return None
+        own = np.diag(self.errors) + self.sampling(row)[1]
+        variances = own[:, None] + own - 2 * self.errors + np.diag(own)
+        gaps = (readings[:, None] - readings) / np.sqrt(variances)
+        higher, lower = np.unravel_index(np.nanargmax(gaps), gaps.shape)
+        return Disagreement(float(gaps[higher, lower]), *self.columns[[higher, lower]].tolist())
+
+
+def fit_pool(table: SignalTable) -> Pool | None:
+    """None if no signal foretells the human scores of held-out families."""
+    known, y = ~np.isnan(table.values), table.human - table.human.mean()
+    highest, lowest = (f.reduce(table.values, axis=0) for f in (np.fmax, np.fmin))
+    usable = np.flatnonzero((known.sum(axis=0) >= MIN_INCUMBENTS) & (highest > lowest))
+    if not (len(usable) and y.any()):
+        return None
+    curves = _curves(table.values[:, usable], y, table.is_given[usable])
+    x = curves(table.values[:, usable])
+    intercepts, slopes = _regression(y[:, None], x, known[:, usable])
+    skill = _skill(x, y, table.groups)
+    if not (earned := (skill > SKILL) & ((slopes > 0) | table.is_given[usable])).any():
+        return None
+
+    columns, intercepts, slopes = usable[earned], intercepts[earned], slopes[earned]
+    curves, spread = Curves(*(one[earned] for one in curves)), float(y.var(ddof=1))
+    errors = _covariance((x[:, earned] - intercepts) / slopes - y[:, None], _LEAST_ERROR * spread)
+    # As the g-prior does for a line: a signal that barely earned its place counts for little.
+    errors += np.diag(np.diag(errors) * SKILL / (skill[earned] - SKILL))
+    sampling, shared = (
+        np.mean(one[:, columns], axis=0, where=known[:, columns])
+        for one in (table.variances, table.covariances)
+    )
+    unit = curves.deviation * slopes
+    sampling, shared = sampling / unit**2, np.maximum(0.0, shared / unit)
+    return Pool(columns, curves, intercepts, slopes, errors, sampling, shared, spread)
+
+
+def _regression(x: Floats, y: Floats, known: Mask) -> tuple[Floats, Floats]:
+    """Intercepts and slopes of y on x, over the known rows. Rows are the last axis but one."""
+    size = np.maximum(1, known.sum(axis=-2))
+    x, y = np.where(known, x, 0.0), np.where(known, y, 0.0)
+    mean_x, mean_y = x.sum(axis=-2) / size, y.sum(axis=-2) / size
+    squares = (x * x).sum(axis=-2) - size * mean_x**2
+    products = (x * y).sum(axis=-2) - size * mean_x * mean_y
+    slopes = np.divide(products, squares, out=np.zeros(squares.shape), where=squares > 1e-9)
+    return mean_y - slopes * mean_x, slopes
+
+
+def _curves(values: Floats, y: Floats, may_bend: Mask) -> Curves:
+    """Each bend is the posterior mean, so a few models leave it near none."""
+    mean, deviation = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+    standard, known = (values - mean) / deviation, ~np.isnan(values)
+    low, high = np.nanmin(standard, axis=0), np.nanmax(standard, axis=0)
+    tried = np.exp(_BENDS[:, None, None] * standard)
+    intercepts, slopes = _regression(tried, y[:, None], np.broadcast_to(known, tried.shape))
+    left = np.nansum((y[:, None] - intercepts[:, None] - slopes[:, None] * tried) ** 2, axis=1)
+    odds = -known.sum(axis=0) / 2 * np.log(left + 1e-9) - (_BENDS[:, None] / _BEND_PRIOR) ** 2 / 2
+    odds = np.exp(odds - odds.max(axis=0))
+    return Curves(mean, deviation, low, high, may_bend * (_BENDS @ odds / odds.sum(axis=0)))
+
+
+def _skill(x: Floats, y: Floats, groups: Integers) -> Floats:
+    """How much better than their mean each column's line foretells held-out families' scores."""
+    known = ~np.isnan(x)
+    others = known & (groups != np.arange(groups.max() + 1)[:, None])[:, :, None]
+    fits = (_regression(one, y[:, None], others) for one in (x, np.zeros(x.shape)))
+    with_it, without = (
+        np.nansum((y[:, None] - intercepts[groups] - slopes[groups] * x) ** 2, axis=0) + 1e-9
+        for intercepts, slopes in fits
+    )
+    return np.asarray(known.sum(axis=0) * np.log(without / with_it))
+
+
+def _covariance(errors: Floats, least: float) -> Floats:
+    """Of columns with blanks, each the residuals of a line."""
+    known, (size, columns) = ~np.isnan(errors), errors.shape
+    counts, eye = known.sum(axis=0), np.eye(columns)
+    # A line fits its own models better than it will a new one.
+    errors = np.nan_to_num(errors) * np.sqrt((counts + 2) / (counts - 2))
+    variances = np.maximum((errors**2).sum(axis=0) / counts, least)
+    precisions = (1 - eye) / np.outer(variances, variances)
+    pairs = np.sum(known.T.astype(float) @ known * precisions)
+    shared = np.sum(errors.T @ errors * precisions) / pairs if pairs else 0.0
+    shared = np.clip(shared, 0, _MOST_SHARED * variances.min())
+    prior, weight = shared + np.diag(variances - shared), max(_PRIOR_MODELS, columns)
+
+    patterns, pattern, repeats = np.unique(known, axis=0, return_inverse=True, return_counts=True)
+    both, found = patterns[:, :, None] & patterns[:, None, :], prior
+    for _ in range(_EM_ROUNDS):
+        inverses = np.linalg.inv(np.where(both, found, eye)) * both
+        filled = np.einsum("nij,nj->ni", inverses[pattern], errors) @ found
+        unknown = size * found - found @ np.tensordot(repeats, inverses, 1) @ found
+        found = (filled.T @ filled + unknown + weight * prior) / (size + weight)
+    return np.asarray(found)

@@ -1,0 +1,69 @@
+"""What is known of the incumbents: a row of signals and a human score for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+
+from autoeval.rating import Floats, Integers, Mask
+from autoeval.rating.line import MIN_INCUMBENTS, Line, Signal, fit_line
+
+Row = Sequence[Signal]  # one model's, in the order of the table's columns
+
+
+@dataclass(frozen=True)
+class SignalTable:
+    """The first column is the first judge's, and has no blank.
+
+    Attributes:
+        values: Models by signals, with NaN for a blank.
+        variances: Of each value, from sampling.
+        covariances: Of each value's sampling error with that of the human score.
+        human: Each model's human score.
+        human_variances: Of those.
+        families: A label for each model.
+        given: How many of the last columns are from the user's files. Those have any unit, so
+            they may bend, or fall as the human score rises. The others are never reversed.
+    """
+
+    values: Floats
+    variances: Floats
+    covariances: Floats
+    human: Floats
+    human_variances: Floats
+    families: Sequence[str]
+    given: int = 0
+
+    @property
+    def is_given(self) -> Mask:
+        return np.arange(self.values.shape[1])[::-1] < self.given
+
+    def row(self, model: int) -> Row:
+        return list(map(Signal, self.values[model].tolist(), self.variances[model].tolist()))
+
+    def only(self, kept: Mask) -> "SignalTable":
+        arrays = ("values", "variances", "covariances", "human", "human_variances")
+        changed = {name: getattr(self, name)[kept] for name in arrays}
+        return replace(self, **changed, families=list(compress(self.families, kept)))
+
+    @cached_property
+    def groups(self) -> Integers:
+        """What is held out together: a family, unless that would leave too few others to fit."""
+        _, family, members = np.unique(self.families, return_inverse=True, return_counts=True)
+        whole = len(family) - members[family] >= MIN_INCUMBENTS - 1
+        apart = np.where(whole, family, len(members) + np.arange(len(family)))
+        return np.unique(apart, return_inverse=True)[1]
+
+    def line(self, column: int, values: Floats | None = None) -> Line:
+        """Of one signal alone, or of these values in its place, on the models that have it."""
+        known = self.only(kept := ~np.isnan(self.values[:, column]))
+        return fit_line(
+            known.values[:, column] if values is None else values[kept],
+            known.human,
+            known.human_variances,
+            known.families,
+            sampling_variance=known.variances[:, column].mean(),
+            covariance=known.covariances[:, column].mean(),
+        )
