@@ -9,7 +9,7 @@ from data_schemas.base import Record, Settings
 from data_schemas.finetune import Precision
 from data_schemas.targets import Arguments, Text
 
-Readout = Literal["verdict", "verdict_ab", "likert"]
+Readout = Literal["verdict", "verdict_ab", "likert", "rubric"]
 ReferenceFree = Literal["sum", "avg", "norm"]
 ScoringPrecision = Precision | Literal["int8"]
 Ability = Literal["votes", "rewards", "inspection"]
@@ -53,9 +53,11 @@ class JudgeSettings(Settings):
         None, description="The reward without a reference."
     )
 
-    readout: Readout | None = Field(None, description="How its logits become a score.")
+    readout: Readout | None = Field(
+        None, description="How its logits become a score. api: takes only rubric."
+    )
     labels: tuple[Text, ...] | None = Field(
-        None, min_length=2, description="Its verdict words, such as Yes,No."
+        None, min_length=2, description="Its verdict words, such as Yes,No, or grades, worst first."
     )
     prompt: Text | None = Field(None, description="The judging prompt, or its file.")
 

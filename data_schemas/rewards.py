@@ -8,7 +8,7 @@ from data_schemas.base import Record, Stored
 class Reward(Record):
     model: str | None
     prompt_id: str | None
-    reward: float | None  # None for a failed or empty answer
+    reward: float | None  # None for a failed or empty answer, or one that got no grade
     cut: bool
 
 

@@ -72,6 +72,7 @@ class Response(Record):
     truncated: bool = False  # cut at the token limit
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    # For a judge: its last few tokens, each with the log-probabilities of its alternatives.
+    # For a judge: its first and last few tokens, each with its alternatives' log-probabilities.
+    first_tokens: list[tuple[str, dict[str, float]]] | None = None
     last_tokens: list[tuple[str, dict[str, float]]] | None = None
     error: str | None = None

@@ -67,7 +67,9 @@ def _ties_credits(judged: pl.DataFrame) -> pl.DataFrame:
         if kind in questions[number]:
             raise InputError(f"Two rows of {TIES} have the id {row['id'][0]!r}. Remove one.")
         right, wrong = (row.filter(b_is_right=side)["reward_b"].to_list() for side in (True, False))
-        questions[number][kind] = ([row["reward_a"][0], *right], wrong)
+        right = [row["reward_a"][0], *right]
+        # A missing reward earns nothing, and neither do equal ones.
+        questions[number][kind] = ([0.0], [0.0]) if None in right + wrong else (right, wrong)
     earned = [
         (TIES, part, TIES_PARTS[part], f"{TIES} {number}", 1, credit)
         for number, rows in questions.items()

@@ -21,12 +21,17 @@ class JudgeKind(NamedTuple):
             kind takes, in this order: the source, the `JudgeSettings`, the run's seed.
         settings: Those that it honours. Giving another is an error.
         seeded: Whether it takes the run's seed.
+        rubric_only: Those of its settings that it honours only under the readout rubric.
     """
 
     usage: str
     opener: str
     settings: frozenset[str] = frozenset()
     seeded: bool = False
+    rubric_only: frozenset[str] = frozenset()
+
+    def honours(self, readout: str | None) -> frozenset[str]:
+        return self.settings if readout == "rubric" else self.settings - self.rubric_only
 
 
 JUDGE_KINDS = {
@@ -47,8 +52,9 @@ JUDGE_KINDS = {
     ),
     "api": JudgeKind(
         "api:MODEL",
-        "autoeval.judges.generative.server:ServerJudge",
-        _SERVED | {"revision", "prompt", "temperature", "max_tokens"},
+        "autoeval.judges.generative.server:api_judge",
+        _SERVED | {"revision", "prompt", "temperature", "max_tokens", "readout", "labels"},
+        rubric_only=frozenset({"readout", "labels"}),
     ),
     "python": JudgeKind("python:MODULE:NAME", "autoeval.judges.custom:imported_judge"),
     "length": JudgeKind("length", "autoeval.judges.baselines:LengthJudge"),

@@ -17,17 +17,21 @@ def open_judge(spec: Any, seed: int = 0, settings: JudgeSettings | None = None) 
 
 def open_judges(specs: Sequence[Any], seed: int, settings: JudgeSettings) -> list[Judge]:
     """Each judge gets the settings that its kind takes. One that none takes is an error."""
-    given = settings.model_dump(exclude_none=True)
+    given, readout = settings.model_dump(exclude_none=True), settings.readout
     kinds = [judge_kind(spec) for spec in specs]
-    for name in sorted(set(given).difference(*(kind.settings for kind, _ in kinds))):
-        takers = ", ".join(f"{key}:" for key, kind in JUDGE_KINDS.items() if name in kind.settings)
+    for name in sorted(set(given).difference(*(kind.honours(readout) for kind, _ in kinds))):
+        takers = ", ".join(
+            f"{key}:" + " (with --readout rubric)" * (name in kind.rubric_only)
+            for key, kind in JUDGE_KINDS.items()
+            if name in kind.settings
+        )
         raise InputError(
             f"The judge {' or '.join(map(judge_name, specs))} cannot honour {name}, which is for "
             f"{takers or 'trained'} judges. Leave it out."
         )
     judges = []
     for kind, arguments in kinds:
-        own = JudgeSettings(**{key: given[key] for key in kind.settings & given.keys()})
+        own = JudgeSettings(**{key: given[key] for key in kind.honours(readout) & given.keys()})
         arguments += (own,) if kind.settings else ()
         arguments += (seed,) if kind.seeded else ()
         judges.append(judge := resolve_name(kind.opener)(*arguments))

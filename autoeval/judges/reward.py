@@ -55,7 +55,7 @@ class RewardJudge(Judge):
             reward_b=b["reward"],
             cut_a=a["cut"],
             cut_b=b["cut"],
-            vote=expit((a["reward"] - b["reward"]).to_numpy()),
+            vote=soft_votes(a["reward"] - b["reward"]),
         )
 
     def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:
@@ -70,14 +70,13 @@ class RewardJudge(Judge):
     def rewards(
         self, table: pl.DataFrame, store: Store, account: Account | None = None
     ) -> pl.DataFrame:
-        """Adds `reward` and `cut` to a table of `key` and `conversation`, scoring each once."""
+        """Adds `reward` and `cut` to a table of `key` and `conversation`, scoring each once.
+
+        A reward is null where a judge's reply held no grade.
+        """
         known, missing = self._lookup(table, store)
         account = account if account and self.costly else uncapped()
-        batches = self._score(missing, store, account)
-        if self.costly and missing.height:
-            batches = track(batches, "Scoring", missing.height, size=len)
-        for batch in batches:
-            known |= batch
+        known |= self._score_missing(missing, store, account)
         stored = pl.Series([known[key] for key in table["key"]], dtype=pl.String)
         return table.hstack(stored.str.json_decode(_SCORE).struct.unnest())
 
@@ -89,7 +88,7 @@ class RewardJudge(Judge):
                 "that fails too, the model is damaged."
             )
         values = {
-            key: json.dumps({"reward": reward, "cut": cut})
+            key: as_stored(reward, cut)
             for key, reward, cut in zip(
                 keys, scores.rewards.tolist(), scores.cut.tolist(), strict=True
             )
@@ -102,6 +101,14 @@ class RewardJudge(Judge):
 
     def close(self) -> None:
         release(self.scorer)
+
+    def _score_missing(
+        self, missing: pl.DataFrame, store: Store, account: Account
+    ) -> dict[str, str]:
+        batches = self._score(missing, store, account)
+        if self.costly and missing.height:
+            batches = track(batches, "Scoring", missing.height, size=len)
+        return {key: score for batch in batches for key, score in batch.items()}
 
     def _score(
         self, missing: pl.DataFrame, store: Store, account: Account
@@ -132,6 +139,15 @@ class RewardJudge(Judge):
             prompts = measured(missing["conversation"], lambda text: text.list.first().hash())
             missing = missing.sort(prompts, "key")
         return known, missing
+
+
+def soft_votes(gaps: pl.Series) -> pl.Series:
+    """P(A wins) from A's reward less B's; null where either has none."""
+    return pl.Series(expit(gaps.to_numpy()), nan_to_null=True)
+
+
+def as_stored(reward: float | None, cut: bool) -> str:
+    return json.dumps({"reward": reward, "cut": cut})
 
 
 def _scores(

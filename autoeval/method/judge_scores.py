@@ -13,6 +13,7 @@ from autoeval.boards.judge_board import fit_judge_board, target_votes
 from autoeval.data.battles import both_ways, draw, involves, single_turn, without_text
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge, Refit, warnings_about
+from autoeval.judges.reward import soft_votes
 from autoeval.method.controls import judge_controls
 from autoeval.method.run import Run
 from autoeval.rating import POINTS_PER_LOGIT
@@ -99,9 +100,7 @@ def reliability_of(judged: pl.DataFrame) -> Reliability | None:
 def on_human_scale(judged: pl.DataFrame, scale: float | None) -> pl.DataFrame:
     if scale is None:
         return judged
-    return judged.with_columns(
-        vote=expit(scale * (judged["reward_a"] - judged["reward_b"]).to_numpy())
-    )
+    return judged.with_columns(vote=soft_votes(scale * (judged["reward_a"] - judged["reward_b"])))
 
 
 def _reward_scale(votes: pl.DataFrame, incumbents: Incumbents) -> float:

@@ -11,7 +11,7 @@ from data_schemas.targets import Response
 # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
 _Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
 
-_LAST_TOKENS = 8
+_AT_EACH_END = 8  # tokens whose alternatives are kept
 
 
 class _Part(BaseModel):
@@ -75,18 +75,21 @@ def read_reply(body: str) -> Response:
     content = message.content
     if isinstance(content, list):
         content = "".join(part.text for part in content if part.type == "text")
+    logprobs = completion.choices[0].logprobs
+    tokens = (logprobs and logprobs.content) or []
     return Response(
         # A refusal in the model's own words is an answer: a voter would have seen it.
         text=content or message.refusal or "",
         reasoning=message.reasoning or message.reasoning_content,
         truncated=ending == "length",
-        last_tokens=_last_tokens(completion.choices[0].logprobs),
+        first_tokens=_alternatives(tokens[:_AT_EACH_END]),
+        last_tokens=_alternatives(tokens[-_AT_EACH_END:]),
         **usage,
     )
 
 
-def _last_tokens(logprobs: _Logprobs | None) -> list[tuple[str, dict[str, float]]] | None:
-    if logprobs is None or not logprobs.content:
+def _alternatives(tokens: list[_Token]) -> list[tuple[str, dict[str, float]]] | None:
+    if not tokens:
         return None
     return [
         (
@@ -97,5 +100,5 @@ def _last_tokens(logprobs: _Logprobs | None) -> list[tuple[str, dict[str, float]
                 if other.logprob is not None and math.isfinite(other.logprob)
             },
         )
-        for chosen in logprobs.content[-_LAST_TOKENS:]
+        for chosen in tokens
     ]

@@ -48,6 +48,7 @@ def score(
         ).with_columns(pl.col("cut").fill_null(False))
         counts = {
             "are empty or failed calls, and have no reward": table["failed"].sum(),
+            "got no grade from the judge, and have no reward": scored["reward"].null_count(),
             "were too long to be read whole": table["cut"].sum(),
             **dict(_of_another_kind(scored, scorer)),
         }

@@ -3,6 +3,7 @@
 verdict      logit(Yes) - logit(No), for one answer
 verdict_ab   logit(A) - logit(B), for two, averaged over both orders
 likert       the expected rating under a softmax over the ratings' logits alone
+rubric       the same for the grades of a rubric, as api: is asked for them
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from autoeval.data.conversations import exchange
 from autoeval.errors import InputError
+from autoeval.judges.generative import rubric
 from autoeval.judges.generative.prompts import (
     ONE_ANSWER,
     TWO_ANSWERS,
@@ -38,7 +40,9 @@ _LABELS: dict[Readout, tuple[str, ...]] = {
     "verdict": ("Yes", "No"),
     "verdict_ab": ("A", "B"),
     "likert": ("1", "2", "3", "4", "5"),
+    "rubric": rubric.GRADES,
 }
+_SCALES = ("likert", "rubric")
 _QUESTIONS: dict[Readout, str] = {
     "verdict": ONE_ANSWER + "Is this a correct and helpful answer? Reply only with {}.",
     "verdict_ab": TWO_ANSWERS + "Which answer is better? Reply only with {}.",
@@ -85,9 +89,9 @@ class GenerativeJudge:
 
     def score_prefixes(self, item: Item, readout: Readout | None = None) -> NDArray[np.float64]:
         """The same readout at every token of the judging prompt. The last is the score."""
-        if (readout := readout or self.readout) == "likert":
+        if (readout := readout or self.readout) in _SCALES:
             raise InputError(
-                "A likert score is an expectation, not a direction, so it has no value at a "
+                f"A {readout} score is an expectation, not a direction, so it has no value at a "
                 "prefix. Use the readout verdict or verdict_ab."
             )
         return self._read(item, readout, positions=0)
@@ -124,14 +128,15 @@ class GenerativeJudge:
     def question(self, shown: Sequence[Conversation], readout: Readout) -> Inputs:
         """The judging prompt, up to the place of the verdict. Long texts lose their middles."""
         prompt = self.prompt(readout)
-        return self.encoder.encode_question(slot_texts(*shown), lambda texts: filled(prompt, texts))
+        whole = rubric.fenced_texts(*shown) if readout == "rubric" else slot_texts(*shown)
+        return self.encoder.encode_question(whole, lambda texts: filled(prompt, texts))
 
     def label_ids(self, readout: Readout) -> list[int]:
         labels = self._labels(readout)
-        if len(set(labels)) < len(labels) or (readout != "likert" and len(labels) != 2):
+        if len(set(labels)) < len(labels) or (readout not in _SCALES and len(labels) != 2):
             raise InputError(
                 f"{readout} cannot have the labels {list(labels)}. Give two different ones, "
-                "or for likert two or more."
+                "or for likert and rubric two or more."
             )
         if len({label[0].isspace() for label in labels}) > 1:
             raise InputError(
@@ -150,6 +155,9 @@ class GenerativeJudge:
         """The readout of one question at its last so many positions; 0 is all of them."""
         ids = self.label_ids(readout)
         logits_tk = self._logits(question, ids, positions)[:, ids].double().cpu()
+        if readout == "rubric":
+            values_k = torch.tensor(rubric.values_of(self._labels(readout)), dtype=torch.float64)
+            return logits_tk.softmax(dim=-1) @ values_k
         if readout == "likert":
             return logits_tk.softmax(dim=-1) @ torch.arange(1.0, len(ids) + 1).double()
         return logits_tk[:, 0] - logits_tk[:, 1]
@@ -165,6 +173,8 @@ class GenerativeJudge:
 
     def _default_prompt(self, readout: Readout) -> str:
         labels = self._labels(readout)
+        if readout == "rubric":
+            return rubric.default_prompt(labels)
         return _QUESTIONS[readout].replace("{}", _either(labels))
 
     def _labels(self, readout: Readout) -> tuple[str, ...]:

@@ -1,18 +1,29 @@
-"""A language model behind an OpenAI-compatible server as the judge, asked in both orders."""
+"""A language model behind an OpenAI-compatible server as the judge.
+
+It compares two answers in both orders, or grades each answer alone.
+"""
 
 import math
 import os
 import re
+from collections.abc import Mapping, Sequence
+from itertools import compress
 
+import numpy as np
 import polars as pl
+from pydantic import JsonValue
 
 from autoeval.data.conversations import conversation_key, from_series, message
-from autoeval.errors import InputError
+from autoeval.errors import InputError, brief
 from autoeval.judges.base import Judge, in_both_orders
+from autoeval.judges.generative import rubric
 from autoeval.judges.generative.prompts import TWO_ANSWERS, filled, read_prompt, slot_texts
+from autoeval.judges.reward import RewardJudge, as_stored
+from autoeval.judges.scorer import Scorer, Scores
 from autoeval.models.collect import collect_responses, plan_responses
 from autoeval.models.served import ServedModel
 from autoeval.runtime.hashing import digest
+from autoeval.runtime.progress import note
 from autoeval.runtime.spend import Account
 from autoeval.runtime.store import Store
 from data_schemas.judges import JudgeSettings
@@ -32,21 +43,28 @@ _PUNCTUATION = " \n.*\"'[]"
 _VERDICT_TOKENS = 5
 
 
+def api_judge(model: str, settings: JudgeSettings) -> Judge:
+    return (ServerGrades if settings.readout == "rubric" else ServerJudge)(model, settings)
+
+
+def _server_settings(model: str, settings: JudgeSettings) -> TargetSettings:
+    if not (settings.base_url or os.environ.get("OPENAI_BASE_URL")):
+        raise InputError(
+            f"The judge api:{model} needs a server. Give --judge-base-url, such as "
+            "http://localhost:8000/v1."
+        )
+    shared = settings.model_dump(exclude={"prompt", "readout", "labels"}, exclude_none=True)
+    return TargetSettings.model_validate(
+        {"model": f"api:{model}", "name": f"the judge {model}", **_DEFAULTS, **shared}
+    )
+
+
 class ServerJudge(Judge):
     costly = True
 
     def __init__(self, model: str, settings: JudgeSettings) -> None:
-        name = f"api:{model}"
-        if not (settings.base_url or os.environ.get("OPENAI_BASE_URL")):
-            raise InputError(
-                f"The judge {name} needs a server. Give --judge-base-url, such as "
-                "http://localhost:8000/v1."
-            )
+        name, asked = f"api:{model}", _server_settings(model, settings)
         self._prompt = read_prompt(settings.prompt, PROMPT)
-        shared = _DEFAULTS | settings.model_dump(exclude={"prompt"}, exclude_none=True)
-        asked = TargetSettings.model_validate(
-            {"model": name, "name": f"the judge {model}", **shared}
-        )
         self._server = ServedModel(model, asked, logprobs=True)
         super().__init__(
             name, {"judge": name, **self._server.identity, "prompt": digest(self._prompt)}
@@ -72,6 +90,96 @@ class ServerJudge(Judge):
         ]
         keys = [conversation_key(question) for question in questions]
         return keys, dict(zip(keys, questions, strict=True))
+
+
+class ServerGrades(RewardJudge):
+    """The store keeps the replies, and not the grades read from them.
+
+    So a run that is repeated sees its few failures among all the replies, and not on their own,
+    where they would look like a server that fails on everything.
+    """
+
+    def __init__(self, model: str, settings: JudgeSettings) -> None:
+        name, self._grader = f"api:{model}", _Grader(model, settings)
+        super().__init__(name, self._grader, {"judge": name, **self._grader.identity}, raw=True)
+        self._showed_a_reply = False
+
+    def plan_rewards(self, table: pl.DataFrame, store: Store, account: Account) -> None:
+        questions = self._questions(self._lookup(table, store)[1])
+        plan_responses(self._grader, questions, _VERDICT_TOKENS, store, account)
+
+    def remember(self, keys: Sequence[str], scores: Scores, store: Store) -> dict[str, str]:
+        """An answer that has no grade in a pack is left to be asked about again."""
+        graded = ~np.isnan(scores.rewards)
+        kept = Scores(scores.rewards[graded], scores.cut[graded])
+        return super().remember(list(compress(keys, graded)), kept, store)
+
+    def _score_missing(
+        self, missing: pl.DataFrame, store: Store, account: Account
+    ) -> dict[str, str]:
+        replies = collect_responses(self._grader, self._questions(missing), store, account)
+        grades = {key: rubric.read_grade(one, self._grader.labels) for key, one in replies.items()}
+        if failed := [replies[key] for key, grade in grades.items() if grade is None]:
+            self._show(failed, len(grades))
+        weighed = [grade.weighed for grade in grades.values() if grade]
+        caution = (
+            f"{self.name} gave no probabilities with most of its grades. Its rewards are the "
+            "written grades, so more battles are ties."
+        )
+        if 2 * sum(weighed) < len(weighed) and caution not in self.cautions:
+            self.cautions.append(caution)
+        return {
+            key: as_stored(grade.value if grade else None, cut=False)
+            for key, grade in grades.items()
+        }
+
+    def _questions(self, table: pl.DataFrame) -> dict[str, Conversation]:
+        conversations = from_series(table["conversation"])
+        return self._grader.questions(dict(zip(table["key"], conversations, strict=True)))
+
+    def _show(self, failed: list[Response], asked: int) -> None:
+        """Not among the cautions, which are published: a reply may quote someone's text."""
+        if not self._showed_a_reply:
+            self._showed_a_reply, reply = True, failed[0]
+            example = f"was {brief(reply.text)!r}" if reply.text else f"has status {reply.status}"
+            detail = f" ({reply.error})" if reply.error else ""
+            note(
+                f"{self.name} gave no grade that can be read to {len(failed):,} of {asked:,} "
+                f"answers. One reply {example}{detail}."
+            )
+
+
+class _Grader(ServedModel, Scorer):
+    """Its replies are stored by the answer's key, so the rubric is in its identity."""
+
+    def __init__(self, model: str, settings: JudgeSettings) -> None:
+        super().__init__(model, _server_settings(model, settings), logprobs=True)
+        self.labels = rubric.distinct_labels(settings.labels or rubric.GRADES)
+        self._prompt = read_prompt(settings.prompt, rubric.default_prompt(self.labels))
+
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        return super().identity | {
+            "readout": "rubric",
+            "labels": list(self.labels),
+            "prompt": digest(self._prompt),
+        }
+
+    def questions(self, conversations: Mapping[str, Conversation]) -> dict[str, Conversation]:
+        return {
+            key: (message("user", filled(self._prompt, rubric.fenced_texts(conversation))),)
+            for key, conversation in conversations.items()
+        }
+
+    def score(self, conversations: Sequence[Conversation]) -> Scores:
+        """NaN where the reply holds no grade. Nothing is kept."""
+        keys = list(map(conversation_key, conversations))
+        questions = self.questions(dict(zip(keys, conversations, strict=True)))
+        with Store() as store:
+            replies = collect_responses(self, questions, store)
+        grades = (rubric.read_grade(replies[key], self.labels) for key in keys)
+        rewards = np.array([grade.value if grade else np.nan for grade in grades], np.float64)
+        return Scores(rewards, np.zeros(len(keys), bool))
 
 
 def read_verdict(reply: Response) -> float | None:

@@ -9,7 +9,7 @@ import pipelines
 from autoeval.data.conversations import chat_messages, exchange
 from autoeval.errors import InputError, RunError
 from autoeval.judges.generative.readout import GenerativeJudge
-from autoeval.judges.opening import open_judge
+from autoeval.judges.opening import open_judge, open_judges
 from autoeval.models.tiny import tiny_causal_lm
 from data_schemas.backtest import BacktestSettings
 from data_schemas.bench import BenchSettings
@@ -76,7 +76,7 @@ def own_logits(model, tokenizer, judge, item, readout):
 def test_readouts_are_the_models_own_logits():
     model, tokenizer = tiny_causal_lm(0)
     judge = GenerativeJudge.from_causal_lm(model, tokenizer)
-    assert judge.readouts() == ["verdict", "verdict_ab", "likert"]
+    assert judge.readouts() == ["verdict", "verdict_ab", "likert", "rubric"]
     for item, score in zip(ITEMS, judge.score(ITEMS), strict=True):
         logit = own_logits(model, tokenizer, judge, item, "verdict")
         assert score == pytest.approx(logit("Yes") - logit("No"), abs=1e-4)
@@ -85,6 +85,12 @@ def test_readouts_are_the_models_own_logits():
     odds = np.exp([logit(str(rating)) for rating in range(1, 6)])
     assert judge.score(ITEMS[:1], "likert") == pytest.approx(
         odds @ range(1, 6) / odds.sum(), abs=1e-4
+    )
+
+    logit = own_logits(model, tokenizer, judge, ITEMS[0], "rubric")
+    odds = np.exp([logit(str(grade)) for grade in range(1, 10)])
+    assert judge.score(ITEMS[:1], "rubric") == pytest.approx(
+        odds @ range(1, 10) / odds.sum(), abs=1e-4
     )
 
     pair, swapped = ("Q?", "one", "two"), ("Q?", "two", "one")
@@ -197,6 +203,16 @@ def test_every_judge_ranks_backtests_and_benches(models, tmp_path, capsys, judge
     assert len(command(capsys, "backtest", *shared).json["models"]) == 6
     audit = command(capsys, "bench", *shared).json["judges"][0]["audit"]
     assert (audit["flips_with_order"] is not None) == ("verdict_ab" in judge)
+
+
+def test_one_readout_serves_a_local_and_a_served_judge(models):
+    specs = [f"llm:{models / 'policy'}", "api:j"]
+    settings = JudgeSettings(base_url="http://127.0.0.1:1/v1", labels=("0", "3", "8"))
+    local, served = open_judges(specs, 0, settings.model_copy(update={"readout": "rubric"}))
+    assert local.identity["prompt"] == served.identity["prompt"]
+    assert local.raw == served.raw is True
+    served = open_judges(specs, 0, settings.model_copy(update={"readout": "likert"}))[1]
+    assert served.abilities == {"votes"}
 
 
 def test_the_scale_of_raw_rewards_changes_nothing(tmp_path):
