@@ -62,7 +62,8 @@ def place_release(
 ) -> Iterator[Trial]:
     """Places the targets from their own battles in the whole `arena`.
 
-    The `evidence` has no judges: those are the release's. Unless `checked`, no row gets a doubt, which spares a baseline the time.
+    The `evidence` has no judges: those are the release's. Unless `checked`, no row gets a doubt,
+    which spares a baseline the time.
     """
     reference = release.judges and _reference(release, families, evidence, settings, run)
     if not reference:

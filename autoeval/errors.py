@@ -8,6 +8,9 @@ from contextlib import contextmanager
 LEFT_OUT = "[left out]"  # stands for users' text
 
 
+NO_VOTES = "No votes were named. Give a file, a folder, a glob or hf://datasets/..."
+
+
 class AutoEvalError(Exception):
     """The base of every error that AutoEval raises on purpose.
 

@@ -60,7 +60,13 @@ def rank_target(
             return None
         losses = Losses.among(answers, votes, coverage.skipped)
         placement = score(
-            votes, losses, early_votes, reference, pack.board, further=further, correction=correction
+            votes,
+            losses,
+            early_votes,
+            reference,
+            pack.board,
+            further=further,
+            correction=correction,
         )
         checked = check(target.name, votes, reference, placement)
         if checked.faults or (placement.precise_enough and not checked.suspected):

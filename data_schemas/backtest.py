@@ -13,6 +13,14 @@ from data_schemas.placement import PlacementSettings
 from data_schemas.signals import NamedSignal, SignalPart
 from data_schemas.spend import Purpose, Usage
 
+Form = Literal[
+    "each model held out",
+    "each family held out",
+    "forward in time",
+    "time split",
+    "approximate time split",
+]
+
 
 class BacktestSettings(PlacementSettings):
     """Which models are held out, and how each is placed. See docs/method.md."""
@@ -59,11 +67,11 @@ class FusedAgreement(Agreement):
 class SignalAgreement(NamedSignal):
     """One signal beside the combination, over the models that it gave an estimate for."""
 
-    models: int
-    alone: Agreement | None  # None if it gave none; so are the two errors
-    combined_mae: float | None
-    without_mae: float | None  # of the other signals
-    weight: float  # its mean
+    models: int = 0
+    alone: Agreement | None = None  # None if it gave none; so are the two errors
+    combined_mae: float | None = None
+    without_mae: float | None = None  # of the other signals
+    weight: float = 0.0  # its mean
 
 
 class HeldOutModel(Interval):
@@ -88,13 +96,7 @@ class HeldOutModel(Interval):
 class Backtest(Stored):
     format_version: int = WITH_DOUBTS
     domain: str | None = None
-    form: Literal[
-        "each model held out",
-        "time split",
-        "approximate time split",
-        "each family held out",
-        "forward in time",
-    ]
+    form: Form
     replay: bool
     models: list[HeldOutModel]
     arena: Agreement

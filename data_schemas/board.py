@@ -43,11 +43,12 @@ class PublishedBoard(Settings):
     """A leaderboard whose scale the scores are given on."""
 
     file: str = Field(
-        description="Give scores on this published board's scale: Arena's JSON, or a CSV."
+        description="A published board, as Arena's JSON or a table: the scale of the scores, and "
+        "without votes, their source."
     )
     category: str | None = Field(None, description="Of Arena's JSON. By default, full.")
     aliases: dict[str, str] = Field(
-        {}, description="A model's name in the votes, and on that board."
+        {}, description="A model's name here, and on that board or in the signals."
     )
 
 

@@ -66,7 +66,9 @@ class PlacementSettings(Settings):
         if isinstance(values, dict) and isinstance(values.get("judge"), list | tuple):
             first, *others = values["judge"] or [None]
             values = values | {"judge": first, "other_judges": others}
-        if isinstance(values, dict) and isinstance(files := values.get("signals"), str | Path | list | tuple):
+        if isinstance(values, dict) and isinstance(
+            files := values.get("signals"), str | Path | list | tuple
+        ):
             listed = [files] if isinstance(files, str | Path) else files
             values = values | {"signals": [str(f) if isinstance(f, Path) else f for f in listed]}
         return values

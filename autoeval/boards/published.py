@@ -123,7 +123,11 @@ def _controls_style(file: str, category: str | None) -> bool | None:
 
 
 def check_aliases(
-    published: PublishedBoard, ours: Collection[str], board: Collection[str], known: Collection[str], source: str
+    published: PublishedBoard,
+    ours: Collection[str],
+    board: Collection[str],
+    known: Collection[str],
+    source: str,
 ) -> None:
     """An alias to one of the `known` names may be meant for another table."""
     for model, name in published.aliases.items():

@@ -129,7 +129,7 @@ def _off_scale(column: SignalColumn, name: str) -> str | None:
     # A few of the others may be wrong in the same way.
     low, high = others[len(others) // 10], others[-1 - len(others) // 10]
     too_low = 0 < value <= 1 < 3 <= low or 0 < 100 * value < low
-    ceiling = next((top for top in (1, 10) if 0 <= low and high <= top), None)
+    ceiling = next((top for top in (1, 10) if low >= 0 and high <= top), None)
     too_high = value > (max(ceiling, 3 * high) if ceiling else 100 * max(abs(low), abs(high)))
     if not (too_low or too_high) or low == high:
         return None

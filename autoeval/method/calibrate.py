@@ -70,7 +70,7 @@ def build_reference(
     labels = [families.of(model) for model in models]
     human = incumbents.human_scores(models)
     established = {model: incumbents.board.scores[model] for model in incumbents.established}
-    resemblance = evidence.peers and Resemblance.of(evidence.peers, established, families)
+    resemblance = Resemblance.of(evidence.peers, established, families) if evidence.peers else None
     calibrator, signals, warnings = None, list[SignalSkill](), list[str]()
     if judge_scores and not obstacle:
         first = NamedSignal(name=judge_name, kind="judge"), judge_scores.readings

@@ -40,7 +40,9 @@ class Peers:
         if not has_text(pool) or (answers := _answers(both_ways(single_turn(pool)))).is_empty():
             return None
         order = prompts.unique(maintain_order=True).to_frame("prompt_key")
-        sizes = order.join(answers["prompt_key"].value_counts(), "prompt_key", maintain_order="left")
+        sizes = order.join(
+            answers["prompt_key"].value_counts(), "prompt_key", maintain_order="left"
+        )
         kept = sizes.head(_MOST_PROMPTS).filter(pl.col("count").cum_sum() <= _MOST_ANSWERS)
         answers = answers.join(kept, "prompt_key", how="semi", maintain_order="left")
         return cls(_sketched(answers)) if answers.height else None
@@ -59,7 +61,9 @@ class Peers:
         for prompt, rows in _spans(answers).items():
             peers = self._spans[prompt]
             similarity = ours[rows] @ self._unit[peers].T
-            found.append((np.repeat(rows, len(peers)), np.tile(peers, len(rows)), similarity.ravel()))
+            found.append(
+                (np.repeat(rows, len(peers)), np.tile(peers, len(rows)), similarity.ravel())
+            )
         return Pairs(*map(np.concatenate, zip(*found, strict=True)))
 
     @cached_property

@@ -1,7 +1,7 @@
 """A signal from the answers alone: whether they are more like strong incumbents' than weak ones'.
 
-For one answer it is the slope of its similarity to the others' answers to that prompt on their human
-scores, less the incumbents' mean slope there. For a model it is the mean over its prompts.
+For one answer it is the slope of its similarity to the others' answers to that prompt on their
+human scores, less the incumbents' mean slope there. For a model it is the mean over its prompts.
 """
 
 from collections.abc import Mapping
@@ -53,7 +53,9 @@ class Resemblance:
         slopes = slopes.with_columns(usual=pl.col("slope").mean().over("prompt_key"))
         by_model = slopes.partition_by("model", as_dict=True)
         readings = {name: _mean(own["slope"] - own["usual"]) for (name,), own in by_model.items()}
-        return cls(peers, scores, dict(slopes.select("prompt_key", "usual").unique().rows()), readings)
+        return cls(
+            peers, scores, dict(slopes.select("prompt_key", "usual").unique().rows()), readings
+        )
 
     def read(self, battles: pl.DataFrame) -> tuple[Signal, Copying | None]:
         """Of the answers in seat A. Their model's name has no part in it."""

@@ -1,8 +1,8 @@
 """From what is known of a model, its signals, to its human score and the error to expect.
 
-The first judge's `line` is the start, and all there is with one signal. The `pooling` of all signals
-then moves the estimate as far as it did better on held-out families, and its errors on those set
-the width of the interval.
+The first judge's `line` is the start, and all there is with one signal. The `pooling` of all
+signals then moves the estimate as far as it did better on held-out families, and its errors on
+those set the width of the interval.
 """
 
 from collections.abc import Iterator, Sequence
@@ -79,7 +79,9 @@ class Calibrator:
         weights *= 1 - self.share
         weights[pool.columns] += self.share * own
         # Signals from the same prompts are taken to err together.
-        sampled, avoidable = (float(weights[pool.columns] @ v**0.5) ** 2 for v in (sampling, excess))
+        sampled, avoidable = (
+            float(weights[pool.columns] @ v**0.5) ** 2 for v in (sampling, excess)
+        )
         explained = max(0.0, pool.spread - variance)
         line = replace(
             self.noise,
@@ -98,7 +100,7 @@ class Calibrator:
             return self.line.predict(row[0], family)
         if self.pool is None or column not in self.pool.columns or np.isnan(row[column].value):
             return None
-        at = self.pool.columns.tolist().index(column)
+        at: int = self.pool.columns.tolist().index(column)
         reading = self.pool.readings(np.array([signal.value for signal in row]))[at]
         line = replace(self._lines[at], sampling_variance=self.pool.sampling_variances[at])
         signal = Signal(reading, self.pool.sampling(row)[0][at], row[column].prompts)
@@ -140,7 +142,9 @@ class Calibrator:
         with_signals = sum((human - [estimate.centre for estimate in self.held_out]) ** 2)
         without = sum((human[at] - mean) ** 2 for at, mean in means.items())
         # The share was itself chosen on these families, which must not pass for skill.
-        return bool(with_signals * np.exp(SKILL * (1 + 2 * bool(self.share)) / len(human)) < without)
+        return bool(
+            with_signals * np.exp(SKILL * (1 + 2 * bool(self.share)) / len(human)) < without
+        )
 
     @cached_property
     def _folds(self) -> list[tuple[int, "Calibrator"]]:
@@ -224,6 +228,6 @@ def _share(errors: Floats, moves: Floats, groups: Integers) -> float:
         return 0.0
     slope = along / (moves @ moves)
     left = errors - slope * moves
-    by_model = left @ left / (len(left) - 1) * (moves @ moves)
-    by_family = np.sum(np.bincount(groups, moves * left) ** 2)
+    by_model = float(left @ left / (len(left) - 1) * (moves @ moves))
+    by_family = float(np.sum(np.bincount(groups, moves * left) ** 2))
     return float(np.clip(slope * (1 - max(by_model, by_family) / along**2), 0, 1))

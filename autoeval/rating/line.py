@@ -1,7 +1,7 @@
 """From one signal of a model, such as a judge's score, to its human score and the error to expect.
 
-The incumbents' human scores y are regressed on their signal x, and a target at x0 gets the Student-t
-prediction interval of that regression:
+The incumbents' human scores y are regressed on their signal x, and a target at x0 gets the
+Student-t prediction interval of that regression:
 
     centre   mean(y) + k b (x0 - mean(x))
     scale^2  s^2 (1 + 1/n + k (x0 - mean(x))^2 / Sxx) + (k b)^2 max(0, v0 - mean(v))

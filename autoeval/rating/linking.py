@@ -1,7 +1,7 @@
 """From the votes' own scale to a published board's, through the models that both have.
 
-It is the calibrator's line again, with our scores as its signal. Where the shared models are too few
-or too alike to give a slope, the two boards are taken to differ by a shift, and doubt about the
+It is the calibrator's line again, with our scores as its signal. Where the shared models are too
+few or too alike to give a slope, the two boards are taken to differ by a shift, and doubt about the
 slope widens the interval away from the shared models.
 """
 

@@ -138,18 +138,23 @@ PUBLISHED = [
 ]
 
 
+_EACH = "Each is a signal, and the first gives the recipe's score."
+
+
 def placing(owner: type[PlacementSettings]) -> list[Option]:
     """All that `rank`, `pack` and `backtest` share, and the settings that `owner` adds."""
     return [
         *run(owner),
         *derived(owner, Section.PLACING, but=("seed",)),
-        Option(owner, "judge", Section.JUDGE, syntax=Syntax(str), hint=JUDGE_HINT),
+        Option(owner, "judge", Section.JUDGE, syntax=REPEATED, hint=f"{JUDGE_HINT} {_EACH}"),
+        Option(owner, "signals", Section.PLACING, syntax=Syntax(list[str], "FILE")),
         Option(owner, "opponents", Section.PLACING, "opponent", Syntax(list[str], "NAME=TARGET")),
         Option(owner, "workers", Section.GENERAL),
         *JUDGE,
         *SERVERS,
         *SPENDING,
         *BOARD,
+        *PUBLISHED,
         *READING,
     ]
 

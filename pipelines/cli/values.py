@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from autoeval.errors import InputError
+from autoeval.errors import NO_VOTES, InputError
 from autoeval.targets.kinds import TARGET_KINDS, settings_taken
 from data_schemas.board import PublishedBoard, RatingSettings
 from data_schemas.domains import Domain
@@ -47,8 +47,15 @@ def configured(
 
     listed = saved.pop("votes", None)
     votes = votes or ([listed] if isinstance(listed, str) else listed)
-    if not (isinstance(votes, list) and votes and all(isinstance(name, str) for name in votes)):
-        raise InputError("No votes were named. Give a file, a folder, a glob or hf://datasets/...")
+    has_board = bool(given[PublishedBoard].get("file") or saved.get("board"))
+    if not votes and has_board:
+        votes = []
+    elif not (isinstance(votes, list) and votes and all(isinstance(name, str) for name in votes)):
+        raise InputError(NO_VOTES)
+    if own.get("signals") or saved.get("signals"):
+        tables["signal_aliases"] = given[PublishedBoard].get("aliases")
+        if not has_board and given[PublishedBoard].keys() == {"aliases"}:
+            del tables["board"]
     tables["reading"] = read_settings(given).model_dump(exclude_unset=True)
     tables = {name: tables[name] for name in kind.model_fields if tables.get(name) is not None}
     return votes, validated(kind, merged(saved, own | tables))
@@ -84,6 +91,7 @@ def _shared_server(given: Given, saved: Values, named: str | list[str] | None) -
     own, shared = given[JudgeSettings], given[TargetSettings]
     judges = named or saved.get("judge") or saved.get("judges") or []
     judges = judges if isinstance(judges, list) else [judges]
+    judges = judges if named else [*judges, *saved.get("other_judges", ())]
     url = own.get("base_url") or dict(saved.get("judge_settings") or {}).get("base_url")
     if url or not any(str(judge).startswith("api:") for judge in judges):
         return {}

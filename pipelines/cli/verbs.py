@@ -45,7 +45,6 @@ Json = Annotated[bool, _option("Print the result as JSON.", "--json")]
 @taking(
     *options.placing(RankSettings),
     *options.TARGETS,
-    *options.PUBLISHED,
     Option(RankSettings, "no_text", Section.GENERAL),
 )
 def rank(

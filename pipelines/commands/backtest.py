@@ -1,46 +1,57 @@
 """`backtest`: how close the method comes on models whose live scores are known."""
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from autoeval.backtest import Trial, place_release
-from autoeval.boards.board import as_arrays, fit_board
-from autoeval.data.battles import has_text
+from autoeval.backtest import Release, Trial, place_release
+from autoeval.boards.stand_in import shown_board
+from autoeval.data.battles import has_text, models_in
 from autoeval.data.readers import Sources, source_names
 from autoeval.errors import InputError, listed
-from autoeval.judges.base import Judge, Refit
+from autoeval.judges.base import Judge, Refittable
 from autoeval.judges.baselines import LengthJudge
 from autoeval.method.arena import Arena
+from autoeval.method.calibrate import Evidence
 from autoeval.method.domains import ResolvedDomain
 from autoeval.method.judge_scores import reliability_of
+from autoeval.method.peers import Peers
 from autoeval.method.run import Run
-from autoeval.rating.agreement import Scored, agreement
 from autoeval.rating.ratings import Ratings
 from autoeval.runtime.files import replacing_together, write_record
 from autoeval.runtime.progress import track
 from autoeval.runtime.spend import Meter
 from autoeval.version import VERSION
-from data_schemas.backtest import (
-    Agreement,
-    Backtest,
-    BacktestSettings,
-    FusedAgreement,
-    HeldOutModel,
-)
+from data_schemas.backtest import Backtest, BacktestSettings, Form, HeldOutModel
 from data_schemas.spend import DryRun
 from pipelines.reports.publishing import publish
+from pipelines.run.backtest_figures import agreement_of, fused_agreement, signal_agreements
 from pipelines.run.config import write_config
 from pipelines.run.domain_runs import over_domains, warnings_of_each
 from pipelines.run.driver import open_run
-from pipelines.run.inputs import Inputs
-from pipelines.run.releases import choose_targets, releases, time_split
+from pipelines.run.inputs import Inputs, refuse_link
+from pipelines.run.releases import (
+    TimeSplit,
+    choose_targets,
+    forward,
+    held_out,
+    placeable,
+    time_split,
+)
 
 BACKTEST_FILE = "backtest.json"
 
 _SMALL_BOARD = 15
+_FORMS: dict[str, Form] = {
+    "model": "each model held out",
+    "family": "each family held out",
+    "forward": "forward in time",
+}
 
 
 def backtest(
@@ -48,8 +59,8 @@ def backtest(
 ) -> Backtest:
     """Places known models as if they were new, and compares with their live scores.
 
-    Each model is held out in turn, or with a cutoff, every model first seen after it. With `out`,
-    the judge's work is kept there and the result is saved.
+    The settings' `split` or `cutoff` says what is hidden with each. With `out`, the judges' work is
+    kept there and the result is saved.
     """
     settings, folder = settings or BacktestSettings(), None if out is None else Path(out)
     if folder is None and np.isfinite(Meter(settings.spend).caps).any():
@@ -77,20 +88,18 @@ def plan_backtest(votes: Sources, settings: BacktestSettings, out: str | Path | 
 
 class _Job:
     def __init__(self, votes: Sources, settings: BacktestSettings, run: Run) -> None:
-        if settings.released and not settings.cutoff:
-            raise InputError(
-                "Release dates serve a time split. Add --cutoff, or leave --released out."
-            )
+        _check_split(settings)
+        refuse_link(votes, settings, "backtest")
         self.votes, self.settings, self.run = votes, settings, run
         self.inputs = inputs = Inputs.read(votes, settings)
         cutoff = settings.cutoff
         self.split = time_split(inputs.arena, settings, cutoff) if cutoff else None
         known = self.split.known if self.split else pl.lit(True)
-        self.judge, self.refit = inputs.judge_knowing(known, run.store)
+        self.judges = inputs.judges_knowing(known, run.store)
 
     def backtest(self, domain: ResolvedDomain) -> Backtest:
-        (arena, live, targets, warnings), split = self._within(domain), self.split
-        trials = self._trials(arena, live, targets, self.judge, self.refit)
+        plan, (first, *others) = self._plan(domain), (one.judge for one in self.judges)
+        trials = self._trials(plan, None)
         models = sorted(_results(trials), key=lambda model: -model.live.score)
         if not models:
             raise InputError(
@@ -99,89 +108,128 @@ class _Job:
                 "on. Give other votes, or train the judge with a --reserve."
             )
         length = None
-        if has_text(arena.pool):
-            by_length = trials
-            if not isinstance(self.judge, LengthJudge):
-                by_length = self._trials(arena, live, targets, LengthJudge(), None)
+        if has_text(plan.arena.pool):
+            alone = isinstance(first, LengthJudge) and len(models[0].signals) < 2
+            by_length = trials if alone else self._trials(plan, LengthJudge())
             placed = {model.model for model in models}
-            length = _agreement([m for m in _results(by_length) if m.model in placed], None)
+            length = agreement_of([m for m in _results(by_length) if m.model in placed], None)
+        cautions = [caution for judge in (first, *others) for caution in judge.cautions]
         return Backtest(
-            form=("time split" if split.dated else "approximate time split")
-            if split
-            else "each model held out",
-            replay="p_a" not in arena.pool.columns,
+            form=self._form(),
+            replay="p_a" not in plan.arena.pool.columns,
             models=models,
-            arena=_agreement(models, "arena"),
-            calibrated=_agreement(models, None),
-            no_judge=_agreement(models, "no_judge"),
+            arena=agreement_of(models, "arena"),
+            calibrated=agreement_of(models, None),
+            no_judge=agreement_of(models, "no_judge"),
             length=length,
-            fused=_fused(models),
+            fused=fused_agreement(models),
             reliability=reliability_of(
                 pl.concat(trial.votes for trial in trials if trial.votes is not None)
             ),
-            judge=self.judge.identity,
+            signals=signal_agreements(models),
+            judge=first.identity,
+            other_judges=[judge.identity for judge in others],
             usage={},
             votes=source_names(self.votes),
             settings=self.settings,
             autoeval_version=VERSION,
-            warnings=[*warnings, *self.judge.cautions, *_notes(trials)],
+            warnings=[*plan.warnings, *cautions, *_notes(trials)],
         )
 
     def plan(self, domain: ResolvedDomain) -> list[str]:
-        arena, live, targets, warnings = self._within(domain)
-        self._trials(arena, live, targets, self.judge, self.refit)
-        return warnings
+        self._trials(plan := self._plan(domain), None)
+        return plan.warnings
 
-    def _trials(
-        self, arena: Arena, live: Ratings, targets: list[str], judge: Judge, refit: Refit | None
-    ) -> list[Trial]:
+    def _form(self) -> Form:
+        if self.split:
+            return "time split" if self.split.dated else "approximate time split"
+        return _FORMS[self.settings.split]
+
+    def _trials(self, plan: "_Plan", baseline: Judge | None) -> list[Trial]:
+        """With all signals, or with a baseline judge alone."""
+        judges = [Refittable(baseline)] if baseline else self.judges
+        evidence = Evidence() if baseline else self._evidence(plan.arena)
         trials: Iterator[Trial] = (
             trial
-            for release in releases(targets, self.split, arena, judge, refit)
+            for release in self._releases(plan, judges)
             for trial in place_release(
                 release,
-                arena,
-                live,
+                plan.arena,
+                plan.live,
                 self.inputs.families,
+                evidence,
                 self.settings,
                 self.run,
-                checked=judge is self.judge,
+                checked=not baseline,
             )
         )
         if not self.run.dry_run:
-            trials = track(trials, f"Placing with {judge.name}", len(targets))
+            names = ", ".join(one.judge.name for one in judges)
+            trials = track(trials, f"Placing with {names}", len(plan.targets))
         done = list(trials)
-        judge.close()
+        for judge, _ in judges:
+            judge.close()
         return done
 
-    def _within(self, domain: ResolvedDomain) -> tuple[Arena, Ratings, list[str], list[str]]:
-        """The domain's arena and live board, the models to place in it, and any doubts."""
-        inputs = self.inputs.within(domain, self.run)
-        arena, split = inputs.arena, self.split
-        targets, doubts = choose_targets(arena, split, self.judge, self.refit, self.settings)
-        warnings = [*inputs.warnings, *(split.warnings if split else []), *doubts]
-        return arena, fit_board(arena.votes, self.settings.rating), targets, warnings
+    def _releases(self, plan: "_Plan", judges: list[Refittable]) -> Iterator[Release]:
+        if not plan.splits:
+            by_family = self.settings.split == "family"
+            family_of = self.inputs.families.of if by_family else str
+            yield from held_out(plan.targets, family_of, plan.arena, judges)
+        for split in plan.splits:
+            known = judges
+            if split is not self.split and any(one.refit for one in judges):
+                known = self.inputs.judges_knowing(split.known, self.run.store)
+            targets = [model for model in plan.targets if model in split.newcomers]
+            yield Release(targets, split.before(plan.arena), known)
+
+    def _evidence(self, arena: Arena) -> Evidence:
+        if self.run.dry_run or not (self.settings.resemblance and has_text(arena.pool)):
+            return Evidence(files=self.inputs.files)
+        seen = reduce(or_, (one.judge.training_data for one in self.judges))
+        prompts = seen.unseen(arena.pool)["prompt_key"].sort()  # hashes, so in no telling order
+        return Evidence(peers=Peers.of(arena.pool, prompts), files=self.inputs.files)
+
+    def _plan(self, domain: ResolvedDomain) -> "_Plan":
+        inputs, settings = self.inputs.within(domain, self.run), self.settings
+        arena, splits = inputs.arena, [self.split] if self.split else []
+        targets, doubts = choose_targets(arena, self.split, self.judges, settings)
+        if settings.split == "forward":
+            splits = forward(placeable(arena, settings), self.inputs.arena, settings)
+            targets = [m for split in splits for m in targets if m in split.newcomers]
+        on_board = sorted(models_in(arena.votes))
+        for model in targets:  # a bad cell must cost nothing
+            inputs.files.row(model, on_board)
+        warnings = [*inputs.warnings, *(splits[0].warnings if splits else []), *doubts]
+        warnings += inputs.files.warnings(on_board)
+        live = shown_board(arena.votes, settings.rating, arena.published)
+        return _Plan(arena, live, targets, splits, warnings)
+
+
+class _Plan(NamedTuple):
+    """For one domain."""
+
+    arena: Arena
+    live: Ratings
+    targets: list[str]
+    splits: list[TimeSplit]  # none unless it goes by time
+    warnings: list[str]
+
+
+def _check_split(settings: BacktestSettings) -> None:
+    if settings.cutoff and settings.split != "model":
+        raise InputError(
+            f"--cutoff is a split of its own. Leave it or --split {settings.split} out."
+        )
+    if settings.released and not (settings.cutoff or settings.split == "forward"):
+        raise InputError(
+            "Release dates serve a time split. Add --cutoff or --split forward, or leave "
+            "--released out."
+        )
 
 
 def _results(trials: list[Trial]) -> list[HeldOutModel]:
     return [trial.result for trial in trials if trial.result]
-
-
-def _agreement(models: list[HeldOutModel], estimate: str | None) -> Agreement:
-    """Of the named field of each model, or of its own, calibrated interval."""
-    intervals = (getattr(model, estimate) if estimate else model for model in models)
-    live = Scored(*as_arrays(model.live for model in models))
-    informed = np.array(
-        [model.informed if estimate is None else estimate != "no_judge" for model in models]
-    )
-    return agreement(Scored(*as_arrays(intervals)), live, informed)
-
-
-def _fused(models: list[HeldOutModel]) -> FusedAgreement | None:
-    if not (voted := [model for model in models if model.fused]):
-        return None
-    human_only = _agreement(voted, "human_only")
-    return FusedAgreement(**_agreement(voted, "fused").model_dump(), human_only_mae=human_only.mae)
 
 
 def _notes(trials: list[Trial]) -> Iterator[str]:

@@ -3,22 +3,23 @@
 from dataclasses import replace
 from pathlib import Path
 
+from autoeval.data.battles import models_in
 from autoeval.data.readers import Sources, source_names
 from autoeval.data.spool import with_text
 from autoeval.errors import InputError
 from autoeval.judges.reward import RewardJudge
 from autoeval.method.domains import ResolvedDomain
 from autoeval.method.pack import Pack
-from autoeval.method.pack_folder import check_vacant, describe_judge, save_pack
+from autoeval.method.pack_folder import check_vacant, describe_judge, reward_columns, save_pack
 from autoeval.runtime.spend import Meter
 from autoeval.version import VERSION
-from data_schemas.pack import PackManifest
+from data_schemas.pack import OtherJudge, PackManifest
 from data_schemas.placement import PackSettings
 from data_schemas.spend import DryRun
 from pipelines.run.config import write_config
 from pipelines.run.domain_runs import in_each
 from pipelines.run.driver import open_run
-from pipelines.run.inputs import Inputs
+from pipelines.run.inputs import Inputs, refuse_link
 from pipelines.run.pack_sources import BuiltPacks, DomainPacks
 from pipelines.run.run_folder import DEFAULT_FOLDER
 
@@ -42,6 +43,7 @@ def pack(
     out.parent.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
     domain, packs, built, meter = _build(votes, settings, Path(work), dry_run=False)
     reference, battles = built.reference_for(None), built.battles
+    on_board = sorted(models_in(built.votes))
     manifest = PackManifest(
         autoeval_version=VERSION,
         votes=source_names(votes),
@@ -56,8 +58,19 @@ def pack(
         survey=built.judge_scores,
         calibration=reference.report,
         families=dict(built.families.given),
+        other_judges=[
+            OtherJudge(judge=describe_judge(judge), survey=survey)
+            for judge, survey in built.evidence.judges
+        ],
+        signals=packs.files.to_store(on_board),
         usage=meter.usage(),
-        warnings=[*domain.warnings, *packs.warnings, *built.judge.cautions, *reference.warnings],
+        warnings=[
+            *domain.warnings,
+            *packs.warnings,
+            *packs.files.warnings(on_board),
+            *(caution for judge in built.judges for caution in judge.cautions),
+            *reference.warnings,
+        ],
     )
     save_pack(built, manifest, out)
     return manifest
@@ -71,9 +84,10 @@ def plan_pack(votes: Sources, settings: PackSettings, work: str | Path) -> DryRu
 def _build(
     votes: Sources, settings: PackSettings, work: Path, *, dry_run: bool
 ) -> tuple[ResolvedDomain, DomainPacks, Pack, Meter]:
-    """The pack holds `samples` battles, and what a reward model gives their opponents."""
+    """The pack holds `samples` battles, and what each reward model gives their opponents."""
+    refuse_link(votes, settings, "pack")
     inputs = Inputs.read(votes, settings)
-    if (named := inputs.named_judge) and named.unversioned:
+    if named := next((judge for judge in inputs.named if judge.unversioned), None):
         raise InputError(
             f"The judge {named.name} has no version, so a pack could never tell it from another. "
             f"{named.unversioned}."
@@ -90,11 +104,14 @@ def _build(
         if len(domains := source.domains(run.store)) > 1:
             raise InputError(f"A pack holds one domain, not {len(domains)}. Make a pack for each.")
         [(packs, built)], _ = in_each(domains, build)
-        battles, judge = with_text(built.battles.head(settings.samples)), built.judge
+        battles = with_text(built.battles.head(settings.samples))
         opponents = battles.select(key="key_b", conversation="conversation_b")
-        if isinstance(judge, RewardJudge) and dry_run:
-            judge.plan_rewards(opponents, run.store, meter.accounts["judge"])
-        elif isinstance(judge, RewardJudge):
-            scored = judge.rewards(opponents, run.store, meter.accounts["judge"])
-            battles = battles.with_columns(reward_b=scored["reward"], cut_b=scored["cut"])
+        for at, judge in enumerate(built.judges):
+            if isinstance(judge, RewardJudge) and dry_run:
+                judge.plan_rewards(opponents, run.store, meter.accounts["judge"])
+            elif isinstance(judge, RewardJudge):
+                scored = judge.rewards(opponents, run.store, meter.accounts["judge"])
+                reward, cut = reward_columns(at)
+                battles = battles.with_columns(**{reward: scored["reward"], cut: scored["cut"]})
+                judge.close()
     return domains[0], packs, replace(built, battles=battles), meter

@@ -35,6 +35,7 @@ from pipelines.run.ranking_results import (
     board_rows,
     name_clashes,
     shortlist_warnings,
+    signal_warnings,
     target_report,
     target_warnings,
     votes_table,
@@ -47,6 +48,8 @@ VOTES_FILE = "soft-votes.parquet"
 
 def rank(votes: Sources, settings: RankSettings, out: str | Path = DEFAULT_FOLDER) -> Ranking:
     """Places each target on the board of the human votes, or on that of a pack.
+
+    With no `votes`, the settings' `board` and `answers` take their place.
 
     Every response, reward and vote is kept in `out`, and a call that was cut short goes on from
     there.
@@ -85,7 +88,7 @@ def _placed(
     with open_run(out, meter, settings.workers, dry_run=dry_run) as run:
         if not dry_run:
             write_config(votes, settings, out / "rank.toml")
-        job = _Job(source_names(votes), source, settings, run)
+        job = _Job(source_names(votes), source, [t.name for t in targets], settings, run)
         for target in targets:
             place(target, list(job.open.values()), settings, run, on_refusal=job.close)
         yield job
@@ -95,7 +98,12 @@ class _Job:
     """A domain that refuses one target gives no result for any."""
 
     def __init__(
-        self, votes: list[str], source: PackSource, settings: RankSettings, run: Run
+        self,
+        votes: list[str],
+        source: PackSource,
+        targets: list[str],
+        settings: RankSettings,
+        run: Run,
     ) -> None:
         self._votes, self._source, self.settings, self.run = votes, source, settings, run
         self.domains = source.domains(run.store)
@@ -105,9 +113,14 @@ class _Job:
         for domain in self.domains:
             try:
                 one = self.open[domain.name] = DomainRun(domain, source.within(domain, run))
-                if settings.board and not run.dry_run:  # first: if it fails, it must cost nothing
+                # These come first: if they fail, it must cost nothing.
+                for name in targets:
+                    one.packs.files.row(name, [row.model for row in one.packs.human.models])
+                if settings.board and votes and not run.dry_run:
                     board = board_for(domain, settings.board, len(self.domains))
-                    self._links[domain.name] = Link.between(one.packs.human, board)
+                    self._links[domain.name] = Link.between(
+                        one.packs.human, board, one.packs.files.rows
+                    )
             except REFUSALS as error:
                 self.close(domain, error)
 
@@ -130,6 +143,7 @@ class _Job:
         warnings = [
             *one.packs.warnings,
             *(link.warnings if link else []),
+            *signal_warnings(results, one.packs),
             *name_clashes(results, one.packs.human),
             *(text for result in results for text in target_warnings(result, trained_on, link)),
             *shortlist_warnings(compared, results),

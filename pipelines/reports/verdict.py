@@ -69,7 +69,7 @@ def _placed(placed: list[BoardRow], view: View, where: str, quote: Quote) -> str
     if target is None:
         return f"{standing}, an AutoEval estimate kept from an earlier night"
     votes = counted(row.human_votes, "human vote") if isinstance(row, TargetRow) else "human votes"
-    if not target.calibration.slope:
+    if not target.calibration.has_say:
         return f"{standing}, from just {votes}, as the judge {_no_say(target)}"
     basis = (f"a mix of {votes} and " if row.source == "mixed" else "") + "an AutoEval estimate"
     if cautions := list(_cautions(target)):

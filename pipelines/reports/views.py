@@ -72,7 +72,7 @@ def held(checks: Sequence[CheckedEstimate]) -> int:
 
 def _of_board(board: Ranking | DomainBoard, failures: list[Failure]) -> View:
     checked = next((target for target in board.targets if target.incumbents), None)
-    silent = {target.model for target in board.targets if not target.calibration.slope}
+    silent = {target.model for target in board.targets if not target.calibration.has_say}
     return View(
         domain=board.domain,
         rows=[_as_format_2(row, silent) for row in board.models],

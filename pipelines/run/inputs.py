@@ -1,24 +1,33 @@
-"""What `rank` and `backtest` start from: the votes, the judge's pool, and the judge."""
+"""What `rank` and `backtest` start from: the votes, the judges' pool, and the judges."""
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import Self
 
-import numpy as np
 import polars as pl
 
 from autoeval.boards.families import Families
+from autoeval.boards.signal_files import SignalFiles
+from autoeval.boards.stand_in import published_scores, stand_in_votes
 from autoeval.data.arena_kinds import holds
 from autoeval.data.battles import has_text, involves, models_in, single_turn
-from autoeval.data.readers import Reader, Sources, load_votes, read_families, read_verdicts
+from autoeval.data.readers import (
+    Reader,
+    Sources,
+    load_votes,
+    read_families,
+    read_verdicts,
+    source_names,
+)
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.tags import Tagger
 from autoeval.data.spool import SLICE_ROWS, Spool
-from autoeval.errors import InputError
-from autoeval.judges.base import Judge, Refit, TrainingData
+from autoeval.errors import NO_VOTES, InputError
+from autoeval.judges.base import Judge, Refit, Refittable, TrainingData
 from autoeval.judges.baselines import ColumnJudge
-from autoeval.judges.opening import open_judge
 from autoeval.judges.trained import TrainedJudge
 from autoeval.method.arena import Arena
 from autoeval.method.domains import ResolvedDomain, has_own_prompts, resolve_domains, taggers
@@ -29,6 +38,7 @@ from autoeval.targets.target import Target
 from data_schemas.placement import PlacementSettings
 from data_schemas.training import LIGHT, TrainSettings
 from pipelines.run.answers import load_answers, own_answers
+from pipelines.run.named_judges import NamedJudges, named_judges
 from rm_training.dataset import SPLIT, TrainingSet
 from rm_training.index import index_battles, with_splits
 from rm_training.refit import LightRefit, training_data_of
@@ -45,22 +55,33 @@ class Inputs:
     opponents: list[Target]
     arena: Arena
     named_judge: Judge | None  # None: the light reward model, to be trained on the battles
+    other_judges: Sequence[Judge]
     families: Families
+    files: SignalFiles
     settings: PlacementSettings
     warnings: list[str]
     left_out: Sequence[str] = ()  # warnings about the rows of the files
 
     @classmethod
     def read(cls, votes: Sources, settings: PlacementSettings) -> Self:
-        judge, tags, spool = named_judge(settings), taggers(settings.domains), Spool()
-        reading, answers = Reader(settings.reading), None
-        if isinstance(judge, ColumnJudge):
-            battles = _with_verdicts(votes, reading, judge, settings, tags, spool)
+        judges, tags, spool = named_judges(settings), taggers(settings.domains), Spool()
+        reading, files = Reader(settings.reading), SignalFiles.read(settings)
+        battles = answers = published = None
+        if source_names(votes):
+            battles = _voted(votes, reading, judges, settings, tags, spool)
         else:
-            battles = load_votes(votes, reading, tags=tags, spool=spool, prompts=True).table()
+            _check_start_without_votes(settings, judges)
         if settings.answers:
             answers = load_answers(settings.answers, reading, tags, spool)
-        return replace(cls.of(battles, answers, spool, judge, settings), left_out=reading.warnings)
+        if battles is None:
+            assert settings.board
+            assert answers is not None
+            answering = answers["model"].drop_nulls().unique().sort().to_list()
+            published = published_scores(settings.board, answering, files.rows)
+            battles = stand_in_votes(published)
+        inputs = cls.of(battles, answers, spool, judges, files, settings)
+        arena = replace(inputs.arena, published=published)
+        return replace(inputs, arena=arena, left_out=reading.warnings)
 
     @classmethod
     def of(
@@ -68,25 +89,39 @@ class Inputs:
         battles: pl.DataFrame,
         answers: pl.DataFrame | None,
         spool: Spool,
-        judge: Judge | None,
+        judges: NamedJudges,
+        files: SignalFiles,
         settings: PlacementSettings,
     ) -> Self:
+        judge, others = judges
         if judge is None and not has_text(battles):
             raise InputError(
                 "The votes have no text, so no judge can be trained on them. Name one with "
                 "--judge, or give votes with prompt, response_a and response_b (or "
                 "conversation_a and conversation_b)."
             )
-        if judge:  # a model that was renamed since is still one that it knows
-            seen = frozenset(map(Names(settings.reading), judge.training_data.models))
-            judge.training_data = replace(judge.training_data, models=seen)
+        for one in judges.given:  # a model that was renamed since is still one that it knows
+            seen = frozenset(map(Names(settings.reading), one.training_data.models))
+            one.training_data = replace(one.training_data, models=seen)
         arena = Arena.of(battles, settings.rating, answers)
         warnings = [] if answers is None else list(_unused_answers(answers, arena))
         if answers is not None and has_text(battles):
             warnings += _lacking(answers, battles)
         opponents = _opponents(settings, models_in(arena.votes))
         families = given_families(settings)
-        return cls(battles, answers, spool, opponents, arena, judge, families, settings, warnings)
+        return cls(
+            battles,
+            answers,
+            spool,
+            opponents,
+            arena,
+            judge,
+            others,
+            families,
+            files,
+            settings,
+            warnings,
+        )
 
     def domains(self, store: Store) -> list[ResolvedDomain]:
         pool = self.arena.pool.clear() if self.answers is None else self.arena.pool
@@ -105,10 +140,12 @@ class Inputs:
             warnings = list(_unused_answers(answers, arena))
         else:
             arena = replace(arena, pool=domain.of(arena.pool))
-        if (judge := self.named_judge) and judge.reads_text and not has_text(arena.pool):
+        readers = [judge for judge in self.named if judge.reads_text]
+        if readers and not has_text(arena.pool):
             raise InputError(
-                f"The votes have no text for the judge {judge.name} to read. Give the incumbents' "
-                "responses with --answers, or votes with prompt, response_a and response_b."
+                f"The votes have no text for the judge {readers[0].name} to read. Give the "
+                "incumbents' responses with --answers, or votes with prompt, response_a and "
+                "response_b."
             )
         if domain.name and arena.pool.height and single_turn(arena.pool).is_empty():
             arena = arena.with_first_turns(rating, self.spool)
@@ -124,21 +161,31 @@ class Inputs:
             )
         return replace(self, arena=arena, warnings=[*self.left_out, *warnings])
 
-    def judge_without(
-        self, hidden: frozenset[str], store: Store
-    ) -> tuple[Judge, Refit | None, TrainingData]:
-        """As `judge_knowing`, and the prompts that no target gets, whoever is hidden."""
-        barred = self.named_judge.training_data if self.named_judge else None
-        if hidden and barred is None:
-            barred = _unreserved(self.battles, self._default_training())
-        judge, refit = self.judge_knowing(~involves(hidden), store, barred)
-        return judge, refit, barred or judge.training_data
+    @property
+    def named(self) -> list[Judge]:
+        return NamedJudges(self.named_judge, self.other_judges).given
 
-    def judge_knowing(
+    def judges_without(
+        self, hidden: frozenset[str], store: Store
+    ) -> tuple[list[Refittable], TrainingData]:
+        """As `judges_knowing`, and the prompts that no target gets, whoever is hidden."""
+        like = None
+        if hidden and self.named_judge is None:
+            like = _unreserved(self.battles, self._default_training())
+        judges = self.judges_knowing(~involves(hidden), store, like)
+        default = [] if self.named_judge else [like or judges[0].judge.training_data]
+        return judges, reduce(or_, [*default, *(judge.training_data for judge in self.named)])
+
+    def judges_knowing(
         self, known: pl.Expr, store: Store, like: TrainingData | None = None
+    ) -> list[Refittable]:
+        """Each judge, trained on the `known` battles alone where it can be, and how to refit it."""
+        judges = (self.named_judge, *self.other_judges)
+        return [Refittable(*self._knowing(judge, known, store, like)) for judge in judges]
+
+    def _knowing(
+        self, judge: Judge | None, known: pl.Expr, store: Store, like: TrainingData | None
     ) -> tuple[Judge, Refit | None]:
-        """The judge, trained on the `known` battles alone where it can be, and how to refit it."""
-        judge = self.named_judge
         if judge is None:
             refit = _light_refit(self.battles.filter(known), self._default_training(), store, like)
             return _fitted(refit), refit
@@ -159,14 +206,14 @@ class Inputs:
 
     def barring_held_out(self, barred: TrainingData, hidden: frozenset[str]) -> TrainingData:
         """And the prompts that a trained judge would have learned, had it not held these out."""
-        if not isinstance(judge := self.named_judge, TrainedJudge):
-            return barred
-        card, today = judge.card, Names(self.settings.reading)
-        own = self.battles.filter(involves(hidden.intersection(map(today, card.held_out_models))))
-        if not (card.settings.reserve and has_text(own) and own["key_a"].count()):
-            return barred
-        split = TrainSettings(reserve=card.settings.reserve, seed=card.settings.seed)
-        return replace(barred, prompts=np.union1d(barred.prompts, _unreserved(own, split).prompts))
+        today = Names(self.settings.reading)
+        for card in (judge.card for judge in self.named if isinstance(judge, TrainedJudge)):
+            held_out = hidden.intersection(map(today, card.held_out_models))
+            own = self.battles.filter(involves(held_out))
+            if card.settings.reserve and has_text(own) and own["key_a"].count():
+                split = TrainSettings(reserve=card.settings.reserve, seed=card.settings.seed)
+                barred |= TrainingData(prompts=_unreserved(own, split).prompts)
+        return barred
 
     def _default_training(self) -> TrainSettings:
         asked, run_code = self.settings, bool(self.settings.judge_settings.run_code)
@@ -179,14 +226,35 @@ class Inputs:
         return battles.filter(judge.training_data.covers(battles))
 
 
-def named_judge(settings: PlacementSettings) -> Judge | None:
-    if settings.judge is not None:
-        return open_judge(settings.judge, settings.seed, settings.judge_settings)
-    if unused := settings.judge_settings.model_dump(exclude_none=True, exclude={"run_code"}):
+def _check_start_without_votes(settings: PlacementSettings, judges: NamedJudges) -> None:
+    if settings.board is None:
+        raise InputError(NO_VOTES)
+    needed = {
+        "--answers, the incumbents' responses": settings.answers,
+        "a --judge, as there is nothing to train one on": judges.first,
+    }
+    if missing := [what for what, given in needed.items() if not given]:
+        raise InputError(f"Without votes, --board also takes {' and '.join(missing)}. Add that.")
+    of_votes = {
+        "--anchor": settings.rating.anchor,
+        "--style-control": settings.rating.style_control,
+        "--human-votes": getattr(settings, "human_votes", 0),
+        "--domain": any(not has_own_prompts([domain]) for domain in settings.domains),
+        "a column: judge": any(isinstance(judge, ColumnJudge) for judge in judges.given),
+    }
+    if refused := [what for what, given in of_votes.items() if given]:
         raise InputError(
-            f"The default judge cannot honour {min(unused)}. Name a --judge, or leave it out."
+            f"There are no votes for {refused[0]} to work on. Leave it out: the board, and its "
+            "--board-category, say what the scores mean."
         )
-    return None
+
+
+def refuse_link(votes: Sources, settings: PlacementSettings, verb: str) -> None:
+    if settings.board and source_names(votes):
+        raise InputError(
+            f"For `{verb}`, --board takes the place of votes. Leave one of them out. To show "
+            "scores from votes on a published scale, give --board to `rank`."
+        )
 
 
 def given_families(settings: PlacementSettings) -> Families:
@@ -239,24 +307,30 @@ def _fitted(refit: Refit) -> Judge:
     )
 
 
-def _with_verdicts(
+def _voted(
     votes: Sources,
     reading: Reader,
-    judge: ColumnJudge,
+    judges: NamedJudges,
     settings: PlacementSettings,
     tags: Mapping[str, Tagger],
     spool: Spool,
 ) -> pl.DataFrame:
-    if settings.answers or has_own_prompts(settings.domains):
+    """With the verdicts of any judges that are columns of the votes."""
+    recorded = [judge for judge in judges.given if isinstance(judge, ColumnJudge)]
+    if recorded and (settings.answers or has_own_prompts(settings.domains)):
         raise InputError(
-            f"{judge.name} holds verdicts on the voted battles, and cannot judge other answers. "
-            "Leave --answers out, or choose another judge."
+            f"{recorded[0].name} holds verdicts on the voted battles, and cannot judge other "
+            "answers. Leave --answers out, or choose another judge."
         )
-    battles = load_votes(
-        votes, reading, keep=[judge.column], tags=tags, spool=spool, prompts=True
-    ).table()
-    raw = f"raw.{judge.column}"
-    return battles.with_columns(verdict=read_verdicts(battles[raw].alias(judge.column))).drop(raw)
+    keep = [judge.column for judge in recorded]
+    battles = load_votes(votes, reading, keep=keep, tags=tags, spool=spool, prompts=True).table()
+    for judge in recorded:
+        if judge is not judges.first:
+            judge.read_into += f".{judge.column}"
+        raw = battles[f"raw.{judge.column}"].alias(judge.column)
+        verdicts = read_verdicts(raw).alias(judge.read_into)
+        battles = battles.with_columns(verdicts).drop(f"raw.{judge.column}")
+    return battles
 
 
 def _lacking(answers: pl.DataFrame, battles: pl.DataFrame) -> Iterator[str]:

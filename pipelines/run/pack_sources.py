@@ -1,6 +1,6 @@
 """The pack that `rank` works from: a saved one, or one built from votes in passing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,13 +9,16 @@ import polars as pl
 
 from autoeval.boards.board import leaderboard
 from autoeval.boards.families import Families
+from autoeval.boards.signal_files import SignalFiles
+from autoeval.boards.stand_in import as_leaderboard
 from autoeval.data.battles import has_text, models_in
 from autoeval.data.readers import Sources, source_names
 from autoeval.errors import InputError
-from autoeval.judges.base import Judge, Refit, TrainingData
+from autoeval.judges.base import Judge, Refittable, TrainingData
 from autoeval.judges.baselines import ColumnJudge
-from autoeval.judges.opening import open_judge
+from autoeval.judges.opening import open_judges
 from autoeval.judges.trained import check_consent
+from autoeval.method.arena import Arena
 from autoeval.method.domains import ResolvedDomain
 from autoeval.method.pack import Pack, build_pack
 from autoeval.method.pack_folder import (
@@ -29,10 +32,11 @@ from autoeval.method.run import Run
 from autoeval.runtime.store import Store
 from data_schemas.base import WITH_DOUBTS
 from data_schemas.board import Leaderboard
-from data_schemas.pack import PackManifest
+from data_schemas.pack import PackedJudge, PackManifest
 from data_schemas.placement import PackSettings, RankSettings
 from data_schemas.targets import TargetSettings
 from pipelines.run.inputs import Inputs, given_families
+from pipelines.run.named_judges import judge_specs
 
 # What a pack was made with, and a run from it cannot change.
 FIXED_BY_PACK = {
@@ -54,6 +58,7 @@ class DomainPacks:
     votes: pl.DataFrame
     human: Leaderboard
     warnings: list[str]
+    files: SignalFiles
     pack_for: Callable[..., Pack]  # from the name, and whether it is a split run
 
 
@@ -71,16 +76,15 @@ def open_source(votes: Sources, settings: RankSettings) -> tuple["PackSource", R
 
 class BuiltPacks:
     def __init__(self, inputs: Inputs, settings: PackSettings) -> None:
-        if isinstance(inputs.named_judge, ColumnJudge):
+        if recorded := [judge for judge in inputs.named if isinstance(judge, ColumnJudge)]:
             raise InputError(
-                f"{inputs.named_judge.name} holds verdicts on past battles, and cannot judge a new "
+                f"{recorded[0].name} holds verdicts on past battles, and cannot judge a new "
                 "model's answers. Use it with `backtest`, and name another judge here."
             )
         self._inputs, self._settings = inputs, settings
-        self._judges: dict[frozenset[str], tuple[Judge, Refit | None, TrainingData]] = {}
+        self._judges: dict[frozenset[str], tuple[list[Refittable], TrainingData]] = {}
         self._models = models_in(inputs.arena.votes)
-        named = inputs.named_judge  # as the user named it, before any refit
-        self.trained_on = named.training_data.models if named else frozenset()
+        self.trained_on = _trained_on(inputs.named)  # as the user named them, before any refit
 
     def domains(self, store: Store) -> list[ResolvedDomain]:
         return self._inputs.domains(store)
@@ -97,18 +101,20 @@ class BuiltPacks:
         @cache  # so targets that the votes do not know share one pack
         def pack_without(hidden: frozenset[str], split_run: bool) -> Pack:
             if hidden not in self._judges:
-                self._judges[hidden] = inputs.judge_without(hidden, run.store)
-            judge, refit, barred = self._judges[hidden]
+                self._judges[hidden] = inputs.judges_without(hidden, run.store)
+            judges, barred = self._judges[hidden]
             if not split_run:  # whose export may not have known the target
                 barred = inputs.barring_held_out(barred, hidden)
-            return build_pack(arena, hidden, judge, refit, barred, inputs.families, settings, run)
+            families, files = inputs.families, inputs.files
+            return build_pack(arena, hidden, judges, barred, families, files, settings, run)
 
         def pack_for(target: str | None, split_run: bool = False) -> Pack:
             hidden = frozenset(self._models.intersection([target]))
             return pack_without(hidden, split_run and bool(hidden))
 
-        human = leaderboard(arena.votes, settings.rating)
-        return DomainPacks(arena.votes, human, [*human.warnings, *inputs.warnings], pack_for)
+        human = _human_board(arena, settings)
+        warnings = [*human.warnings, *inputs.warnings]
+        return DomainPacks(arena.votes, human, warnings, inputs.files, pack_for)
 
 
 class SavedPack:
@@ -120,7 +126,7 @@ class SavedPack:
             self.warnings.append(f"The pack holds only {manifest.battles:,} battles to sample.")
         if asked.seed not in (0, manifest.settings.seed):
             self.warnings.append("A pack fixes its sample, so the seed did not change it.")
-        judge = self._judge(folder, manifest, asked)
+        judges = self._judges(folder, manifest, asked)
         if manifest.format_version < WITH_DOUBTS:
             self.warnings.append(
                 "This pack is of format 1, and has no controls for its judge. So the checks of the "
@@ -128,31 +134,52 @@ class SavedPack:
                 "as they were then. Make the pack again to test the judge."
             )
         families = Families({**manifest.families, **given_families(asked).given})
-        self._pack = load_pack(folder, manifest, judge, self.settings, families)
+        files = SignalFiles.read(asked)
+        self._pack = load_pack(folder, manifest, judges, self.settings, families, files)
         self._domain = ResolvedDomain(manifest.board.domain, published=manifest.published_category)
-        self.trained_on = judge.training_data.models
+        self.trained_on = _trained_on(judges)
 
     def domains(self, store: Store) -> list[ResolvedDomain]:
         return [self._domain]
 
     def within(self, domain: ResolvedDomain, run: Run) -> DomainPacks:
         store_rewards(self._pack, run.store)
-        human = leaderboard(self._pack.votes, self.settings.rating)
-        return DomainPacks(self._pack.votes, human, self.warnings, lambda *_: self._pack)
+        pack, human = self._pack, _human_board(self._pack, self.settings)
+        return DomainPacks(pack.votes, human, self.warnings, pack.evidence.files, lambda *_: pack)
 
-    def _judge(self, folder: Path, manifest: PackManifest, asked: RankSettings) -> Judge:
-        packed = manifest.judge
-        if asked.judge is None and packed.features:
-            check_consent(judge := embedded_judge(folder, packed), asked.judge_settings.run_code)
-            return judge
-        # A pack may come from anyone, so it never chooses the server that gets prompts and a key.
-        is_prefixed = ":" in packed.name.partition("/")[0]  # even if a folder has that name too
-        is_folder = Path(packed.name).is_dir() and not is_prefixed
-        if asked.judge is None and packed.name not in ("length", "random") and not is_folder:
+    def _judges(self, folder: Path, manifest: PackManifest, asked: RankSettings) -> list[Judge]:
+        """The run names all of the pack's judges in order, or just those that it must."""
+        packed = [manifest.judge, *(other.judge for other in manifest.other_judges)]
+        named, names = judge_specs(asked), ", ".join(one.name for one in packed)
+        outside = [at for at, one in enumerate(packed) if not (one.features or _openable(one))]
+        if len(named) < len(outside):
+            absent = ", ".join(packed[at].name for at in outside)
             raise InputError(
-                f"This pack's judge, {packed.name}, is not in it. Name that judge with --judge."
+                f"This pack's judge, {absent}, is not in it. Name that judge with --judge."
             )
-        judge = open_judge(asked.judge or packed.name, manifest.settings.seed, asked.judge_settings)
+        if len(named) not in (len(outside), len(packed)):
+            raise InputError(
+                f"This pack was made with {len(packed)} judges ({names}), and the run names "
+                f"{len(named)}. Name the same, in that order, or make a new pack."
+            )
+        specs: dict[int, object] = {
+            at: one.name for at, one in enumerate(packed) if not one.features
+        }
+        specs |= zip(
+            range(len(packed)) if len(named) == len(packed) else outside, named, strict=True
+        )
+        seed, settings = manifest.settings.seed, asked.judge_settings
+        opened = open_judges(list(specs.values()), seed, settings) if specs else []
+        judges = dict(zip(specs, opened, strict=True))
+        for at, one in enumerate(packed):
+            if at in judges:
+                self._check_same(judges[at], one)
+            else:
+                judges[at] = embedded_judge(folder, one, at)
+                check_consent(judges[at], settings.run_code)
+        return [judges[at] for at in range(len(packed))]
+
+    def _check_same(self, judge: Judge, packed: PackedJudge) -> None:
         ours, theirs = judge.identity, packed.identity
         changed = sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key))
         if changed == ["base_url"]:
@@ -165,10 +192,25 @@ class SavedPack:
                 f"This pack was made with the judge {packed.name}, and {judge.name} is a different "
                 f"one (they differ in: {', '.join(changed)}). Use the same, or make a new pack."
             )
-        return judge
 
 
 PackSource = BuiltPacks | SavedPack
+
+
+def _trained_on(judges: Iterable[Judge]) -> frozenset[str]:
+    return frozenset[str]().union(*(judge.training_data.models for judge in judges))
+
+
+def _human_board(source: Arena | Pack, settings: PackSettings) -> Leaderboard:
+    if source.published:
+        return as_leaderboard(source.published, settings.rating)
+    return leaderboard(source.votes, settings.rating)
+
+
+def _openable(packed: PackedJudge) -> bool:
+    """A pack may come from anyone, so it never chooses the server that gets prompts and a key."""
+    is_prefixed = ":" in packed.name.partition("/")[0]  # even if a folder has that name too
+    return packed.name in ("length", "random") or (Path(packed.name).is_dir() and not is_prefixed)
 
 
 def _settled(asked: RankSettings, packed: PackSettings) -> RankSettings:
@@ -188,7 +230,13 @@ def _settled(asked: RankSettings, packed: PackSettings) -> RankSettings:
                 f"{ours[name]!r}. Leave that setting out, or make a new pack."
             )
     chosen = {name: getattr(asked.rating, name) for name in free & asked.rating.model_fields_set}
+    if packed.board and (asked.rating.anchor or asked.board not in (None, packed.board)):
+        raise InputError(
+            f"This pack is on the scale of {packed.board.file}, and has no votes to put on "
+            "another. Leave --board and --anchor out, or make a new pack."
+        )
     if asked.board:
         chosen.setdefault("anchor", None)  # the board sets the scale in its place
     fixed = {name: getattr(packed, name) for name in FIXED_BY_PACK} | {"opponents": opponents}
+    fixed |= {"board": None} if packed.board else {}
     return asked.model_copy(update=fixed | {"rating": packed.rating.model_copy(update=chosen)})

@@ -18,6 +18,8 @@ from autoeval.targets.target import wants_images
 from data_schemas.board import BoardRow, Leaderboard
 from data_schemas.messages import Conversation, Message, Part
 from data_schemas.placement import CheckedEstimate, Shortlist, ShownBattle, TargetReport, TargetRow
+from data_schemas.signals import SignalPart
+from pipelines.run.pack_sources import DomainPacks
 
 _BATTLES_SHOWN = 3
 _THUMBNAIL = 512  # pixels
@@ -53,7 +55,7 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
     answers, votes, placement = result.answers, result.votes, result.placement
     reference, score = result.reference, placement.headline.score
     checked = checked_estimates(reference, result.pack.board)
-    judge_scores = reference.judge_scores if reference.signals else None
+    judge_scores = reference.judge_scores if reference.calibrator else None
     by_vote = votes.drop_nulls("vote").sort("vote", "battle")
     by_vote = by_vote.unique("context_key", keep="first", maintain_order=True)
     shown = 0 if no_text else min(_BATTLES_SHOWN, by_vote.height // 2)
@@ -72,9 +74,9 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
         cut_by_judge=votes.filter(pl.any_horizontal(False, pl.col("^cut_[ab]$"))).height,
         win_rate=float(votes["vote"].sum()) / (votes["vote"].count() + result.losses.failed.height),
         calibration=reference.report,
-        extrapolated=bool(placement.calibrator.side_beyond(placement.signals)),
+        extrapolated=placement.extrapolated,
         link_extrapolated=bool(link and link.scale.extrapolates(score)),
-        seen_in_training=result.target.name in result.pack.judge.training_data.models,
+        seen_in_training=result.pack.trained_on(result.target.name),
         neighbours=link.neighbours(link.scale.predict(score).centre) if link else [],
         incumbents=[_linked(one, link) for one in checked] if link else checked,
         reliability=judge_scores.reliability if judge_scores else None,
@@ -83,12 +85,23 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
         doubted_battles=_shown(doubted, result),
         family=placement.family,
         unchecked=unchecked,
+        signals=[_linked_part(part, link) for part in placement.parts] if link else placement.parts,
+        other_judges=[judge.identity for judge in result.pack.judges[1:]],
     )
 
 
 def _linked(one: CheckedEstimate, link: Link) -> CheckedEstimate:
     both = {name: link.scale.rescaled(getattr(one, name)) for name in ("estimate", "live")}
     return one.model_copy(update=both)
+
+
+def _linked_part(part: SignalPart, link: Link) -> SignalPart:
+    changes = {
+        "alone": part.alone and link.scale.rescaled(part.alone),
+        "without": link.scale.rescaled(part.without),
+        "narrowing": link.report.slope * part.narrowing,
+    }
+    return part.model_copy(update=changes)
 
 
 def _shown(votes: pl.DataFrame, result: RankedTarget) -> list[ShownBattle]:
@@ -145,12 +158,12 @@ def target_warnings(
     name = result.target.name
     standing = "is untrusted" if result.doubts else "is scored by human votes alone, but"
     yield from (f"{name} {standing}: {doubt.message}" for doubt in result.checked.doubts)
-    yield from result.pack.judge.cautions
+    yield from (caution for judge in result.pack.judges for caution in judge.cautions)
     yield from result.reference.warnings
     yield from result.placement.warnings
     if link and link.scale.extrapolates(result.placement.headline.score):
         yield f"{name} is outside the range of the shared models, so its link is an extrapolation."
-    if name in result.pack.judge.training_data.models:
+    if result.pack.trained_on(name):
         yield (
             f"{name} was in the judge's training data, so the judge may know its voice and the "
             "estimate is not that of a new model. Its human votes are not combined with it."
@@ -160,10 +173,20 @@ def target_warnings(
     yield from (finding.message for finding in result.findings)
 
 
+def signal_warnings(results: list[RankedTarget], packs: DomainPacks) -> Iterator[str]:
+    on_board = [row.model for row in packs.human.models]
+    return packs.files.warnings(on_board, [result.target.name for result in results])
+
+
 def name_clashes(results: list[RankedTarget], human: Leaderboard) -> Iterator[str]:
     for name in (result.target.name for result in results):
         for row in human.models:
-            if row.model == name:
+            if row.model == name and not human.outcomes:
+                yield (
+                    f"The board already has a model named {name}. Its published score and its "
+                    "recorded answers had no part in the estimate."
+                )
+            elif row.model == name:
                 yield (
                     f"The board already has a model named {name}, so its {row.votes:,} human votes "
                     "are taken for the target's. If that is another model, give this one a --name."

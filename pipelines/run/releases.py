@@ -1,6 +1,7 @@
-"""The releases that a backtest replays: each model in turn, or all those after a cutoff."""
+"""The releases that a backtest replays: each model or family in turn, or in order of time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
@@ -11,10 +12,12 @@ from autoeval.boards.incumbents import rate_incumbents
 from autoeval.data.battles import first_seen, involves, models_in
 from autoeval.data.readers import read_release_dates
 from autoeval.errors import InputError
-from autoeval.judges.base import Judge, Refit
+from autoeval.judges.base import Judge, Refit, Refittable
 from autoeval.method.arena import Arena
 from autoeval.rating.line import MIN_INCUMBENTS
 from data_schemas.backtest import BacktestSettings
+
+_ENOUGH_EARLIER = 15
 
 
 class TimeSplit(NamedTuple):
@@ -28,42 +31,69 @@ class TimeSplit(NamedTuple):
         arena = arena.without(self.absent)
         # Recorded answers have no date: they count as known if their models were.
         pool = arena.pool.filter(self.known) if "p_a" in arena.pool.columns else arena.pool
-        return Arena(arena.votes.filter(self.known), pool)
+        return replace(arena, votes=arena.votes.filter(self.known), pool=pool)
 
 
-def releases(
-    targets: list[str], split: TimeSplit | None, arena: Arena, judge: Judge, refit: Refit | None
+def held_out(
+    targets: list[str], family_of: Callable[[str], str], arena: Arena, judges: Sequence[Refittable]
 ) -> Iterator[Release]:
-    if split:
-        yield Release(targets, split.before(arena), judge, refit)
-        return
-    for model in targets:
-        blind = _also_without(model, refit) if refit else None
-        refitted = blind(frozenset()) if blind and model in judge.training_data.models else judge
-        yield Release([model], arena.without([model]), refitted, blind)
+    """Each family in turn, with all its members hidden, whether or not they are placed."""
+    for family in dict.fromkeys(map(family_of, targets)):
+        hidden = frozenset(model for model in models_in(arena.votes) if family_of(model) == family)
+        blind = [_without(hidden, *one) for one in judges]
+        left = list(filter(None, blind)) if all(blind) else []
+        yield Release([model for model in targets if model in hidden], arena.without(hidden), left)
 
 
-def _also_without(model: str, refit: Refit) -> Refit:
-    return lambda others: refit(others | {model})
+def _without(hidden: frozenset[str], judge: Judge, refit: Refit | None) -> Refittable | None:
+    if refit is None:
+        return Refittable(judge)
+    refitted = refit(hidden) if hidden & judge.training_data.models else judge
+    return Refittable(refitted, lambda others: refit(others | hidden)) if refitted else None
+
+
+def forward(targets: list[str], arena: Arena, settings: BacktestSettings) -> list[TimeSplit]:
+    """A split for each day on which some came, once there were enough of them before."""
+    arrivals = _arrivals(arena, settings)
+    days = {model: arrivals[model].date() for model in targets if model in arrivals}
+    splits = [
+        _split(arena, arrivals, day - timedelta(days=1))._replace(
+            newcomers={model for model in days if days[model] == day}
+        )
+        for day in sorted(set(days.values()))
+        if sum(other < day for other in days.values()) >= _ENOUGH_EARLIER
+    ]
+    if not splits:
+        raise InputError(
+            f"A forward split places the models that have {_ENOUGH_EARLIER} earlier ones with a "
+            f"date, {settings.min_votes} votes and battles to judge, and none of these {len(days)} "
+            "has. Lower --min-votes, or use --cutoff or --split family."
+        )
+    return splits
+
+
+def placeable(arena: Arena, settings: BacktestSettings) -> list[str]:
+    pooled = models_in(arena.pool)
+    return [
+        model for model in rate_incumbents(arena.votes, settings).established if model in pooled
+    ]
 
 
 def choose_targets(
     arena: Arena,
     split: TimeSplit | None,
-    judge: Judge,
-    refit: Refit | None,
+    judges: Sequence[Refittable],
     settings: BacktestSettings,
 ) -> tuple[list[str], list[str]]:
     """The models to place, and any doubts about that choice."""
-    pooled = models_in(arena.pool)
-    established = rate_incumbents(arena.votes, settings).established
-    targets = [m for m in established if m in pooled and (not split or m in split.newcomers)]
+    targets = [m for m in placeable(arena, settings) if not split or m in split.newcomers]
     if not targets:
         raise InputError(
             f"No model {'first seen after the cutoff ' if split else ''}has {settings.min_votes} "
             f"votes and battles to judge. Lower --min-votes{' or move --cutoff' if split else ''}."
         )
-    seen = [] if refit else sorted(judge.training_data.models.intersection(targets))
+    fixed = [judge.training_data.models for judge, refit in judges if refit is None]
+    seen = sorted(model for model in targets if any(model in known for known in fixed))
     if not seen:
         return targets, []
     if len(targets) - len(seen) > (0 if split else MIN_INCUMBENTS):
@@ -76,18 +106,26 @@ def choose_targets(
 
 
 def time_split(arena: Arena, settings: BacktestSettings, cutoff: date) -> TimeSplit:
-    end = datetime.combine(cutoff + timedelta(days=1), time())
+    return _split(arena, _arrivals(arena, settings), cutoff)
+
+
+def _arrivals(arena: Arena, settings: BacktestSettings) -> dict[str, datetime]:
     voted = first_seen(arena.votes)
     released = read_release_dates(settings.released, settings.reading) if settings.released else {}
     arrivals = {model: max(day, voted.get(model, day)) for model, day in (voted | released).items()}
-    models = models_in(arena.votes)
-    incumbents = {model for model in models if model in arrivals and arrivals[model] < end}
-    undated = models - arrivals.keys()
-    if undated == models:
+    if not models_in(arena.votes) & arrivals.keys():
         raise InputError(
             "A time split needs dates, and none of these models has one. Add a `timestamp` column "
             "to the votes, or give --released: a file with the columns model and released."
         )
+    return arrivals
+
+
+def _split(arena: Arena, arrivals: Mapping[str, datetime], cutoff: date) -> TimeSplit:
+    end = datetime.combine(cutoff + timedelta(days=1), time())
+    models, voted = models_in(arena.votes), first_seen(arena.votes)
+    incumbents = {model for model in models if model in arrivals and arrivals[model] < end}
+    undated = models - arrivals.keys()
     known = ~involves(models - incumbents)
     warnings = []
     if voted:

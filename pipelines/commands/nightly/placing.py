@@ -20,7 +20,13 @@ from pipelines.commands.nightly.roster import Entrant, Roster
 from pipelines.run.domain_runs import in_each
 from pipelines.run.driver import DomainRun, place
 from pipelines.run.pack_sources import BuiltPacks
-from pipelines.run.ranking_results import board_rows, name_clashes, target_report, target_warnings
+from pipelines.run.ranking_results import (
+    board_rows,
+    name_clashes,
+    signal_warnings,
+    target_report,
+    target_warnings,
+)
 
 
 @contextmanager
@@ -104,7 +110,7 @@ class Placing:
             state = record.add(state, today, results, list(rows.values()))
             trained_on = self._source.trained_on
             warnings = [*one.domain.warnings, *packs.warnings, *self._warnings[name]]
-            warnings += name_clashes(new, packs.human)
+            warnings += [*signal_warnings(results, packs), *name_clashes(new, packs.human)]
             warnings += (text for r in results for text in target_warnings(r, trained_on, None))
             boards.append(
                 DomainBoard(

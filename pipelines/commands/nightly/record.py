@@ -94,9 +94,7 @@ class DomainRecord:
                 landmarks=landmarks,
                 identity=digest(result.target.identity),
                 estimate=result.placement.calibrated,
-                uncorrected=result.placement.uncorrected
-                if result.placement.calibrator.informed
-                else None,
+                uncorrected=result.placement.uncorrected if result.placement.has_say else None,
             )
             for model, result in placed.items()
             if not result.doubts and (model not in self._first or self._is_another_model(result))

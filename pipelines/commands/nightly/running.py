@@ -8,10 +8,10 @@ from pathlib import Path
 
 import polars as pl
 
+from autoeval.boards.signal_files import SignalFiles
 from autoeval.data.battles import votes_by_model
 from autoeval.data.readers import Reader, expand_sources
 from autoeval.errors import AutoEvalError, InputError
-from autoeval.judges.base import Judge
 from autoeval.method.domains import files_of, taggers
 from autoeval.method.run import Run
 from autoeval.runtime.files import read_record, remove_scraps, replacing_together, write_record
@@ -35,7 +35,8 @@ from pipelines.commands.train import check_settings
 from pipelines.reports.publishing import publish, without_text
 from pipelines.run.answers import load_answers
 from pipelines.run.config import read_config, validated
-from pipelines.run.inputs import Inputs, named_judge
+from pipelines.run.inputs import Inputs
+from pipelines.run.named_judges import NamedJudges, named_judges
 from pipelines.run.pack_sources import BuiltPacks
 from pipelines.run.run_folder import run_store
 
@@ -99,6 +100,8 @@ def _check(settings: NightlySettings) -> None:
         raise InputError(
             "The reward model's `arena` and `run_code` belong under [train]. Move them."
         )
+    if settings.board:
+        raise InputError("A nightly board is on the scale of its own votes. Remove [board].")
     if train.update or train.source_weights:
         raise InputError("A nightly run cannot honour train.update or source_weights. Remove it.")
     if train.reading != TrainSettings().reading:
@@ -126,7 +129,7 @@ class _Night:
         for path in self._files:
             if path.resolve().is_relative_to(self.out.resolve()):
                 raise InputError(f"`votes` takes in {path}, which is in `out`. Keep the two apart.")
-        self._named_judge = named_judge(settings)
+        self._judges = named_judges(settings)
         self._inputs = self._fingerprint()  # before the reading, so that a later change shows
 
     def has_nothing_new(self, last: Nightly) -> bool:
@@ -171,7 +174,7 @@ class _Night:
         )
 
         def plan_again() -> None:
-            if inputs.named_judge and inputs.named_judge.costly:
+            if any(judge.costly for judge in inputs.named):
                 self._placed(source, dry_run=True).look_ahead()
 
         ledger.forget_what_is_gone(placing.own_prompts, state.judge != before.judge, plan_again)
@@ -198,7 +201,7 @@ class _Night:
 
     def _judge_is_due(self, intake: Intake) -> bool:
         votes = int(intake.battles["count"].sum())
-        return not self._named_judge and is_due(self.state, self.settings, votes, self._today)
+        return not self._judges.first and is_due(self.state, self.settings, votes, self._today)
 
     def _refresh(self, battles: pl.DataFrame, failures: list[Failure]) -> None:
         counts, enough = votes_by_model(battles), self.settings.enough_votes
@@ -212,11 +215,12 @@ class _Night:
 
     def _inputs_of(self, intake: Intake) -> Inputs:
         settings, answers = self.settings, None
-        judge: Judge | None = self._named_judge or judge_in_use(self.state, settings)
+        first = self._judges.first or judge_in_use(self.state, settings)
+        judges, files = NamedJudges(first, self._judges.others), SignalFiles.read(settings)
         if settings.answers:
             tags = taggers(settings.domains)
             answers = load_answers(settings.answers, self._reader, tags, intake.spool)
-        inputs = Inputs.of(intake.battles, answers, intake.spool, judge, settings)
+        inputs = Inputs.of(intake.battles, answers, intake.spool, judges, files, settings)
         return replace(inputs, left_out=self._reader.warnings)
 
     def _placed(self, source: BuiltPacks, *, dry_run: bool) -> Placing:
@@ -228,7 +232,8 @@ class _Night:
 
     def _fingerprint(self) -> str:
         settings = self.settings
-        others = [*filter(None, (settings.answers, settings.families)), *files_of(settings.domains)]
+        others = [*filter(None, (settings.answers, settings.families)), *settings.signals]
+        others += files_of(settings.domains)
         files = [*self._files, *(expand_sources(others) if others else [])]
         stats = [(str(path), path.stat()) for path in files]
         return digest(
@@ -238,6 +243,6 @@ class _Night:
                 [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats],
                 [(entrant.name, entrant.settings.model) for entrant in self._roster.entrants],
                 [one.identity for one in open_targets(settings.opponents, settings.reading)],
-                self._named_judge.identity if self._named_judge else None,
+                [judge.identity for judge in self._judges.given],
             ]
         )

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from autoeval.rating.held_out import has_skill, held_out
 from scipy import stats
 
 from autoeval.rating.agreement import Scored, agreement
@@ -12,7 +13,6 @@ from autoeval.rating.calibrator import (
     no_judge,
 )
 from autoeval.rating.fusion import fuse
-from autoeval.rating.held_out import has_skill, held_out
 from autoeval.rating.target_votes import TargetVotes
 from benchmarks.coverage import CASES, run
 
