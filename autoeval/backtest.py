@@ -4,6 +4,7 @@ It is the method of `rank` without its second step: a model's own battles hold i
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import or_
@@ -13,6 +14,7 @@ import polars as pl
 from autoeval.boards.board import interval_of
 from autoeval.boards.families import Families
 from autoeval.boards.incumbents import rate_incumbents
+from autoeval.checks.answers import Checked
 from autoeval.data.battles import draw, facing, without_text
 from autoeval.errors import InputError
 from autoeval.judges.base import Refittable
@@ -47,6 +49,15 @@ class Trial:
     result: HeldOutModel | None = None
     warnings: tuple[str, ...] = ()
     votes: pl.DataFrame | None = None  # the judge's, without their text
+    checking: Future[Checked] | None = None
+
+    def checked(self) -> "Trial":
+        """With its doubts, once they are found."""
+        if not (self.result and self.checking):
+            return self
+        doubts = self.checking.result().doubts
+        result = self.result.model_copy(update={"trusted": not doubts, "doubts": doubts})
+        return replace(self, result=result, checking=None)
 
 
 def place_release(
@@ -58,12 +69,12 @@ def place_release(
     settings: BacktestSettings,
     run: Run,
     *,
-    checked: bool,
+    checker: Executor | None,
 ) -> Iterator[Trial]:
     """Places the targets from their own battles in the whole `arena`.
 
-    The `evidence` has no judges: those are the release's. Unless `checked`, no row gets a doubt,
-    which spares a baseline the time.
+    The `evidence` has no judges: those are the release's. The `checker` looks for doubts while the
+    next model is placed. Without one no row gets a doubt, which spares a baseline the time.
     """
     reference = release.judges and _reference(release, families, evidence, settings, run)
     if not reference:
@@ -95,7 +106,7 @@ def place_release(
         human_votes = incumbents.votes_against(arena.votes, model)
         early_votes = draw(human_votes, settings.human_votes, "early", seed)
         placement = score(votes, losses, early_votes, reference, live, further=further)
-        doubts = check(model, votes, reference, placement).doubts if checked else []
+        checking = checker.submit(check, model, votes, reference, placement) if checker else None
         result = HeldOutModel(
             **placement.calibrated.model_dump(),
             model=model,
@@ -109,11 +120,9 @@ def place_release(
             soft_votes=int(votes["count"].sum()),
             votes=0 if arena.published else int(facing(arena.votes, model)["count"].sum()),
             family=placement.family,
-            trusted=not doubts,
-            doubts=doubts,
             signals=placement.parts,
         )
-        yield Trial(model, result, tuple(reference.warnings), without_text(votes))
+        yield Trial(model, result, tuple(reference.warnings), without_text(votes), checking)
 
 
 def _reference(

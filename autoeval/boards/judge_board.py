@@ -62,16 +62,23 @@ def opponents_of(ratings: Ratings, models: Iterable[str], settings: RatingSettin
 
 def target_votes(opponents: Opponents, battles: pl.DataFrame, vote: str) -> TargetVotes | None:
     """Model A's votes in column `vote`; None if it met none of these opponents."""
-    battles = meeting(opponents, battles)
-    if battles.is_empty():
-        return None
-    cluster = battles.select(prompt_of(battles).rank("dense").cast(pl.Int64) - 1).to_series()
-    return TargetVotes(
-        _against(opponents, battles),
-        battles[vote].to_numpy(),
-        battles["count"].cast(pl.Float64).to_numpy(),
-        cluster.fill_null(NO_CLUSTER).to_numpy(),
+    return next(iter(votes_of_each(opponents, battles, vote).values()), None)
+
+
+def votes_of_each(opponents: Opponents, battles: pl.DataFrame, vote: str) -> dict[str, TargetVotes]:
+    """As `target_votes`, for each model in seat A."""
+    if (battles := meeting(opponents, battles)).is_empty():
+        return {}
+    cluster = prompt_of(battles).rank("dense").over("model_a").cast(pl.Int64) - 1
+    table = battles.select(
+        "model_a",
+        against=pl.Series(_against(opponents, battles)),
+        p_win=vote,
+        count=pl.col("count").cast(pl.Float64),
+        cluster=cluster.fill_null(NO_CLUSTER),
     )
+    each = table.partition_by("model_a", as_dict=True, include_key=False)
+    return {model: TargetVotes(*map(pl.Series.to_numpy, own)) for (model,), own in each.items()}
 
 
 def meeting(opponents: Opponents, battles: pl.DataFrame) -> pl.DataFrame:
@@ -88,7 +95,8 @@ def prompt_of(battles: pl.DataFrame) -> pl.Expr:
 
 def _against(opponents: Opponents, battles: pl.DataFrame) -> Floats:
     """Each opponent's score, less what style gives the target."""
-    scores = np.array([opponents.scores[model] for model in battles["model_b"].to_list()])
+    met = battles["model_b"].cast(pl.String)
+    scores = met.replace_strict(opponents.scores, return_dtype=pl.Float64).to_numpy(writable=True)
     if worth := opponents.style_worth:
         scores -= opponents.style_base + style_gaps(battles, list(worth)) @ list(worth.values())
     return scores

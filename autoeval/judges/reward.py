@@ -77,8 +77,11 @@ class RewardJudge(Judge):
         known, missing = self._lookup(table, store)
         account = account if account and self.costly else uncapped()
         known |= self._score_missing(missing, store, account)
-        stored = pl.Series([known[key] for key in table["key"]], dtype=pl.String)
-        return table.hstack(stored.str.json_decode(_SCORE).struct.unnest())
+        stored = pl.Series(known.values(), dtype=pl.String).str.json_decode(_SCORE).struct.unnest()
+        stored = stored.with_columns(key=pl.Series(known.keys(), dtype=pl.String))
+        return table.hstack(
+            table.select("key").join(stored, "key", "left", maintain_order="left").drop("key")
+        )
 
     def remember(self, keys: Sequence[str], scores: Scores, store: Store) -> dict[str, str]:
         """Keeps this judge's scores of some conversations, and returns them as stored."""

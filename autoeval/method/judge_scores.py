@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from autoeval.boards.board import connected_components
 from autoeval.boards.incumbents import Incumbents, inner_settings
-from autoeval.boards.judge_board import fit_judge_board, target_votes
+from autoeval.boards.judge_board import fit_judge_board, votes_of_each
 from autoeval.data.battles import both_ways, draw, involves, single_turn, without_text
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge, Refit, warnings_about
@@ -69,11 +69,11 @@ def judge_incumbents(
         )
     opponents, dispersion = fit_judge_board(votes, inner_settings(incumbents.rating))
     readings = {}
-    for (model,), own in sorted(votes.partition_by("model_a", as_dict=True).items()):
-        judged = target_votes(opponents, own, "vote")
-        if judged and judged.count.sum() >= FEWEST_JUDGED:
+    by_people = votes_of_each(incumbents.board, votes, "p_a") if "p_a" in votes.columns else {}
+    for model, judged in sorted(votes_of_each(opponents, votes, "vote").items()):
+        if judged.count.sum() >= FEWEST_JUDGED:
             covariance = 0.0
-            if "p_a" in own.columns and (human := target_votes(incumbents.board, own, "p_a")):
+            if human := by_people.get(model):
                 share = min(1.0, human.count.sum() / incumbents.votes_of[model])
                 covariance = judged.covariance(human) * share
             readings[model] = (*judged.estimate(dispersion)[:2], covariance)

@@ -166,8 +166,7 @@ def checked_estimates(reference: Reference, board: Ratings) -> list[CheckedEstim
 def _parts(reference: Reference, row: Row, family: str, shift: float) -> Iterator[SignalPart]:
     if (calibrator := reference.calibrator) is None:
         return
-    line, signal, weights = calibrator.combined(row)
-    together = line.predict(signal, family)
+    weights, together = calibrator.combined(row).weights, calibrator.as_one(row, family)
     for at, named in enumerate(reference.report.signals):
         alone, known = calibrator.alone(row, at, family), not np.isnan(row[at].value)
         without = calibrator.without(row, at, family) if known else together

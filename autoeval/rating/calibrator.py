@@ -52,14 +52,18 @@ class Calibrator:
         return pooled or (column == 0 and self.line.slope > 0)
 
     def predict(self, row: Row, family: str = "") -> Estimate:
-        line, signal, _ = self.combined(row)
-        estimate = line.predict(signal, family)
+        estimate = self.as_one(row, family)
         if not (odd := self.disagreement(row)):
             return estimate
         # Either signal may be the one that is right.
         wider = estimate._replace(scale=estimate.scale * odd.deviations / self.usual_disagreement)
         said = [one.centre for at in odd[1:] if (one := self.alone(row, at))]
         return wider.holding(min(said), max(said))
+
+    def as_one(self, row: Row, family: str = "") -> Estimate:
+        """As if its signals agreed."""
+        line, signal, _ = self.combined(row)
+        return line.predict(signal, family)
 
     def combined(self, row: Row) -> Combined:
         first, pool, weights = self.line, self.pool, np.zeros(len(row))
@@ -107,9 +111,7 @@ class Calibrator:
         return line.predict(signal, family)
 
     def without(self, row: Row, column: int, family: str = "") -> Estimate:
-        """As if that cell were blank, and the rest agreed."""
-        line, signal, _ = self.combined([*row[:column], BLANK, *row[column + 1 :]])
-        return line.predict(signal, family)
+        return self.as_one([*row[:column], BLANK, *row[column + 1 :]], family)
 
     def disagreement(self, row: Row) -> Disagreement | None:
         """If two of the row's signals are further apart than any incumbent's were."""
@@ -130,7 +132,7 @@ class Calibrator:
     def held_out(self) -> list[Estimate]:
         """Each incumbent, as placed by a line and a pool that were fitted without its family."""
         fits = ((at, self._like(fit)) for at, fit in self._folds)
-        placed = {at: fit.predict(self.table.row(at)) for at, fit in fits}
+        placed = {at: fit.as_one(self.table.row(at)) for at, fit in fits}
         return [placed[at] for at in sorted(placed)]
 
     @cached_property
@@ -172,7 +174,7 @@ def calibrate(table: SignalTable) -> Calibrator:
 
     def placed(share: float) -> Floats:
         """The held-out centres and scales."""
-        estimates = (replace(one, share=share).predict(rows[at]) for at, one in folds)
+        estimates = (replace(one, share=share).as_one(rows[at]) for at, one in folds)
         return np.array([estimate[:2] for estimate in estimates]).T
 
     by_line, by_pool = placed(0)[0], placed(1)[0]

@@ -1,6 +1,7 @@
 """`backtest`: how close the method comes on models whose live scores are known."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from operator import or_
 from pathlib import Path
@@ -149,6 +150,7 @@ class _Job:
         """With all signals, or with a baseline judge alone."""
         judges = [Refittable(baseline)] if baseline else self.judges
         evidence = Evidence() if baseline else self._evidence(plan.arena)
+        checker = ThreadPoolExecutor(1)
         trials: Iterator[Trial] = (
             trial
             for release in self._releases(plan, judges)
@@ -160,13 +162,16 @@ class _Job:
                 evidence,
                 self.settings,
                 self.run,
-                checked=not baseline,
+                checker=None if baseline else checker,
             )
         )
         if not self.run.dry_run:
             names = ", ".join(one.judge.name for one in judges)
             trials = track(trials, f"Placing with {names}", len(plan.targets))
-        done = list(trials)
+        try:
+            done = [trial.checked() for trial in list(trials)]
+        finally:
+            checker.shutdown(cancel_futures=True)
         for judge, _ in judges:
             judge.close()
         return done

@@ -16,6 +16,7 @@ LABELS |= {
     "few_prompts": "too few prompts",
     "few_families": "too few families",
     "no_skill": "a judge without skill",
+    "signals_disagree": "signals that disagree",
 }
 
 _NO_LIMIT = 1200  # points: odds of a thousand to one. A bound so far out is the formula's own.
