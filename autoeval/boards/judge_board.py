@@ -82,7 +82,8 @@ def votes_of_each(opponents: Opponents, battles: pl.DataFrame, vote: str) -> dic
 
 
 def meeting(opponents: Opponents, battles: pl.DataFrame) -> pl.DataFrame:
-    return battles.filter(pl.col("model_b").is_in(list(opponents.scores)))
+    met = battles["model_b"].is_in(list(opponents.scores))
+    return battles if met.all(ignore_nulls=False) else battles.filter(met)
 
 
 def prompt_of(battles: pl.DataFrame) -> pl.Expr:

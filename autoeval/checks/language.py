@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from autoeval.checks.words import Hashes, Words, among, first_seen, occurrences
+from autoeval.checks.words import Words, among, first_seen, occurrences
 from autoeval.rating import Floats, Mask
 
 _COMMON = 0.25  # a word of a larger share of the prompts says nothing of a topic
@@ -62,12 +62,12 @@ class Language:
     def is_disordered(self, texts: Words) -> Mask:
         """Its pairs of neighbouring words are hardly more usual than the same pairs reversed."""
 
-        def uses(pairs: Hashes) -> Floats:
-            own = among(texts.owned(pairs), self._own_pairs) if self._of_usual else 0
-            return np.asarray(occurrences(pairs, self._pairs) - own)
-
         (pairs, whole), (backwards, _) = texts.phrases(2), texts.phrases(2, backwards=True)
-        lead = (uses(pairs) - uses(backwards)) * whole
+        uses = occurrences(np.concatenate([pairs, backwards]), self._pairs)
+        if self._of_usual:
+            owned = np.concatenate([texts.owned(pairs), texts.owned(backwards)])
+            uses = uses - among(owned, self._own_pairs)
+        lead = np.subtract(*np.split(uses, 2)) * whole
         lead *= first_seen(texts.owned(pairs))
         right, telling = texts.total(lead > 0), texts.total(lead != 0)
         return (telling >= _LEAST_PAIRS) & (right < _IN_ORDER * telling)

@@ -63,8 +63,17 @@ class _Texts(NamedTuple):
     text: pl.Series
     words: Words
 
-    def has(self, pattern: str) -> Mask:
-        return self.text.str.contains(pattern).to_numpy()
+    def has(self, pattern: str, rows: Mask | None = None) -> Mask:
+        """Only those `rows` are searched, and the others do not have it."""
+        if rows is None:
+            return self.text.str.contains(pattern).to_numpy()
+        found = np.zeros(len(rows), bool)
+        if rows.any():
+            found[rows] = self.text.filter(rows).str.contains(pattern).to_numpy()
+        return found
+
+    def lacks(self, pattern: str, rows: Mask) -> Mask:
+        return rows & ~self.has(pattern, rows)
 
 
 def text_flags(
@@ -93,8 +102,8 @@ def _flags(
     answers: _Texts, prompts: _Texts, peers: _Texts, language: Language, most_unknown: float
 ) -> Flags:
     words, lengths = answers.words, answers.words.lengths
-    apologises = answers.has(_REFUSAL) & (lengths <= _LONGEST_REFUSAL)
-    denies = answers.has(_DENIAL) & ~answers.has(_SERVER_ERROR) & (lengths < 2 * _SHORT)
+    apologises = answers.has(_REFUSAL, lengths <= _LONGEST_REFUSAL)
+    denies = answers.lacks(_SERVER_ERROR, answers.has(_DENIAL, lengths < 2 * _SHORT))
     refuses = apologises & (lengths <= _PLAIN_REFUSAL)
     canned = _is_canned(answers, refuses | denies)
     refuses |= denies & (_copies(answers) >= 3)
@@ -113,7 +122,7 @@ def _flags(
     digresses &= digresses.mean() > 0.45
 
     def unasked(pattern: str) -> Mask:
-        return answers.has(pattern) & ~prompts.has(pattern) & ~peers.has(pattern)
+        return peers.lacks(pattern, prompts.lacks(pattern, answers.has(pattern)))
 
     # A strong model answers in a rare language where its opponents fall back on English.
     taught = language.rare_share(prompts.words) <= most_unknown
@@ -219,8 +228,8 @@ def _in_other_script(answers: _Texts, prompts: _Texts, peers: _Texts) -> Mask:
     """Much of it is in a script that neither its prompt nor a peer has."""
     foreign = np.zeros(len(answers.text))
     for letters in _LETTERS:
-        if (suspect := answers.has(f"[{letters}]") & ~prompts.has(f"[{letters}]")).any():
-            suspect &= ~peers.has(f"[{letters}]")
+        script = f"[{letters}]"
+        if (suspect := peers.lacks(script, prompts.lacks(script, answers.has(script)))).any():
             kept = answers.text.filter(suspect).str.replace_all(f"[^{letters}]+", "")
             foreign[suspect] += kept.str.len_chars().to_numpy()
     return np.asarray(foreign > np.maximum(10, 0.15 * answers.text.str.len_chars().to_numpy()))

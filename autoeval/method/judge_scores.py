@@ -60,9 +60,10 @@ def judge_incumbents(
         )
     scale = _reward_scale(votes, incumbents) if judge.raw else None
     disconnected = sorted(chain.from_iterable(connected_components(votes)[1:]))
-    votes = on_human_scale(votes, scale).filter(~involves(disconnected))
+    votes = on_human_scale(votes, scale)
     warnings = list(warnings_about(asked, "the incumbents'"))
     if disconnected:
+        votes = votes.filter(~involves(disconnected))
         warnings.append(
             "No chain of judged battles joins these models to the other incumbents, so they are "
             f"not calibrated on or used as opponents: {', '.join(disconnected)}."

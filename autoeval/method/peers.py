@@ -54,7 +54,11 @@ class Peers:
     def sketches_of(self, battles: pl.DataFrame) -> pl.DataFrame:
         """Of the answers in seat A that have peers."""
         shared = _answers(battles).join(self.answers, "prompt_key", how="semi")
-        return _sketched(shared.sort("prompt_key", "model"))
+        hashes = pl.Series(as_numbers(shared["key"]))
+        known = self.answers.filter(pl.col("answer").is_in(hashes.implode())).unique("answer")
+        if (new := shared.filter(~hashes.is_in(known["answer"].implode()))).height:
+            known = pl.concat([known, _sketched(new)])
+        return known.sort("prompt_key", "answer")
 
     def pairs(self, answers: pl.DataFrame) -> Pairs:
         ours, found = _unit(answers), []

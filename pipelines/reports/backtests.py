@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from data_schemas.backtest import Agreement, Backtest
+from pipelines.reports.signals import WORTH_HEADER, WORTH_NOTE, worth_rows
 from pipelines.reports.tables import any_used, bounds_text, table, untrusted_text
 from pipelines.reports.views import holds
 
@@ -60,6 +61,8 @@ def backtest_text(result: Backtest) -> Iterator[str]:
     yield table(["", *shown], figures, left=range(len(shown) + 1))
     if result.fused:
         yield f"Those human votes alone have an error of {result.fused.human_only_mae:.1f}."
+    if worth := worth_rows(result.signals):
+        yield f"{table(WORTH_HEADER, worth)}\n{WORTH_NOTE}"
     yield from any_used(result.usage)
 
 

@@ -17,12 +17,14 @@ from data_schemas.placement import (
     TargetReport,
     TargetRow,
 )
+from pipelines.reports.signals import earned_text, parts_text
 from pipelines.reports.tables import (
     LABELS,
     any_used,
     bounds_text,
     counted,
     doubts_text,
+    is_published,
     rank_text,
     ranks_text,
     table,
@@ -33,6 +35,10 @@ from pipelines.reports.tables import (
 SOURCES = {"human": "human", "autoeval": "AutoEval", "mixed": "mixed"}
 
 _QUOTED = 50  # characters at each end of a text
+
+
+def source_text(row: BoardRow) -> str:
+    return "published" if is_published(row) else SOURCES[row.source]
 
 
 def leaderboard_text(board: Leaderboard) -> Iterator[str]:
@@ -51,16 +57,19 @@ def ranking_text(ranking: Ranking) -> Iterator[str]:
     for target in ranking.targets:
         lines = [*target_text(target, rows[target.model]), *_examples(target)]
         yield "\n  ".join(map(printable, lines))
+        yield from parts_text(target)
     if ranking.shortlist:
         yield from _shortlist(ranking.shortlist)
     yield from any_used(ranking.usage)
 
 
 def pack_text(pack: PackManifest) -> Iterator[str]:
+    judges = [pack.judge.name, *(other.judge.name for other in pack.other_judges)]
+    lines = [*_calibration(pack.calibration), *earned_text(pack.calibration)]
     yield (
         f"Packed {pack.battles:,} battles on {pack.prompts:,} prompts, the board of "
-        f"{len(pack.board.models)} models, and the judge {printable(pack.judge.name)}.\n"
-        + "\n".join(map(printable, _calibration(pack.calibration)))
+        f"{len(pack.board.models)} models, and the judge{'s' * (len(judges) > 1)} "
+        f"{printable(', '.join(judges))}.\n" + "\n".join(map(printable, lines))
     )
     yield from any_used(pack.usage)
 
@@ -75,7 +84,7 @@ def board_text(models: Sequence[BoardRow]) -> str:
             f"{row.score:.1f}",
             bounds_text(row),
             votes_text(row),
-            SOURCES[row.source],
+            source_text(row),
             f"{untrusted_text(row)} {row.note or ''}".strip(),
         ]
         for row in models
@@ -133,7 +142,8 @@ def target_text(target: TargetReport, row: TargetRow) -> Iterator[str]:
         whole = len(unseen) == len(KINDS)
         yield f"Its answers were not checked{'' if whole else ' for: ' + ', '.join(unseen)}."
     if row.sampling_share is not None:
-        yield f"Sampling makes {row.sampling_share:.0%} of the variance, and the judge the rest."
+        rest = "its signals" if target.calibration.pooled else "the judge"
+        yield f"Sampling makes {row.sampling_share:.0%} of the variance, and {rest} the rest."
     yield (
         f"The published recipe gives {row.arena.score:.0f} ({bounds_text(row.arena)}), which "
         "counts sampling noise only."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from autoeval.runtime.progress import printable
 from data_schemas.board import BoardRow
-from pipelines.reports.boards import SOURCES
+from pipelines.reports.boards import source_text
 from pipelines.reports.tables import (
     bounds_text,
     counted,
@@ -62,7 +62,7 @@ def _board(view: View) -> Iterator[str]:
 
 
 def _cells(row: BoardRow, live: str | None) -> list[str]:
-    source = SOURCES[row.source]
+    source = source_text(row)
     mark = f" **untrusted**: {doubts_text(row)}" * (not row.trusted)
     return [
         rank_text(row),

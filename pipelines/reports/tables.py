@@ -40,7 +40,14 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
 
+def is_published(row: Interval) -> bool:
+    """Whether it is the row of a published board that took the place of votes."""
+    return isinstance(row, BoardRow) and not row.votes and row.low == row.score == row.published
+
+
 def bounds_text(interval: Interval) -> str:
+    if is_published(interval):
+        return "-"
     low, high = (
         None if bound is None or abs(bound - interval.score) > _NO_LIMIT else f"{bound:.0f}"
         for bound in (interval.low, interval.high)

@@ -80,8 +80,9 @@ def _placed(placed: list[BoardRow], view: View, where: str, quote: Quote) -> str
             f"the live score by {fmean(misses):.0f} points on average"
         )
     elif checks := target.incumbents:
+        source = "signals that miss" if target.calibration.pooled else "a judge that misses"
         trust = (
-            f"{basis} from a judge that misses the live scores of {len(checks)} other models by "
+            f"{basis} from {source} the live scores of {len(checks)} other models by "
             f"{mean_error(checks):.0f} points on average"
         )
     else:

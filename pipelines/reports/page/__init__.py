@@ -13,7 +13,7 @@ from pydantic import JsonValue
 from autoeval.runtime.progress import printable
 from data_schemas.backtest import Backtest
 from data_schemas.nightly import Nightly
-from pipelines.reports import backtests, boards
+from pipelines.reports import backtests, boards, signals
 from pipelines.reports.page import charts
 from pipelines.reports.tables import (
     LABELS,
@@ -70,6 +70,7 @@ def _environment() -> Environment:
         "LABELS": LABELS,
         "link_text": boards.link_text,
         "mean_error": mean_error,
+        "signals": signals,
         "SOURCES": boards.SOURCES,
         "target_text": boards.target_text,
         "verdict": verdict,
