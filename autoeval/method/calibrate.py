@@ -73,20 +73,21 @@ def build_reference(
     resemblance = Resemblance.of(evidence.peers, established, families) if evidence.peers else None
     calibrator, signals, warnings = None, list[SignalSkill](), list[str]()
     if judge_scores and not obstacle:
-        first = NamedSignal(name=judge_name, kind="judge"), judge_scores.readings
+        first = (
+            NamedSignal(name=judge_name, kind="judge"),
+            {m: judge_scores.readings[m] for m in models},
+        )
         warnings += judge_scores.warnings
         further = _further(evidence, resemblance, incumbents, models, warnings)
         names, columns = zip(first, *further, strict=True)
-        cells = [[column.get(model, (np.nan, 0, 0)) for model in models] for column in columns]
-        values, variances, covariances = np.transpose(cells)
-        given = len(evidence.files.columns)
-        calibrator = calibrate(SignalTable(values, variances, covariances, *human, labels, given))
+        table = _table(columns, models, incumbents, families, len(evidence.files.columns))
+        calibrator, known = calibrate(table), np.isfinite(table.values).sum(axis=0)
         signals = [
             SignalSkill(**dict(name), incumbents=size, earned=calibrator.earned(at))
-            for at, (name, size) in enumerate(zip(names, np.isfinite(values).sum(0), strict=True))
+            for at, (name, size) in enumerate(zip(names, known, strict=True))
         ]
         warnings += _warnings(verified, calibrator)
-        if (evidence.judges or given) and len(models) < MIN_POOLED:
+        if (evidence.judges or table.given) and len(models) < MIN_POOLED:
             warnings.append(
                 f"Only the first judge has a say: it takes {MIN_POOLED} incumbents to weigh "
                 f"several signals, and there are {len(models)}."
@@ -129,6 +130,22 @@ def build_reference(
     )
 
 
+def _table(
+    columns: Sequence[Readings],
+    judged: list[str],
+    incumbents: Incumbents,
+    families: Families,
+    given: int,
+) -> SignalTable:
+    """Incumbents without answers still show what a benchmark's scores are worth."""
+    others = {model for column in columns for model, cell in column.items() if np.isfinite(cell[0])}
+    models = [*judged, *sorted(others.intersection(incumbents.established).difference(judged))]
+    cells = [[column.get(model, (np.nan, 0, 0)) for model in models] for column in columns]
+    values, variances, covariances = np.transpose(cells)
+    human, labels = incumbents.human_scores(models), [families.of(model) for model in models]
+    return SignalTable(values, variances, covariances, *human, labels, given)
+
+
 def _further(
     evidence: Evidence,
     resemblance: Resemblance | None,
@@ -152,11 +169,11 @@ def _further(
         read = {m: (one.value, one.variance, 0.0) for m, one in resemblance.readings.items()}
         if any(np.isfinite(read[model][0]) for model in models if model in read):
             yield NamedSignal(name="resemblance", kind="answers"), read
-    table, left_out = evidence.files.table(models, incumbents.ratings.models)
+    table, left_out = evidence.files.table(incumbents.established, incumbents.ratings.models)
     warnings += left_out
     for column, values in zip(evidence.files.columns, table.T, strict=True):
-        cells = {model: (value, 0.0, 0.0) for model, value in zip(models, values, strict=True)}
-        yield NamedSignal(name=column.name, kind="file"), cells
+        cells = zip(incumbents.established, values, strict=True)
+        yield NamedSignal(name=column.name, kind="file"), {m: (v, 0.0, 0.0) for m, v in cells}
 
 
 def _worst_controls(first: Survey | None, evidence: Evidence) -> list[Control] | None:

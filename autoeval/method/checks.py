@@ -14,6 +14,7 @@ from autoeval.method.calibrate import Reference
 from autoeval.method.losses import IS_OWN_FAILURE
 from autoeval.method.sample import Coverage, id_faults
 from autoeval.method.score import Placement
+from autoeval.rating.signal_table import Row
 from autoeval.targets.target import Target
 from data_schemas.doubts import Doubt
 
@@ -32,7 +33,11 @@ def check(name: str, votes: pl.DataFrame, reference: Reference, placement: Place
     outweighed = sum(p.weight if p.kind != "judge" else -p.weight for p in placement.parts) > 0
     controls = [one for one in reference.report.controls or () if one.falls_for or not outweighed]
     checked = check_answers(votes, controls)
-    doubts = [*checked.doubts, *calibration_doubts(name, reference), *_disagreement(placement)]
+    doubts = [
+        *checked.doubts,
+        *calibration_doubts(name, reference, placement.signals),
+        *_disagreement(placement),
+    ]
     if has_text(votes) and (prompts := votes["prompt_key"].n_unique()) < FEWEST_CHECKED:
         message = (
             f"Its answers cannot be checked: it takes {FEWEST_CHECKED} prompts, and it has "
@@ -42,7 +47,7 @@ def check(name: str, votes: pl.DataFrame, reference: Reference, placement: Place
     return checked._replace(doubts=doubts)
 
 
-def calibration_doubts(name: str, reference: Reference) -> Iterator[Doubt]:
+def calibration_doubts(name: str, reference: Reference, row: Row = ()) -> Iterator[Doubt]:
     report, own = reference.report, reference.families.of(name)
     labels = list(report.families.values())
     if (dominant := dominant_family(labels)) and labels.count(own) < _ENOUGH_RELATIVES:
@@ -62,6 +67,14 @@ def calibration_doubts(name: str, reference: Reference) -> Iterator[Doubt]:
                 f"The judge places {len(report.incumbents)} held-out incumbents no better than "
                 "their mean does, so it could not see that this model is far from them. Use "
                 "another judge, or train it on more votes."
+            ),
+        )
+    elif reference.tested and reference.calibrator and not reference.calibrator.skilled_with(row):
+        yield Doubt(
+            kind="no_skill",
+            message=(
+                "The signals that it has place held-out incumbents no better than their mean "
+                "does, and those that do better are blank for it. Fill in its row of --signals."
             ),
         )
 

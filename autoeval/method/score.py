@@ -115,7 +115,7 @@ def score(
     estimate = losses.applied(limited(estimate), votes, incumbents)
     if not (reference.report.skilled or reference.tested):
         # An untested judge cannot move the score far, but neither can it be ruled out.
-        table = calibrator.table if calibrator else None
+        table = calibrator.table.only(calibrator.table.judged) if calibrator else None
         widened = _holding_recipe(estimate, arena, table, beyond=bool(warnings))
         if widened != estimate:
             warnings.append(f"The interval of {name} was widened to hold the recipe's score.")

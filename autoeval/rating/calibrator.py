@@ -5,7 +5,7 @@ signals then moves the estimate as far as it did better on held-out families, an
 those set the width of the interval.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -131,26 +131,38 @@ class Calibrator:
     @cached_property
     def held_out(self) -> list[Estimate]:
         """Each incumbent, as placed by a line and a pool that were fitted without its family."""
-        fits = ((at, self._like(fit)) for at, fit in self._folds)
-        placed = {at: fit.as_one(self.table.row(at)) for at, fit in fits}
-        return [placed[at] for at in sorted(placed)]
+        return [self._like(fit).as_one(row) for row, fit in self._folds]
 
     @cached_property
     def skilled(self) -> bool:
         """Whether the signals beat "no judge" on held-out families, by more than chance."""
-        if not self.informed:
-            return False
-        human, means = self.table.human, {at: fit.line.human_mean for at, fit in self._folds}
-        with_signals = sum((human - [estimate.centre for estimate in self.held_out]) ** 2)
-        without = sum((human[at] - mean) ** 2 for at, mean in means.items())
-        # The share was itself chosen on these families, which must not pass for skill.
-        return bool(
-            with_signals * np.exp(SKILL * (1 + 2 * bool(self.share)) / len(human)) < without
+        return self.informed and self._beats_the_mean(self.held_out)
+
+    def skilled_with(self, row: Row) -> bool:
+        """Whether they still do without the signals that are blank in this row."""
+        blank = [np.isnan(signal.value) for signal in row]
+        if not (self.skilled and self.share and any(blank)):
+            return self.skilled
+        return self._beats_the_mean(
+            [
+                self._like(fit).as_one(
+                    [BLANK if gone else one for one, gone in zip(own, blank, strict=True)]
+                )
+                for own, fit in self._folds
+            ]
         )
 
+    def _beats_the_mean(self, estimates: list[Estimate]) -> bool:
+        human = self.table.human[self.table.judged]
+        with_signals = sum((human - [estimate.centre for estimate in estimates]) ** 2)
+        without = sum((human - [fit.line.human_mean for _, fit in self._folds]) ** 2)
+        # The share was itself chosen on these families, which must not pass for skill.
+        margin = SKILL * (3 if self.share else 1)
+        return bool(with_signals * np.exp(margin / len(human)) < without)
+
     @cached_property
-    def _folds(self) -> list[tuple[int, "Calibrator"]]:
-        return list(_held_out_fits(self.table, pooled=bool(self.share)))
+    def _folds(self) -> list[tuple[Row, "Calibrator"]]:
+        return _held_out_fits(self.table, pooled=bool(self.share))
 
     @cached_property
     def _lines(self) -> list[Line]:
@@ -165,31 +177,31 @@ class Calibrator:
 
 def calibrate(table: SignalTable) -> Calibrator:
     """Fits at least MIN_INCUMBENTS models."""
-    size, columns = table.values.shape
+    judged = table.only(table.judged)
+    size, columns = judged.values.shape
     fit = _fit(table, pooled=columns > 1 and size >= MIN_POOLED)
     if fit.pool is None or fit.pool.columns.tolist() == [0]:
         return replace(fit, pool=None)
-    folds = sorted(_held_out_fits(table, pooled=True), key=lambda fold: fold[0])
-    rows = [table.row(at) for at in range(size)]
+    folds = _held_out_fits(table, pooled=True)
 
     def placed(share: float) -> Floats:
         """The held-out centres and scales."""
-        estimates = (replace(one, share=share).as_one(rows[at]) for at, one in folds)
+        estimates = (replace(one, share=share).as_one(row) for row, one in folds)
         return np.array([estimate[:2] for estimate in estimates]).T
 
-    by_line, by_pool = placed(0)[0], placed(1)[0]
-    share = _share(table.human - by_line, by_pool - by_line, table.groups)
-    apart = (one.pool and one.pool.disagreement(rows[at]) for at, one in folds)
+    moves = placed(1)[0] - (by_line := placed(0)[0])
+    share = float(np.clip(moves @ (judged.human - by_line) / max(moves @ moves, 1e-9), 0, 1))
+    apart = (one.pool and one.pool.disagreement(row) for row, one in folds)
     usual = max([_LEAST_DISAGREEMENT, *(one.deviations for one in apart if one)])
     fit = replace(fit, share=share, usual_disagreement=usual)
     if not share:
         return fit
     centres, scales = placed(share)
-    errors = table.human - centres
+    errors = judged.human - centres
     # The factor that the variance of a fit's own coefficients will add again.
     unforeseen = max(0.0, float(np.mean(errors**2 - scales**2))) / (1 + 2 / fit.line.independent)
-    leads = [fit.combined(row).signal.value for row in rows]
-    noise = no_judge(errors, np.zeros(size), table.families)
+    leads = [fit.combined(row).signal.value for row, _ in folds]
+    noise = no_judge(errors, np.zeros(size), judged.families)
     noise = replace(
         noise,
         freedom=max(1.0, noise.freedom - 2),
@@ -207,29 +219,18 @@ def _fit(table: SignalTable, *, pooled: bool) -> Calibrator:
     return Calibrator(table, line, line, fit_pool(table) if pooled else None)
 
 
-def _held_out_fits(table: SignalTable, *, pooled: bool) -> Iterator[tuple[int, Calibrator]]:
-    folds = _dealt(table.groups) if pooled else table.groups
-    for fold in np.unique(folds):
-        fit = _fit(table.only(folds != fold), pooled=pooled)
-        yield from ((int(at), fit) for at in np.flatnonzero(folds == fold))
+def _held_out_fits(table: SignalTable, *, pooled: bool) -> list[tuple[Row, Calibrator]]:
+    """Each judged model's row, and a fit without its family."""
+    folds, judged = _dealt(table) if pooled else table.groups, np.flatnonzero(table.judged)
+    fits = {fold: _fit(table.only(folds != fold), pooled=pooled) for fold in set(folds[judged])}
+    return [(table.row(int(at)), fits[folds[at]]) for at in judged]
 
 
-def _dealt(groups: Integers) -> Integers:
+def _dealt(table: SignalTable) -> Integers:
     """Whole groups into a few folds of about one size, the largest first."""
-    members = np.bincount(groups)
+    members = np.bincount(table.groups, table.judged)
     folds, sizes = np.zeros(len(members), np.int64), np.zeros(_MOST_FOLDS)
     for group in np.argsort(-members, kind="stable"):
         folds[group] = sizes.argmin()
         sizes[folds[group]] += members[group]
-    return folds[groups]
-
-
-def _share(errors: Floats, moves: Floats, groups: Integers) -> float:
-    """How much of the pool's moves mends the line's errors, shrunk by the doubt about that."""
-    if (along := moves @ errors) <= 0:
-        return 0.0
-    slope = along / (moves @ moves)
-    left = errors - slope * moves
-    by_model = float(left @ left / (len(left) - 1) * (moves @ moves))
-    by_family = float(np.sum(np.bincount(groups, moves * left) ** 2))
-    return float(np.clip(slope * (1 - max(by_model, by_family) / along**2), 0, 1))
+    return np.where(members[table.groups], folds[table.groups], _MOST_FOLDS)

@@ -105,7 +105,7 @@ class Pool:
 
 def fit_pool(table: SignalTable) -> Pool | None:
     """None if no signal foretells the human scores of held-out families."""
-    known, y = ~np.isnan(table.values), table.human - table.human.mean()
+    known, y = ~np.isnan(table.values), table.human - table.human[table.judged].mean()
     highest, lowest = (f.reduce(table.values, axis=0) for f in (np.fmax, np.fmin))
     usable = np.flatnonzero((known.sum(axis=0) >= MIN_INCUMBENTS) & (highest > lowest))
     if not (len(usable) and y.any()):
@@ -118,7 +118,7 @@ def fit_pool(table: SignalTable) -> Pool | None:
         return None
 
     columns, intercepts, slopes = usable[earned], intercepts[earned], slopes[earned]
-    curves, spread = Curves(*(one[earned] for one in curves)), float(y.var(ddof=1))
+    curves, spread = Curves(*(one[earned] for one in curves)), float(y[table.judged].var(ddof=1))
     errors = _covariance((x[:, earned] - intercepts) / slopes - y[:, None], _LEAST_ERROR * spread)
     # As the g-prior does for a line: a signal that barely earned its place counts for little.
     errors += np.diag(np.diag(errors) * SKILL / (skill[earned] - SKILL))

@@ -15,7 +15,7 @@ Row = Sequence[Signal]  # one model's, in the order of the table's columns
 
 @dataclass(frozen=True)
 class SignalTable:
-    """The first column is the first judge's, and has no blank.
+    """The first column is the first judge's. Models that it has not judged inform the others.
 
     Attributes:
         values: Models by signals, with NaN for a blank.
@@ -40,6 +40,10 @@ class SignalTable:
     def is_given(self) -> Mask:
         return np.arange(self.values.shape[1])[::-1] < self.given
 
+    @property
+    def judged(self) -> Mask:
+        return np.asarray(~np.isnan(self.values[:, 0]))
+
     def row(self, model: int) -> Row:
         return list(map(Signal, self.values[model].tolist(), self.variances[model].tolist()))
 
@@ -52,7 +56,8 @@ class SignalTable:
     def groups(self) -> Integers:
         """What is held out together: a family, unless that would leave too few others to fit."""
         _, family, members = np.unique(self.families, return_inverse=True, return_counts=True)
-        whole = len(family) - members[family] >= MIN_INCUMBENTS - 1
+        judged = np.bincount(family, self.judged)
+        whole = judged.sum() - judged[family] >= MIN_INCUMBENTS - 1
         apart = np.where(whole, family, len(members) + np.arange(len(family)))
         return np.unique(apart, return_inverse=True)[1]
 
