@@ -6,7 +6,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-slow test-install test-vllm freeze example-arena backtest coverage trust shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
+.PHONY: demo test lint test-slow test-install test-vllm freeze example-arena backtest signals coverage trust shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -56,6 +56,9 @@ example-arena: $(ENV)
 
 backtest: $(ENV)
 	$(BIN)/python -m benchmarks.backtests "$(DATA)"
+
+signals: $(ENV)
+	$(BIN)/python -m benchmarks.signals "$(DATA)"
 
 coverage: $(ENV)
 	$(BIN)/python -m benchmarks.coverage

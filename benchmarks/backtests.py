@@ -79,7 +79,8 @@ def replay(data: Path) -> Iterator[list[str]]:
     with TemporaryDirectory() as judge:
         pipelines.train([data / BATTLES], judge)
         for case, more in (("replay", {}), ("replay after 2024-03-31", split)):
-            yield from rows(case, backtest(votes, judge=judge, answers=str(answers), **more))
+            found = backtest(votes, judge=judge, answers=str(answers), resemblance=False, **more)
+            yield from rows(case, found)
 
 
 def main(data: str, *chosen: str) -> None:

@@ -25,7 +25,7 @@ class Pairs(NamedTuple):
 
     answer: Integers  # its row
     peer: Integers  # the other one's row among the peers
-    similarity: Floats  # a cosine
+    similarity: Floats  # a cosine; 1 for the very same answer, even if it has no words
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,9 @@ class Peers:
             found.append(
                 (np.repeat(rows, len(peers)), np.tile(peers, len(rows)), similarity.ravel())
             )
-        return Pairs(*map(np.concatenate, zip(*found, strict=True)))
+        answer, peer, similarity = map(np.concatenate, zip(*found, strict=True))
+        hashes, theirs = (table["answer"].to_numpy() for table in (answers, self.answers))
+        return Pairs(answer, peer, np.where(hashes[answer] == theirs[peer], 1.0, similarity))
 
     @cached_property
     def _unit(self) -> NDArray[np.float32]:

@@ -18,21 +18,22 @@ from autoeval.rating.line import BLANK, MIN_INCUMBENTS, Estimate, Signal
 
 _FEWEST_PROMPTS = 10
 _UNIT = 1000  # points, so that a value is the gain in similarity over that many
-_SAME_WORDS = 0.98  # a cosine
-_COPYING = (0.5, 0.9)  # the share of answers that are copies: from no limit on the score, to all
+_SAME_WORDS = 0.93  # a cosine; even close relatives' answers seldom reach it
+# The share of answers that are copies, from no limit on the score to all of it. Where unrelated
+# incumbents often give the same answer, only an exact copy of one of them can be told.
+_COPYING_ANY, _COPYING_ONE, _OFTEN = (0.5, 0.9), (0.95, 0.99), 0.2
 
 
 class Copying(NamedTuple):
     share: float  # of the target's answers
     of: str  # the incumbent that most are copies of
     score: float  # the mean human score behind those answers
+    firmness: float  # of the limit, up to 1
 
     def limited(self, estimate: Estimate) -> Estimate:
         """Whatever a judge makes of these answers, voters have already scored them."""
-        start, end = _COPYING
-        ramp = min(1.0, (self.share - start) / (end - start))
         excess = max(0.0, estimate.centre - self.score + 1e-6)  # rounding must not put it above
-        return estimate._replace(centre=estimate.centre - ramp * excess)
+        return estimate._replace(centre=estimate.centre - self.firmness * excess)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Resemblance:
     scores: Floats  # the human score behind each of their answers; NaN if it is no incumbent's
     usual: dict[str, float]  # the incumbents' mean slope on each prompt
     readings: dict[str, Signal]  # of each incumbent, set against other families only
+    convergent: bool  # unrelated incumbents often give the same answer
 
     @classmethod
     def of(cls, peers: Peers, human: Mapping[str, float], families: Families) -> Self:
@@ -53,9 +55,9 @@ class Resemblance:
         slopes = slopes.with_columns(usual=pl.col("slope").mean().over("prompt_key"))
         by_model = slopes.partition_by("model", as_dict=True)
         readings = {name: _mean(own["slope"] - own["usual"]) for (name,), own in by_model.items()}
-        return cls(
-            peers, scores, dict(slopes.select("prompt_key", "usual").unique().rows()), readings
-        )
+        usual = dict(slopes.select("prompt_key", "usual").unique().rows())
+        shared = np.unique(pairs.answer[strangers & (pairs.similarity > _SAME_WORDS)])
+        return cls(peers, scores, usual, readings, len(shared) > _OFTEN * len(scores))
 
     def read(self, battles: pl.DataFrame) -> tuple[Signal, Copying | None]:
         """Of the answers in seat A. Their model's name has no part in it."""
@@ -67,8 +69,7 @@ class Resemblance:
         return _mean((slopes["slope"] - usual).drop_nulls()), self._copying(answers, pairs)
 
     def _copying(self, answers: pl.DataFrame, pairs: Pairs) -> Copying | None:
-        ours, theirs = (table["answer"].to_numpy() for table in (answers, self.peers.answers))
-        alike = (pairs.similarity > _SAME_WORDS) | (ours[pairs.answer] == theirs[pairs.peer])
+        alike = pairs.similarity >= (1 if self.convergent else _SAME_WORDS)
         alike &= ~np.isnan(self.scores[pairs.peer])
         peers = pairs.peer[alike]
         copies = pl.DataFrame(
@@ -81,10 +82,14 @@ class Resemblance:
         # Several may have given one answer. It is then of the one that is copied most.
         copies = copies.sort(-pl.len().over("model").cast(pl.Int64), "score", "model")
         copies = copies.unique("answer", keep="first", maintain_order=True)
+        if self.convergent:
+            copies = copies.filter(pl.col("model") == pl.col("model").first())
         share = copies.height / answers.height
-        if share <= _COPYING[0] or copies.height < _FEWEST_PROMPTS // 2:
+        start, end = _COPYING_ONE if self.convergent else _COPYING_ANY
+        if share <= start or copies.height < _FEWEST_PROMPTS // 2:
             return None
-        return Copying(share, copies["model"][0], float(copies["score"].to_numpy().mean()))
+        score = float(copies["score"].to_numpy().mean())
+        return Copying(share, copies["model"][0], score, min(1.0, (share - start) / (end - start)))
 
 
 def _with_slopes(answers: pl.DataFrame, pairs: Pairs, scores: Floats, used: Mask) -> pl.DataFrame:

@@ -111,7 +111,7 @@ class Calibrator:
         return line.predict(signal, family)
 
     def without(self, row: Row, column: int, family: str = "") -> Estimate:
-        return self.as_one([*row[:column], BLANK, *row[column + 1 :]], family)
+        return self.as_one(_blanked(row, {column}), family)
 
     def disagreement(self, row: Row) -> Disagreement | None:
         """If two of the row's signals are further apart than any incumbent's were."""
@@ -136,29 +136,31 @@ class Calibrator:
     @cached_property
     def skilled(self) -> bool:
         """Whether the signals beat "no judge" on held-out families, by more than chance."""
-        return self.informed and self._beats_the_mean(self.held_out)
+        return self._skilled_alone or self._skilled_together(self.held_out)
 
     def skilled_with(self, row: Row) -> bool:
         """Whether they still do without the signals that are blank in this row."""
-        blank = [np.isnan(signal.value) for signal in row]
-        if not (self.skilled and self.share and any(blank)):
+        blank = {at for at, signal in enumerate(row) if np.isnan(signal.value)}
+        if self._skilled_alone or not blank:
             return self.skilled
-        return self._beats_the_mean(
-            [
-                self._like(fit).as_one(
-                    [BLANK if gone else one for one, gone in zip(own, blank, strict=True)]
-                )
-                for own, fit in self._folds
-            ]
-        )
+        estimates = [self._like(fit).as_one(_blanked(own, blank)) for own, fit in self._folds]
+        return self._skilled_together(estimates)
 
-    def _beats_the_mean(self, estimates: list[Estimate]) -> bool:
+    @cached_property
+    def _skilled_alone(self) -> bool:
+        centres = [fit.line.centre(row[0].value) for row, fit in self._folds]
+        return bool(self.line.slope) and self._skill(centres) > SKILL
+
+    def _skilled_together(self, estimates: list[Estimate]) -> bool:
+        """The more signals, the likelier that one fits by chance."""
+        chance = 2 * np.log(self.table.values.shape[1])
+        return bool(self.share and self._skill([one.centre for one in estimates]) > SKILL + chance)
+
+    def _skill(self, centres: list[float]) -> float:
         human = self.table.human[self.table.judged]
-        with_signals = sum((human - [estimate.centre for estimate in estimates]) ** 2)
-        without = sum((human - [fit.line.human_mean for _, fit in self._folds]) ** 2)
-        # The share was itself chosen on these families, which must not pass for skill.
-        margin = SKILL * (3 if self.share else 1)
-        return bool(with_signals * np.exp(margin / len(human)) < without)
+        means = [fit.line.human_mean for _, fit in self._folds]
+        with_signals, without = np.sum((human - [centres, means]) ** 2, axis=1) + 1e-9
+        return float(len(human) * np.log(without / with_signals))
 
     @cached_property
     def _folds(self) -> list[tuple[Row, "Calibrator"]]:
@@ -212,6 +214,10 @@ def calibrate(table: SignalTable) -> Calibrator:
     fit = replace(fit, noise=noise, unforeseen=unforeseen)
     vars(fit)["_folds"] = folds
     return fit
+
+
+def _blanked(row: Row, columns: set[int]) -> Row:
+    return [BLANK if at in columns else signal for at, signal in enumerate(row)]
 
 
 def _fit(table: SignalTable, *, pooled: bool) -> Calibrator:

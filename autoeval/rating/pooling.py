@@ -113,15 +113,17 @@ def fit_pool(table: SignalTable) -> Pool | None:
     curves = _curves(table.values[:, usable], y, table.is_given[usable])
     x = curves(table.values[:, usable])
     intercepts, slopes = _regression(y[:, None], x, known[:, usable])
+    # The more columns a file has, the likelier that one fits by chance.
+    bar = SKILL + 2 * np.log(max(1, table.given)) * table.is_given[usable]
     skill = _skill(x, y, table.groups)
-    if not (earned := (skill > SKILL) & ((slopes > 0) | table.is_given[usable])).any():
+    if not (earned := (skill > bar) & ((slopes > 0) | table.is_given[usable])).any():
         return None
 
     columns, intercepts, slopes = usable[earned], intercepts[earned], slopes[earned]
     curves, spread = Curves(*(one[earned] for one in curves)), float(y[table.judged].var(ddof=1))
     errors = _covariance((x[:, earned] - intercepts) / slopes - y[:, None], _LEAST_ERROR * spread)
     # As the g-prior does for a line: a signal that barely earned its place counts for little.
-    errors += np.diag(np.diag(errors) * SKILL / (skill[earned] - SKILL))
+    errors += np.diag(np.diag(errors) * SKILL / (skill - bar)[earned])
     sampling, shared = (
         np.mean(one[:, columns], axis=0, where=known[:, columns])
         for one in (table.variances, table.covariances)

@@ -108,10 +108,11 @@ class _Job:
                 "models, and single-turn battles that the judge can vote on and was not trained "
                 "on. Give other votes, or train the judge with a --reserve."
             )
-        length = None
-        if has_text(plan.arena.pool):
-            alone = isinstance(first, LengthJudge) and len(models[0].signals) < 2
-            by_length = trials if alone else self._trials(plan, LengthJudge())
+        signals, length = signal_agreements(models), None
+        if isinstance(first, LengthJudge):
+            length = signals[0].alone if len(signals) > 1 else agreement_of(models, None)
+        elif has_text(plan.arena.pool):
+            by_length = self._trials(plan, LengthJudge())
             placed = {model.model for model in models}
             length = agreement_of([m for m in _results(by_length) if m.model in placed], None)
         cautions = [caution for judge in (first, *others) for caution in judge.cautions]
@@ -127,7 +128,7 @@ class _Job:
             reliability=reliability_of(
                 pl.concat(trial.votes for trial in trials if trial.votes is not None)
             ),
-            signals=signal_agreements(models),
+            signals=signals,
             judge=first.identity,
             other_judges=[judge.identity for judge in others],
             usage={},

@@ -44,6 +44,7 @@ def _row(result: RankedTarget, link: Link | None) -> TargetRow:
         trusted=not result.doubts,
         doubts=result.doubts,
         informed=placement.informed,
+        published=(result.pack.published or {}).get(result.target.name),
         arena=link.scale.rescaled(placement.arena) if link else placement.arena,
         soft_votes=soft_votes,
         human_votes=placement.human_votes,

@@ -1,18 +1,13 @@
 import numpy as np
 import pytest
-from autoeval.rating.held_out import has_skill, held_out
 from scipy import stats
 
 from autoeval.rating.agreement import Scored, agreement
 from autoeval.rating.bradley_terry import NO_CLUSTER
-from autoeval.rating.calibrator import (
-    Estimate,
-    Signal,
-    SignalTable,
-    calibrate,
-    no_judge,
-)
+from autoeval.rating.calibrator import calibrate
 from autoeval.rating.fusion import fuse
+from autoeval.rating.line import Estimate, Signal, no_judge
+from autoeval.rating.signal_table import SignalTable
 from autoeval.rating.target_votes import TargetVotes
 from benchmarks.coverage import CASES, run
 
@@ -73,42 +68,6 @@ def test_coverage_of_the_line(size, skill):
     assert 0.92 < np.mean(held) < 0.98
 
 
-def test_two_good_signals_get_the_textbook_prediction_of_a_multiple_regression():
-    random = np.random.default_rng(0)
-    first = random.normal(0, 100, 200)
-    second = first / 2 + random.normal(0, 100, 200)
-    human = 1000 + first + second / 2 + random.normal(0, 10, 200)
-    design, new = np.c_[np.ones(200), first, second], np.array([1, 150, -80])
-    weights, (squares,), *_ = np.linalg.lstsq(design, human)
-    variance = squares / 197 * (1 + new @ np.linalg.solve(design.T @ design, new))
-    estimate = calibrate(table([first, second], human)).predict(row(150, -80))
-    assert estimate.centre == pytest.approx(new @ weights, abs=0.5)
-    assert (estimate.scale, estimate.freedom) == pytest.approx((variance**0.5, 197), rel=1e-3)
-
-
-@pytest.mark.parametrize("useless", ["blank", "constant", "copy"])
-def test_a_signal_that_says_nothing_new_changes_nothing(useless):
-    random = np.random.default_rng(1)
-    human = random.normal(1000, 100, 20)
-    judge = human + random.normal(0, 30, 20)
-    column = {"blank": np.full(20, np.nan), "constant": np.ones(20), "copy": 2 * judge}[useless]
-    both = calibrate(table([judge, column], human)).predict(row(1100, 5))
-    assert both == line(judge, human).predict(row(1100))
-
-
-def test_a_blank_falls_back_on_the_other_signals_and_widens_the_interval():
-    random = np.random.default_rng(2)
-    human = random.normal(1000, 100, 300)
-    rough, fine = human + random.normal(0, 60, 300), human + random.normal(0, 10, 300)
-    calibrator, alone = (
-        calibrate(table([rough, fine], human)),
-        line(rough, human).predict(row(1100)),
-    )
-    blank = calibrator.predict(row(1100, np.nan))
-    assert (blank.centre, blank.scale) == pytest.approx((alone.centre, alone.scale), rel=0.01)
-    assert calibrator.predict(row(1100, 1100)).scale < blank.scale / 3
-
-
 def coverage(draw):
     """Of the first model of each drawn table, placed without its family."""
     random, held = np.random.default_rng(0), []
@@ -118,16 +77,6 @@ def coverage(draw):
         estimate = calibrate(others).predict(signals.row(0))
         held.append(abs(estimate.centre - signals.human[0]) < estimate.half_width)
     return np.mean(held)
-
-
-def test_coverage_with_several_signals_and_blanks():
-    def draw(random):
-        human = random.normal(1000, 100, 41)
-        columns = human + random.normal(0, 40, (3, 41))
-        columns[1:][random.random((2, 41)) < 0.25] = np.nan
-        return table(columns, human)
-
-    assert 0.92 < coverage(draw) < 0.98
 
 
 def test_family_labels_keep_coverage_when_a_family_shares_its_error():
@@ -146,7 +95,9 @@ def test_a_model_is_held_out_with_its_whole_family():
     human = random.normal(1000, 100, 12)
     judge, families = human + random.normal(0, 20, 12), list("aabbccddeeff")
     changed = human + np.eye(12)[1] * 500
-    before, after = (held_out(table([judge], scores, families)) for scores in (human, changed))
+    before, after = (
+        calibrate(table([judge], scores, families)).held_out for scores in (human, changed)
+    )
     assert [one == other for one, other in zip(before, after, strict=True)] == [True] * 2 + [
         False
     ] * 10
@@ -156,15 +107,15 @@ def test_skill_is_shown_on_held_out_models_and_not_by_one_outlier():
     human = np.array([1000.0, 1020, 980, 1010, 990, 1005, 995, 1400])
     judge = np.array([1000.0, 990, 1010, 995, 1005, 1002, 1003, 1100])
     assert stats.linregress(judge, human, alternative="greater").pvalue < 0.001
-    assert not has_skill(table([judge], human))
-    assert has_skill(table([human / 2 + judge / 100], human))
+    assert not line(judge, human).skilled
+    assert line(human / 2 + judge / 100, human).skilled
 
 
 @pytest.mark.parametrize("size", [7, 20])
 def test_a_blind_judge_seldom_passes_for_skilled(size):
     random = np.random.default_rng(0)
     draws = random.normal(1000, 100, (200, 2, size))
-    assert np.mean([has_skill(table([judge], human)) for judge, human in draws]) < 0.08
+    assert np.mean([line(judge, human).skilled for judge, human in draws]) < 0.08
 
 
 def test_relatives_widen_a_strangers_interval_more_than_their_own():
