@@ -44,11 +44,21 @@ class RewardJudge(Judge):
         self.scorer = scorer
         self.raw = raw
         self.training_data = training_data
+        # A backtest votes on the same answers again for each model, until it closes the judge.
+        self._voted_on: tuple[Store, pl.DataFrame] | None = None
 
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
     ) -> pl.DataFrame:
-        scored = self.rewards(_sides(battles), store, account).select("reward", "cut")
+        sides, tables = _sides(battles), []
+        new = sides.unique("key", keep="first", maintain_order=True)
+        if self._voted_on and self._voted_on[0] is store:
+            tables.append(self._voted_on[1])
+            new = new.join(tables[0], "key", "anti", maintain_order="left")
+        tables.append(self.rewards(new, store, account).select("key", "reward", "cut"))
+        known = pl.concat(tables)
+        self._voted_on = None if self.costly else (store, known)
+        scored = sides.select("key").join(known, "key", "left", maintain_order="left")
         a, b = scored.head(battles.height), scored.tail(battles.height)
         return battles.with_columns(
             reward_a=a["reward"],
@@ -103,6 +113,7 @@ class RewardJudge(Judge):
         return self.scorer.pictures(conversation)
 
     def close(self) -> None:
+        self._voted_on = None
         release(self.scorer)
 
     def _score_missing(

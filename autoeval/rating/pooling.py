@@ -24,7 +24,7 @@ SKILL = 1.0  # n log of the ratio of held-out squared errors; under 1 blind judg
 
 _PRIOR_MODELS = 15  # the least weight of the shared-error form; it has one model for each signal
 _MOST_SHARED = 0.7  # of the best signal's error variance
-_EM_ROUNDS = 10
+_EM_ROUNDS = 6
 _BENDS = np.linspace(-0.95, 0.95, 20)
 _BEND_PRIOR = 0.3  # its standard deviation
 _LEAST_ERROR = 1e-3  # of the human scores' variance

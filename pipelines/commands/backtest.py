@@ -1,7 +1,7 @@
 """`backtest`: how close the method comes on models whose live scores are known."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import reduce
 from operator import or_
 from pathlib import Path
@@ -15,7 +15,7 @@ from autoeval.boards.stand_in import shown_board
 from autoeval.data.battles import has_text, models_in
 from autoeval.data.readers import Sources, source_names
 from autoeval.errors import InputError, listed
-from autoeval.judges.base import Judge, Refittable
+from autoeval.judges.base import Refittable
 from autoeval.judges.baselines import LengthJudge
 from autoeval.method.arena import Arena
 from autoeval.method.calibrate import Evidence
@@ -100,7 +100,14 @@ class _Job:
 
     def backtest(self, domain: ResolvedDomain) -> Backtest:
         plan, (first, *others) = self._plan(domain), (one.judge for one in self.judges)
-        trials = self._trials(plan, None)
+        by_length, checker = None, ThreadPoolExecutor(1)
+        try:
+            trials = self._trials(plan, self.judges, self._evidence(plan.arena), checker)
+            if has_text(plan.arena.pool) and not isinstance(first, LengthJudge):
+                by_length = self._trials(plan, [Refittable(LengthJudge())], Evidence())
+            trials = [trial.checked() for trial in trials]
+        finally:
+            checker.shutdown(cancel_futures=True)
         models = sorted(_results(trials), key=lambda model: -model.live.score)
         if not models:
             raise InputError(
@@ -111,8 +118,7 @@ class _Job:
         signals, length = signal_agreements(models), None
         if isinstance(first, LengthJudge):
             length = signals[0].alone if len(signals) > 1 else agreement_of(models, None)
-        elif has_text(plan.arena.pool):
-            by_length = self._trials(plan, LengthJudge())
+        elif by_length:
             placed = {model.model for model in models}
             length = agreement_of([m for m in _results(by_length) if m.model in placed], None)
         cautions = [caution for judge in (first, *others) for caution in judge.cautions]
@@ -139,7 +145,7 @@ class _Job:
         )
 
     def plan(self, domain: ResolvedDomain) -> list[str]:
-        self._trials(plan := self._plan(domain), None)
+        self._trials(plan := self._plan(domain), self.judges, Evidence())
         return plan.warnings
 
     def _form(self) -> Form:
@@ -147,11 +153,13 @@ class _Job:
             return "time split" if self.split.dated else "approximate time split"
         return _FORMS[self.settings.split]
 
-    def _trials(self, plan: "_Plan", baseline: Judge | None) -> list[Trial]:
-        """With all signals, or with a baseline judge alone."""
-        judges = [Refittable(baseline)] if baseline else self.judges
-        evidence = Evidence() if baseline else self._evidence(plan.arena)
-        checker = ThreadPoolExecutor(1)
+    def _trials(
+        self,
+        plan: "_Plan",
+        judges: list[Refittable],
+        evidence: Evidence,
+        checker: Executor | None = None,
+    ) -> list[Trial]:
         trials: Iterator[Trial] = (
             trial
             for release in self._releases(plan, judges)
@@ -163,16 +171,13 @@ class _Job:
                 evidence,
                 self.settings,
                 self.run,
-                checker=None if baseline else checker,
+                checker=checker,
             )
         )
         if not self.run.dry_run:
             names = ", ".join(one.judge.name for one in judges)
             trials = track(trials, f"Placing with {names}", len(plan.targets))
-        try:
-            done = [trial.checked() for trial in list(trials)]
-        finally:
-            checker.shutdown(cancel_futures=True)
+        done = list(trials)
         for judge, _ in judges:
             judge.close()
         return done
@@ -190,7 +195,7 @@ class _Job:
             yield Release(targets, split.before(plan.arena), known)
 
     def _evidence(self, arena: Arena) -> Evidence:
-        if self.run.dry_run or not (self.settings.resemblance and has_text(arena.pool)):
+        if not (self.settings.resemblance and has_text(arena.pool)):
             return Evidence(files=self.inputs.files)
         seen = reduce(or_, (one.judge.training_data for one in self.judges))
         prompts = seen.unseen(arena.pool)["prompt_key"].sort()  # hashes, so in no telling order
