@@ -34,6 +34,12 @@ def write_files():
         for model, strength in models.items()
     }
     Path("leaderboard-text.json").write_text(json.dumps({"full": board, "coding": board}))
+    scores = pl.DataFrame({"model": MODELS, "score": list(map(points, models.values()))})
+    scores.write_csv("board.csv")
+    scores.select("model", exam=pl.col("score") / 20).write_csv("benchmarks.csv")
+    few = votes.head(30)
+    each = (answers(few, one).with_columns(model=pl.lit(model)) for model, one in models.items())
+    pl.concat(each).write_csv("incumbents.csv")
     Path("nightly.toml").write_text(
         'votes = ["votes"]\ntargets = [{ model = "file:answers.csv", name = "new" }]'
     )
