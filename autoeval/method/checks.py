@@ -80,7 +80,8 @@ def calibration_doubts(name: str, reference: Reference, row: Row = ()) -> Iterat
 
 
 def _disagreement(placement: Placement) -> Iterator[Doubt]:
-    if not (placement.calibrator and (odd := placement.calibrator.disagreement(placement.signals))):
+    calibrator = placement.calibrator
+    if not (calibrator and (odd := calibrator.contradiction(placement.signals))):
         return
     higher, lower = (placement.parts[at] for at in (odd.higher, odd.lower))
     assert higher.alone

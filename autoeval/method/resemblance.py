@@ -2,6 +2,9 @@
 
 For one answer it is the slope of its similarity to the others' answers to that prompt on their
 human scores, less the incumbents' mean slope there. For a model it is the mean over its prompts.
+
+A house style says nothing of strength, so relatives are left out. A target's are told by its
+answers: they are the family of the incumbent that it is most like.
 """
 
 from collections.abc import Mapping
@@ -13,7 +16,7 @@ import polars as pl
 
 from autoeval.boards.families import Families
 from autoeval.method.peers import Pairs, Peers
-from autoeval.rating import Floats, Mask
+from autoeval.rating import Floats, Integers, Mask
 from autoeval.rating.line import BLANK, MIN_INCUMBENTS, Estimate, Signal
 
 _FEWEST_PROMPTS = 10
@@ -40,6 +43,7 @@ class Copying(NamedTuple):
 class Resemblance:
     peers: Peers
     scores: Floats  # the human score behind each of their answers; NaN if it is no incumbent's
+    family: Integers  # of the model behind each answer
     usual: dict[str, float]  # the incumbents' mean slope on each prompt
     readings: dict[str, Signal]  # of each incumbent, set against other families only
     convergent: bool  # unrelated incumbents often give the same answer
@@ -57,16 +61,26 @@ class Resemblance:
         readings = {name: _mean(own["slope"] - own["usual"]) for (name,), own in by_model.items()}
         usual = dict(slopes.select("prompt_key", "usual").unique().rows())
         shared = np.unique(pairs.answer[strangers & (pairs.similarity > _SAME_WORDS)])
-        return cls(peers, scores, usual, readings, len(shared) > _OFTEN * len(scores))
+        return cls(peers, scores, family, usual, readings, len(shared) > _OFTEN * len(scores))
 
     def read(self, battles: pl.DataFrame) -> tuple[Signal, Copying | None]:
         """Of the answers in seat A. Their model's name has no part in it."""
         if (answers := self.peers.sketches_of(battles)).is_empty():
             return BLANK, None
         pairs = self.peers.pairs(answers)
-        slopes = _with_slopes(answers, pairs, self.scores, np.ones(len(pairs.answer), bool))
+        slopes = _with_slopes(answers, pairs, self.scores, ~self._with_relatives(pairs))
         usual = pl.Series([self.usual.get(key) for key in slopes["prompt_key"]], dtype=pl.Float64)
         return _mean((slopes["slope"] - usual).drop_nulls()), self._copying(answers, pairs)
+
+    def _with_relatives(self, pairs: Pairs) -> Mask:
+        family = self.family[pairs.peer]
+        table = self.peers.answers.select("model")[pairs.peer].with_columns(
+            answer=pairs.answer, similarity=pairs.similarity, family=family
+        )
+        table = table.filter(~np.isnan(self.scores[pairs.peer]))
+        lead = pl.col("similarity") - pl.col("similarity").mean().over("answer")
+        leads = table.with_columns(lead=lead).group_by("model", "family").mean()
+        return np.isin(family, leads.sort(-pl.col("lead").round(9), "model")["family"].head(1))
 
     def _copying(self, answers: pl.DataFrame, pairs: Pairs) -> Copying | None:
         alike = pairs.similarity >= (1 if self.convergent else _SAME_WORDS)

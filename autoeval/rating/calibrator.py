@@ -113,10 +113,15 @@ class Calibrator:
     def without(self, row: Row, column: int, family: str = "") -> Estimate:
         return self.as_one(_blanked(row, {column}), family)
 
-    def disagreement(self, row: Row) -> Disagreement | None:
+    def disagreement(self, row: Row, floor: float = -np.inf) -> Disagreement | None:
         """If two of the row's signals are further apart than any incumbent's were."""
-        found = self.pool and self.pool.disagreement(row)
+        found = self.pool and self.pool.disagreement(row, floor)
         return found if found and found.deviations > self.usual_disagreement else None
+
+    def contradiction(self, row: Row) -> Disagreement | None:
+        """Unless they only differ on how far below every incumbent it is, as signals bottom out."""
+        floor = self.line.weakest - self.line.human_mean
+        return self.disagreement(row, floor) and self.disagreement(row)
 
     def covariance(self, one: Row, other: Row, families: Sequence[str] = ()) -> float:
         """Of its errors about models at two rows, but for the variance of their own residuals."""

@@ -63,6 +63,7 @@ class Pool:
     curves: Curves
     intercepts: Floats
     slopes: Floats
+    squares: Floats  # of the human scores behind each slope, about their mean
     errors: Floats  # E
     sampling_variances: Floats  # the part of its diagonal that is the incumbents' sampling
     covariances: Floats  # of that sampling error with the human score's
@@ -91,12 +92,14 @@ class Pool:
         left = self.spread * (1 - weights.sum()) ** 2 + weights @ self.errors @ weights
         return float(left + 2 * weights @ self.covariances)
 
-    def disagreement(self, row: Row) -> Disagreement | None:
+    def disagreement(self, row: Row, floor: float = -np.inf) -> Disagreement | None:
         """Of the two readings that are furthest apart for their errors."""
-        readings = self.readings(np.array([signal.value for signal in row]))
+        readings = np.maximum(floor, self.readings(np.array([signal.value for signal in row])))
         if np.count_nonzero(~np.isnan(readings)) < 2:
             return None
-        own = np.diag(self.errors) + self.sampling(row)[1]
+        # Far from the incumbents, lines part by the errors of their slopes alone.
+        leverage = np.nanmedian(readings) ** 2 / self.squares
+        own = np.diag(self.errors) * (1 + leverage) + self.sampling(row)[1]
         variances = own[:, None] + own - 2 * self.errors + np.diag(own)
         gaps = (readings[:, None] - readings) / np.sqrt(variances)
         higher, lower = np.unravel_index(np.nanargmax(gaps), gaps.shape)
@@ -130,7 +133,9 @@ def fit_pool(table: SignalTable) -> Pool | None:
     )
     unit = curves.deviation * slopes
     sampling, shared = sampling / unit**2, np.maximum(0.0, shared / unit)
-    return Pool(columns, curves, intercepts, slopes, errors, sampling, shared, spread)
+    behind = known[:, columns]
+    squares = behind.sum(axis=0) * np.nanvar(np.where(behind, y[:, None], np.nan), axis=0)
+    return Pool(columns, curves, intercepts, slopes, squares, errors, sampling, shared, spread)
 
 
 def _regression(x: Floats, y: Floats, known: Mask) -> tuple[Floats, Floats]:
