@@ -14,7 +14,10 @@ from autoeval.errors import InputError
 from autoeval.rating import Floats
 from data_schemas.placement import PlacementSettings
 
+Stored = Mapping[str, Mapping[str, float]]  # by column and model
+
 _FEWEST_TO_SHOW_A_SCALE = 4
+_NEAR_FULL_MARKS, _LOWEST_RATING = 80, 500
 
 
 @dataclass(frozen=True)
@@ -24,29 +27,26 @@ class SignalFiles:
     read_warnings: Sequence[str] = ()
 
     @classmethod
-    def read(cls, settings: PlacementSettings) -> Self:
-        aliases = settings.signal_aliases
-        if not settings.signals:
-            return cls(aliases=aliases)
-        found, today = read_signals(settings.signals, settings.reading), Names(settings.reading)
+    def read(cls, settings: PlacementSettings, packed: Stored | None = None) -> Self:
+        """The settings' files, over the table of a pack."""
+        aliases, today = settings.signal_aliases, Names(settings.reading)
+        files, rows = cls(aliases=aliases), list[str]()
+        if settings.signals:
+            found = read_signals(settings.signals, settings.reading)
+            rows += found.models
+            renamed = {today(name): name for name in rows if today(name) not in rows}
+            files = cls(found.columns, renamed | aliases, found.warnings)
+        files = files._over(packed) if packed else files
         on_board = settings.board.aliases if settings.board else {}
         for ours, theirs in aliases.items():
-            if theirs not in found.models and ours not in on_board:
+            if theirs not in {*rows, *files.rows} and ours not in on_board:
+                sources = " or ".join([*settings.signals, *["the pack's signals"] * bool(packed)])
                 raise InputError(
-                    f"The alias {ours}={theirs} names {theirs!r}, which is not in "
-                    f"{' or '.join(settings.signals)}."
+                    f"The alias {ours}={theirs} names {theirs!r}, which is not in {sources}."
+                    if sources
+                    else "--alias matches names in --board or --signals. Add one of those."
                 )
-        renamed = {today(name): name for name in found.models if today(name) not in found.models}
-        return cls(found.columns, renamed | aliases, found.warnings)
-
-    @classmethod
-    def stored(cls, values: Mapping[str, Mapping[str, float]]) -> Self:
-        return cls(
-            [
-                SignalColumn(name, dict(cells), dict.fromkeys(cells, f"the pack, column {name!r}"))
-                for name, cells in values.items()
-            ]
-        )
+        return files
 
     @property
     def rows(self) -> set[str]:
@@ -61,9 +61,14 @@ class SignalFiles:
             stored[column.name] = {aliased.get(m, m): value for m, value in column.values.items()}
         return stored
 
-    def over(self, older: "SignalFiles") -> "SignalFiles":
-        """These cells, and the older ones that they leave blank."""
-        columns = {column_key(column.name): column for column in older.columns}
+    def _over(self, packed: Stored) -> Self:
+        """These cells, and the pack's that they leave blank."""
+        columns = {
+            column_key(name): SignalColumn(
+                name, dict(cells), dict.fromkeys(cells, f"the pack, column {name!r}")
+            )
+            for name, cells in packed.items()
+        }
         for new in self.columns:
             old = columns.get(key := column_key(new.name), SignalColumn(new.name, {}, {}))
             replaced = self._names(new, old.values)
@@ -72,28 +77,33 @@ class SignalFiles:
         return replace(self, columns=list(columns.values()))
 
     def table(self, models: Sequence[str], board: Collection[str]) -> tuple[Floats, list[str]]:
-        """Those incumbents by columns, and a warning for each cell that is left out."""
-        table, warnings = np.full((len(models), len(self.columns)), np.nan), []
-        for at, column in enumerate(self.columns):
-            names = self._names(column, board)
-            for row, model in enumerate(models):
-                if model in names and (fault := _off_scale(column, names[model])):
-                    warnings.append(f"{fault} It was left out. Give it in the column's unit.")
-                elif model in names:
-                    table[row, at] = column.values[names[model]]
-        return table, warnings
+        """Those models by columns, with NaN for a blank, and a warning for each cell left out."""
+        table, faults = self._read(models, board)
+        return table, [
+            f"{fault} It was left out. Give it in the column's unit." for fault in faults
+        ]
 
-    def row(self, target: str, board: Collection[str]) -> list[float]:
-        """A target's values, with NaN for a blank."""
-        values = []
-        for column in self.columns:
-            name = self._names(column, [*board, target]).get(target)
-            if name and (fault := _off_scale(column, name)):
-                raise InputError(
-                    f"{fault} Give it in the column's unit, or leave it blank if it is right."
-                )
-            values.append(column.values[name] if name else np.nan)
-        return values
+    def check(self, target: str, board: Collection[str]) -> None:
+        if faults := self._read([target], board)[1]:
+            raise InputError(
+                f"{faults[0]} Give it in the column's unit, or leave it blank if it is right."
+            )
+
+    def _read(self, models: Sequence[str], board: Collection[str]) -> tuple[Floats, list[str]]:
+        """Only the board's rows set a column's scale, so no target has a part in another's."""
+        table, faults = np.full((len(models), len(self.columns)), np.nan), []
+        for at, column in enumerate(self.columns):
+            names = self._names(column, list(dict.fromkeys([*board, *models])))
+            known = {model: column.values[names[model]] for model in board if model in names}
+            for row, model in enumerate(models):
+                if (name := names.get(model)) is None:
+                    continue
+                others = [value for other, value in known.items() if other != model]
+                if fault := _off_scale(column, name, others):
+                    faults.append(fault)
+                else:
+                    table[row, at] = column.values[name]
+        return table, faults
 
     def warnings(self, board: Collection[str], targets: Collection[str] = ()) -> Iterator[str]:
         yield from self.read_warnings
@@ -120,17 +130,22 @@ class SignalFiles:
         return matched(models, column.values, self.aliases)
 
 
-def _off_scale(column: SignalColumn, name: str) -> str | None:
+def _off_scale(column: SignalColumn, name: str, others: list[float]) -> str | None:
     """A fraction among percentages, or the reverse. A new record on one scale is neither."""
-    value = column.values[name]
-    others = sorted(other for model, other in column.values.items() if model != name)
+    value, others = column.values[name], sorted(others)
     if len(others) < _FEWEST_TO_SHOW_A_SCALE:
         return None
     # A few of the others may be wrong in the same way.
     low, high = others[len(others) // 10], others[-1 - len(others) // 10]
-    too_low = 0 < value <= 1 < 3 <= low or 0 < 100 * value < low
-    ceiling = next((top for top in (1, 10) if low >= 0 and high <= top), None)
-    too_high = value > (max(ceiling, 3 * high) if ceiling else 100 * max(abs(low), abs(high)))
+    is_fraction = 0 < value < 1 < 3 <= low or value == 1 < _NEAR_FULL_MARKS <= high <= 100
+    among_ratings = 0 < value <= 100 and _LOWEST_RATING <= low <= high < 2 * low
+    too_low = is_fraction or among_ratings or 0 < 100 * value < low
+    if low >= 0 and high <= 1:
+        too_high = value > max(1, 3 * high)
+    elif low >= 0 and high <= 10:  # marks out of ten, or percentages on a hard benchmark
+        too_high = value > max(10, 3 * high, 10 * low)
+    else:
+        too_high = value > 100 * max(abs(low), abs(high))
     if not (too_low or too_high) or low == high:
         return None
     return (

@@ -4,7 +4,7 @@ Both are allowed for on the human scale, after the calibration: a voter's verdic
 does not depend on the judge.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -36,6 +36,10 @@ class Losses:
         unvoted = 1 - (voted + failed.height) / battles
         unknown = unvoted + (1 - unvoted) * min(skipped, _MOST_SKIPPED)
         return cls(failed.with_columns(vote=0.0), unknown)
+
+    def and_unknown(self, share: float) -> Self:
+        """With that share of the other battles unknown too."""
+        return replace(self, unknown=self.unknown + (1 - self.unknown) * share)
 
     def applied(self, estimate: Estimate, votes: pl.DataFrame, incumbents: Incumbents) -> Estimate:
         """From the score of its judged answers to that of the model.

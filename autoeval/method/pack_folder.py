@@ -132,7 +132,7 @@ def load_pack(
     first, *others = map(SurveyedJudge, judges, surveys)
     wanted = settings.resemblance and (folder / _PEERS_FILE).is_file()
     peers = Peers(read_table(folder / _PEERS_FILE)) if wanted else None
-    evidence = Evidence(others, peers, files.over(SignalFiles.stored(manifest.signals)))
+    evidence = Evidence(others, peers, files)
     scores = {row.model: row.score for row in manifest.board.models}
     published = scores if manifest.settings.board else None
     return Pack(

@@ -110,6 +110,8 @@ def score(
         signals = [Signal(judged.score, judged.variance, judged.prompts), *further.row]
         saturated, estimate = judged.saturated, calibrator.predict(signals, family)
         side = calibrator.side_beyond(signals)
+        weights = calibrator.combined(signals).weights[1 : 1 + len(further.unvoted)]
+        losses = losses.and_unknown(float(weights @ further.unvoted) / max(1, weights.sum()))
     warnings = list(_warnings(name, saturated, side, pooled=bool(reference.report.pooled)))
     limited = further.copying.limited if further.copying else lambda estimate: estimate
     estimate = losses.applied(limited(estimate), votes, incumbents)

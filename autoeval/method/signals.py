@@ -19,6 +19,7 @@ class FurtherSignals(NamedTuple):
     row: tuple[Signal, ...] = ()  # in the order of the reference's signals, but for the first
     copying: Copying | None = None
     warnings: tuple[str, ...] = ()
+    unvoted: tuple[float, ...] = ()  # for each further judge, the share that it gave no verdict on
 
 
 def further_signals(
@@ -26,16 +27,22 @@ def further_signals(
 ) -> FurtherSignals:
     """`votes` are the first judge's. In a dry run there are none, and the others only plan."""
     row, copying, warnings = list[Signal](), None, list[str]()
+    unvoted = []
     for judge, survey in reference.evidence.judges:
         judged = voting(judge, survey)
         row.append(_judge_score(survey, judged.drop_nulls("vote")) if survey else BLANK)
+        lost = judged.filter(pl.col("vote").is_null())["count"].sum()
+        unvoted.append(int(lost) / max(1, int(judged["count"].sum())))
         warnings += (f"{judge.name}: {text}" for text in warnings_about(judged, f"{name}'s"))
     if reference.resemblance and votes.height:
         signal, copying = reference.resemblance.read(votes)
         row += [signal] * any(one.kind == "answers" for one in reference.report.signals)
         warnings += _copied(name, copying)
-    row += map(Signal, reference.evidence.files.row(name, reference.incumbents.ratings.models))
-    return FurtherSignals(tuple(row), copying, tuple(warnings))
+    (values,), left_out = reference.evidence.files.table(
+        [name], reference.incumbents.ratings.models
+    )
+    row += map(Signal, values.tolist())
+    return FurtherSignals(tuple(row), copying, (*warnings, *left_out), tuple(unvoted))
 
 
 def _judge_score(survey: Survey, votes: pl.DataFrame) -> Signal:

@@ -52,7 +52,7 @@ def configured(
         votes = []
     elif not (isinstance(votes, list) and votes and all(isinstance(name, str) for name in votes)):
         raise InputError(NO_VOTES)
-    if own.get("signals") or saved.get("signals"):
+    if "signal_aliases" in kind.model_fields:
         tables["signal_aliases"] = given[PublishedBoard].get("aliases")
         if not has_board and given[PublishedBoard].keys() == {"aliases"}:
             del tables["board"]

@@ -210,7 +210,7 @@ class _Job:
             targets = [m for split in splits for m in targets if m in split.newcomers]
         on_board = sorted(models_in(arena.votes))
         for model in targets:  # a bad cell must cost nothing
-            inputs.files.row(model, on_board)
+            inputs.files.check(model, on_board)
         warnings = [*inputs.warnings, *(splits[0].warnings if splits else []), *doubts]
         warnings += inputs.files.warnings(on_board)
         live = shown_board(arena.votes, settings.rating, arena.published)

@@ -115,7 +115,7 @@ class _Job:
                 one = self.open[domain.name] = DomainRun(domain, source.within(domain, run))
                 # These come first: if they fail, it must cost nothing.
                 for name in targets:
-                    one.packs.files.row(name, [row.model for row in one.packs.human.models])
+                    one.packs.check_signals(name)
                 if settings.board and votes and not run.dry_run:
                     board = board_for(domain, settings.board, len(self.domains))
                     self._links[domain.name] = Link.between(

@@ -54,6 +54,7 @@ def place(
     packs = []
     for one in domains:
         try:
+            one.packs.check_signals(target.name)
             packs.append((one, one.packs.pack_for(target.name, bool(target.exported))))
         except REFUSALS as error:
             on_refusal(one.domain, error)

@@ -61,6 +61,9 @@ class DomainPacks:
     files: SignalFiles
     pack_for: Callable[..., Pack]  # from the name, and whether it is a split run
 
+    def check_signals(self, target: str) -> None:
+        self.files.check(target, [row.model for row in self.human.models])
+
 
 def open_source(votes: Sources, settings: RankSettings) -> tuple["PackSource", RankSettings]:
     """Where packs come from, and the settings as a saved pack fixes them."""
@@ -134,7 +137,7 @@ class SavedPack:
                 "as they were then. Make the pack again to test the judge."
             )
         families = Families({**manifest.families, **given_families(asked).given})
-        files = SignalFiles.read(asked)
+        files = SignalFiles.read(asked, manifest.signals)
         self._pack = load_pack(folder, manifest, judges, self.settings, families, files)
         self._domain = ResolvedDomain(manifest.board.domain, published=manifest.published_category)
         self.trained_on = _trained_on(judges)

@@ -36,7 +36,8 @@ def read_board(source: str | Path, category: str | None = None) -> dict[str, flo
     for chunk in table.chunks([model, score]):
         names += read_names(chunk, model).to_list()
         cells += read_cells(chunk, score)
-    for name, cell, value in zip(names, cells, read_numbers(cells), strict=True):
+    values = read_numbers(cells, ".")  # in Arena points, 1,010 is over a thousand
+    for name, cell, value in zip(names, cells, values, strict=True):
         if value is None:
             raise cell.refusal("Give a number such as 1234.5, or remove the row.")
         if scores.setdefault(name, value) != value:

@@ -77,7 +77,7 @@ def test_few_shared_models_give_a_shift_and_no_slope(length_votes, tmp_path):
         (None, ["--alias", "m0=nought"], "'nought'"),
         (None, ["--anchor", "m3=1"], "each set the scale"),
         ([{"model": "m0", "score": 1}], [], "--alias OURS=THEIRS"),
-        ([{"model": "m0", "score": "1,234"}], [], "1,234"),
+        ([{"model": "m0", "score": "1,234"}, {"model": "m1", "score": "7.5"}], [], "1,234"),
         ([{"model": "m0", "score": 1}, {"model": "m0", "score": 2}], [], "two scores"),
         ([{"model": "m0", "points": 1}], [], "no column score"),
     ],
@@ -104,3 +104,8 @@ def test_linking_real_votes_to_arenas_board_with_each_shared_model_held_out(data
     assert len(errors) == 44
     assert np.mean(errors) <= 11.5
     assert np.mean(held) >= 0.9
+
+
+def test_a_boards_thousands_may_have_a_comma(tmp_path):
+    rows = [{"model": "m0", "score": "1,010"}, {"model": "m1", "score": "826"}]
+    assert read_board(write(tmp_path / "board.csv", rows)) == {"m0": 1010, "m1": 826}

@@ -1,8 +1,6 @@
 """`--readout rubric`, against loopback servers whose every reply a test decides."""
 
 import json
-import math
-import re
 from functools import partial
 
 import numpy as np
@@ -21,6 +19,7 @@ from autoeval.runtime.store import Store
 from data_schemas.judges import JudgeSettings
 from data_schemas.messages import Message, Part
 from tests.support.command_line import command
+from tests.support.grading import answer_in, spoken
 from tests.support.loopback_server import completion, failure, serving
 from tests.support.ranking import bounds, row
 from tests.support.table_files import read_battles
@@ -29,26 +28,9 @@ from tests.support.text_arenas import answers, battles, saved, strengths
 UNUSED = "http://127.0.0.1:1/v1"  # for judges that are opened and never asked
 
 
-def spoken(*tokens, finish_reason="stop"):
-    """A reply of these tokens. One given as {token: probability} chose the first."""
-    content = []
-    for token in tokens:
-        odds = token if isinstance(token, dict) else {token: 1}
-        top = [{"token": text, "logprob": math.log(chance)} for text, chance in odds.items()]
-        content.append({**top[0], "top_logprobs": top})
-    text = "".join(token["token"] for token in content).removesuffix("<|end|>")
-    reply = completion(text, finish_reason)
-    reply.body["choices"][0]["logprobs"] = {"content": content}
-    return reply
-
-
 def grade_of(reply, labels=GRADES):
     response = strip_reasoning(read_reply(json.dumps(reply.body)), ("<think>", "</think>"))
     return read_grade(response, labels)
-
-
-def answer_in(request):
-    return re.search(r"<answer>\n(.*)\n</answer>", request.prompt, re.DOTALL)[1]
 
 
 def counts_good(request):

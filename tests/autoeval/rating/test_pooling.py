@@ -1,5 +1,7 @@
 """The calibrator with several signals."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -109,8 +111,8 @@ def test_ten_columns_of_noise_do_no_harm(blanks):
 
 
 def test_noise_seldom_passes_for_skill():
-    draws = np.random.default_rng(0).normal(1000, 100, (80, 12, 20))
-    assert np.mean([calibrate(table(one[1:], one[0], given=10)).skilled for one in draws]) < 0.1
+    draws = np.random.default_rng(0).normal(1000, 100, (300, 12, 20))
+    assert np.mean([calibrate(table(one[1:], one[0], given=10)).skilled for one in draws]) < 0.08
 
 
 @pytest.mark.parametrize("size", [12, 40])
@@ -139,6 +141,32 @@ def test_signals_that_disagree_are_named_and_the_interval_holds_both():
     said = [calibrator.alone(tuned, at).centre for at in calibrator.disagreement(tuned)[1:]]
     assert low - 1e-9 <= min(said) < 960 < 1200 < max(said) <= high + 1e-9
     assert calibrator.predict(tuned).half_width > 1.5 * calibrator.predict(usual).half_width
+
+
+def test_signals_that_bottom_out_at_different_points_widen_the_interval_and_no_more():
+    human, columns = readings(60, [30, 30])
+    calibrator, weakest = calibrate(table(columns, human)), human.min()
+    feeble, mixed = row(weakest - 400, weakest), row(weakest - 400, weakest + 400)
+    assert calibrator.predict(feeble).half_width > 1.5 * calibrator.as_one(feeble).half_width
+    assert calibrator.contradiction(feeble) is None
+    assert calibrator.contradiction(mixed).higher == 1
+
+
+def test_signals_may_part_further_far_from_the_incumbents():
+    human, columns = readings(20, [30, 30])
+    pool = calibrate(table(columns, human)).pool
+    near, far = (pool.disagreement(row(at, at + 200)).deviations for at in (900, 1400))
+    assert far < 0.85 * near
+
+
+def test_held_out_errors_that_the_pool_did_not_expect_widen_the_interval():
+    (human, columns), family = readings(60, [80, 15, 15]), np.arange(60) // 15
+    columns[1:] += np.array([60, -60, 60, -60])[family]
+    calibrator = calibrate(table(columns, human, list(map(str, family)), given=2))
+    errors = human - [one.centre for one in calibrator.held_out]
+    scale = calibrator.predict(row(1000, 1000, 1000)).scale
+    assert scale > 0.9 * np.mean(errors**2) ** 0.5
+    assert scale > replace(calibrator, unforeseen=0.0).predict(row(1000, 1000, 1000)).scale
 
 
 def test_a_row_has_no_skill_if_the_signals_that_do_are_blank():

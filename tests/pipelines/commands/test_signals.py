@@ -13,6 +13,8 @@ from scipy.special import expit
 import pipelines
 from data_schemas import BacktestSettings, PackSettings
 from tests.support.command_line import command
+from tests.support.grading import answer_in, spoken
+from tests.support.loopback_server import completion, serving
 from tests.support.nightly_folder import NightlyFolder
 from tests.support.ranking import bounds, row
 from tests.support.text_arenas import battles, by_length, points, saved, strengths
@@ -135,12 +137,29 @@ def test_names_match_as_for_a_board_and_the_others_are_listed(rank, files, tmp_p
     assert "'nobody', which is not in" in rank("--signals", path, "--alias", "new=nobody").error
 
 
-@pytest.mark.parametrize(("unit", "value"), [(1, 0.7), (0.01, 70), (0.1, 70), (20, 1.4)])
+@pytest.mark.parametrize(("unit", "value"), [(1, 0.7), (0.01, 70), (0.1, 70), (20, 1.4), (20, 83)])
 def test_a_value_on_another_scale_is_an_error_that_names_the_cell(rank, tmp_path, unit, value):
     path = exam(tmp_path / "e.csv", **{name: unit * one for name, one in EXAM.items()}, new=value)
     error = rank("--signals", path).error
     assert "row 19 (line 20), column 'Exam'" in error
     assert "another scale" in error
+
+
+def test_other_targets_rows_do_not_hide_a_wrong_scale(rank, tmp_path):
+    fractions = dict.fromkeys(["new", "a", "b", "c", "d"], 0.7)
+    assert "another scale" in rank("--signals", exam(tmp_path / "e.csv", **fractions)).error
+    slip, others = {"bee-1": 0.4, "new": 70}, dict.fromkeys("abcd", 0.7)
+    alone, among = (
+        bounds(row(rank("--signals", exam(tmp_path / "e.csv", **slip, **more)).json))
+        for more in ({}, others)
+    )
+    assert alone == among
+
+
+@pytest.mark.parametrize(("unit", "value"), [(0.08, 25.4), (0.2, 1)])
+def test_a_leap_on_a_hard_benchmark_or_a_first_place_is_no_other_scale(rank, tmp_path, unit, value):
+    path = exam(tmp_path / "e.csv", **{name: unit * one for name, one in EXAM.items()}, new=value)
+    assert part(rank("--signals", path).json, "Exam")["value"] == value
 
 
 def test_a_record_is_not_another_scale_and_an_incumbents_slip_is_left_out(rank, tmp_path):
@@ -178,6 +197,56 @@ def test_a_copy_is_not_placed_above_its_original(rank, tmp_path):
     assert "100% of the answers of c1 are copies" in " ".join(result["warnings"])
 
 
+def test_answers_that_all_incumbents_give_are_no_copies(rank, files, tmp_path):
+    def agreeing(answers):
+        same = pl.col("prompt").is_in(PROMPTS[:12])
+        return answers.with_columns(response=pl.when(same).then("prompt").otherwise("response"))
+
+    answers = saved(agreeing(ANSWERS), tmp_path / "same.parquet")
+    source = files["votes"], "--answers", answers, "--judge", "length"
+    result = rank(source=source, new=agreeing(answers_of("new", 0.5))).json
+    assert "copies" not in " ".join(result["warnings"])
+
+
+def test_a_house_style_does_not_move_a_target(rank, tmp_path):
+    strength = {
+        f"{maker}-{size}": -1 + 0.4 * at + 0.2 * (size - 1)
+        for at, maker in enumerate(MAKERS)
+        for size in range(3)
+    }
+
+    def styled(answers, maker):
+        return answers.with_columns(pl.col("response") + f" {maker}" * 4)
+
+    answers = pl.concat(styled(answers_of(m, one), m[:3]) for m, one in strength.items())
+    board = pl.DataFrame({"model": list(strength), "score": map(points, strength.values())})
+    source = "--board", saved(board, tmp_path / "b.parquet"), "--judge", "length"
+    source += "--answers", saved(answers, tmp_path / "a.parquet")
+    targets = {f"like {maker}": styled(answers_of("new", 0), maker) for maker in ("ant", "fox")}
+    result = rank(source=source, **targets).json
+    assert part(result, "resemblance")["weight"] > 0.5
+    for name in targets:
+        _, low, high = bounds(row(result, name))
+        assert points(0) - 90 < low < points(0) < high < points(0) + 90
+
+
+def test_a_further_judges_lost_verdicts_widen_the_interval(rank):
+    def graded(request):
+        if "zz" in (words := answer_in(request).split()):
+            return completion("Hard to say")
+        share = np.clip(np.mean([word[0] == "g" for word in words]), 0.01, 0.99)
+        return spoken({"9": share, "1": 1 - share})
+
+    whole, poor = answers_of("new", 0.8), answers_of("new", -1.5).tail(2)
+    mixed = pl.concat([whole.head(12), poor])
+    ungraded = pl.concat([whole.head(12), poor.with_columns(pl.col("response") + " zz")])
+    with serving(graded) as server:
+        second = "--judge", "api:j", "--judge-base-url", server.url, "--readout", "rubric"
+        result = rank(*second, "--no-resemblance", mixed=mixed, ungraded=ungraded).json
+    _, low, high = bounds(row(result, "ungraded"))
+    assert low < row(result, "mixed")["score"] < high
+
+
 def test_no_score_depends_on_another_target_or_on_the_targets_name(rank):
     new = answers_of("new", 0.5)
     together = rank(new=new, **{"fox-99": new, "weak": answers_of("weak", -2)}).json
@@ -198,6 +267,15 @@ def test_a_pack_keeps_every_signal_and_a_run_may_add_to_them(rank, files, tmp_pa
     assert "is not in it" in rank(source=[pack]).error
     assert "is a different one" in rank("--judge", GOOD, "--judge", "length", source=[pack]).error
     assert "named twice" in rank("--judge", "length").error
+
+
+def test_an_alias_names_a_row_of_the_packs_table(rank, files, tmp_path):
+    table = exam(tmp_path / "e.csv", **{"Ours v2": 70})
+    settings = PackSettings(judge="length", answers=files["answers"], signals=table)
+    pipelines.pack([files["votes"]], pack := tmp_path / "pack", settings, tmp_path / "work")
+    assert part(rank("--alias", "new=Ours v2", source=[pack]).json, "Exam")["value"] == 70
+    assert "not in the pack's signals" in rank("--alias", "new=x", source=[pack]).error
+    assert "--board or --signals" in rank("--alias", "new=x").error
 
 
 def test_a_pack_holds_each_light_judge(tmp_path, capsys):
@@ -267,6 +345,27 @@ def test_a_forward_split_places_models_from_fifteen_earlier_ones_only(files, tmp
         one.score == other.score for one, other in zip(before.models, after.models, strict=True)
     ]
     assert same == [True, False, True]
+
+
+def test_a_forward_split_trains_the_judge_on_earlier_votes_only():
+    past = battles(2400, models=strengths(15))
+    later = battles(1500, 1, strengths(15) | {"new": 0.5, "newer": -0.3})
+    later = later.with_columns(pl.col("timestamp") + timedelta(200))
+    later = later.filter(pl.any_horizontal(pl.col("^model_.$").str.starts_with("new")))
+    later = later.with_columns(timestamp=pl.col("timestamp").min())
+    flipped = pl.col("winner").replace({"model_a": "model_b", "model_b": "model_a"})
+    settings, gaps = BacktestSettings(split="forward", min_votes=100), []
+    for votes in (later, later.with_columns(flipped)):
+        result = pipelines.backtest([pl.concat([past, votes])], settings)
+        scores = {one.model: one.arena.score for one in result.models}
+        gaps.append(scores["new"] - scores["newer"])
+    assert gaps[0] == pytest.approx(gaps[1])
+
+
+def test_a_further_judge_has_no_say_if_it_was_trained_on_the_incumbents(rank, tmp_path, capsys):
+    known = saved(battles(600, models=STRENGTH), tmp_path / "known.parquet")
+    assert command(capsys, "train", known, "--out", tmp_path / "rm").status == 0
+    assert "rm has no say" in " ".join(rank("--judge", tmp_path / "rm").json["warnings"])
 
 
 @pytest.mark.parametrize(
