@@ -208,22 +208,36 @@ def test_answers_that_all_incumbents_give_are_no_copies(rank, files, tmp_path):
     assert "copies" not in " ".join(result["warnings"])
 
 
-def test_a_house_style_does_not_move_a_target(rank, tmp_path):
+@pytest.fixture
+def house_styles(tmp_path):
+    """A board on which makers differ in strength, and answers that end in their maker's name."""
     strength = {
         f"{maker}-{size}": -1 + 0.4 * at + 0.2 * (size - 1)
         for at, maker in enumerate(MAKERS)
         for size in range(3)
     }
 
-    def styled(answers, maker):
-        return answers.with_columns(pl.col("response") + f" {maker}" * 4)
-
-    answers = pl.concat(styled(answers_of(m, one), m[:3]) for m, one in strength.items())
     board = pl.DataFrame({"model": list(strength), "score": map(points, strength.values())})
-    source = "--board", saved(board, tmp_path / "b.parquet"), "--judge", "length"
-    source += "--answers", saved(answers, tmp_path / "a.parquet")
+    given = "--board", saved(board, tmp_path / "b.parquet"), "--judge", "length"
+
+    def source(telling):
+        answers = (styled(answers_of(m, one * telling), m[:3]) for m, one in strength.items())
+        return *given, "--answers", saved(pl.concat(answers), tmp_path / "a.parquet")
+
+    return source
+
+
+def styled(answers, maker):
+    return answers.with_columns(pl.col("response") + f" {maker}" * 4)
+
+
+def test_a_house_style_alone_is_no_signal(rank, house_styles):
+    assert part(rank(source=house_styles(telling=False)).json, "resemblance")["weight"] == 0
+
+
+def test_a_house_style_does_not_move_a_target(rank, house_styles):
     targets = {f"like {maker}": styled(answers_of("new", 0), maker) for maker in ("ant", "fox")}
-    result = rank(source=source, **targets).json
+    result = rank(source=house_styles(telling=True), **targets).json
     assert part(result, "resemblance")["weight"] > 0.5
     for name in targets:
         _, low, high = bounds(row(result, name))
