@@ -1,5 +1,6 @@
 """Results on stdout, warnings on stderr."""
 
+import json
 import sys
 from contextlib import suppress
 
@@ -11,7 +12,10 @@ from data_schemas.base import Record
 def show(result: Record, as_json: bool) -> None:
     from pipelines.reports import by_domain, report  # late, to keep `--help` quick
 
-    _print(result.model_dump_json(indent=2) if as_json else report(result))
+    # Escaped, as JSON must stay JSON in a locale that lacks a model's letters.
+    _print(
+        json.dumps(json.loads(result.model_dump_json()), indent=2) if as_json else report(result)
+    )
     for part in by_domain(result):
         domain = getattr(part, "domain", None)
         for warning in part.warnings:

@@ -8,6 +8,7 @@ from typing import Any
 from autoeval.data.readers.cells import read_labels, read_names
 from autoeval.data.readers.decoding import File, Text
 from autoeval.data.readers.formats import open_table
+from autoeval.data.readers.model_rows import model_rows
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.notation import parse_json
 from autoeval.data.readers.numbers import Cell, read_cells, read_numbers
@@ -33,7 +34,7 @@ def read_board(source: str | Path, category: str | None = None) -> dict[str, flo
     table, scores = open_table(path), dict[str, float]()
     model, score = table.require("model"), table.require(*_SCORE_NAMES)
     names, cells = list[str](), list[Cell]()
-    for chunk in table.chunks([model, score]):
+    for chunk in model_rows(table, model, [model, score]):
         names += read_names(chunk, model).to_list()
         cells += read_cells(chunk, score)
     values = read_numbers(cells, ".")  # in Arena points, 1,010 is over a thousand

@@ -13,19 +13,17 @@ from autoeval.data.readers.formats import open_table
 from autoeval.data.readers.formats.delimited import CsvTable
 from autoeval.data.readers.formats.sheets import Percent
 from autoeval.data.readers.limits import MOST_SIGNALS
+from autoeval.data.readers.model_rows import model_rows
 from autoeval.data.readers.numbers import Cell, decimal_marks, read_cells, read_numbers
 from autoeval.data.readers.sources import expand_sources
-from autoeval.data.readers.table import CHUNK_ROWS, Table
-from autoeval.errors import InputError, NoRows
+from autoeval.data.readers.table import Table
+from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
 
 _UNNAMED = re.compile(r"\s*|Unnamed: \d+(?:\.\d+)?|__index_level_\d+__|\.\.\.\d+")  # pandas, R
 _COUNTERS = ("index", "#", "id", "row", "no", "no.")
-_FOOTNOTE = re.compile(r"(?i)[*†‡§¹²³#](?!\*\S+\*$)|\[\d+\] |```|(?:notes?|sources?) ?:")
-_TOTAL = r"(?i)^(?:(?:grand )?totals?|sum|average|avg|mean|median):?$"
 _DATE_NAME = re.compile(r"(?:^|[\W_]|release)(?:date|released)(?:$|[\W_])")
 _FIRST_DAY = 36526  # Excel's number for 1 January 2000
-_RULE = re.compile(r":?-+:?")
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,7 @@ def read_signals(sources: Sequence[str | Path], settings: ReadSettings | None = 
         if (key := table.find("model")) is None:
             raise table.lacks("column model", "Give that name to the column of models' names.")
         chunks = list(_chunks(table, key))
-        if not (names := [name for chunk in chunks for name in chunk.text(key)]):
-            raise NoRows(f"{table.name} has column names but no rows. Export it again.")
+        names = [name for chunk in chunks for name in chunk.text(key)]
         numeric, left_out = _sort_out(table, chunks, key, set(columns))
         marks = decimal_marks(cell for column in numeric.values() for cell in column)
         for name, column in numeric.items():
@@ -79,22 +76,7 @@ def _chunks(table: Table, model: str) -> Iterator[Chunk]:
             )
     if isinstance(table, CsvTable):
         table.refuse_split_numbers()
-    for whole in table.unchecked_chunks(list(dict.fromkeys(table.columns)), CHUNK_ROWS):
-        chunk = whole.without([whole.number(at) for at in _remarks(whole)])
-        chunk.refuse_rows(chunk.broken)
-        totals = chunk.text(model).str.contains(_TOTAL).fill_null(False)
-        for at in totals.arg_true():
-            table.warnings.append(f"{chunk.place(at)} was left out, as it sums up other rows.")
-        yield chunk.only(~totals)
-
-
-def _remarks(chunk: Chunk) -> Iterator[int]:
-    """The rows that are a footnote or a comment, or the rule under a Markdown table's header."""
-    for at, row in enumerate(zip(*map(chunk.values, chunk.columns), strict=True)):
-        texts = [text for cell in row if cell is not None and (text := str(cell).strip())]
-        is_footnote = len(texts) == 1 and _FOOTNOTE.match(texts[0])
-        if is_footnote or (texts and all(map(_RULE.fullmatch, texts))):
-            yield at
+    return model_rows(table, model, list(dict.fromkeys(table.columns)))
 
 
 def _sort_out(

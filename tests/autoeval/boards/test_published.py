@@ -109,3 +109,8 @@ def test_linking_real_votes_to_arenas_board_with_each_shared_model_held_out(data
 def test_a_boards_thousands_may_have_a_comma(tmp_path):
     rows = [{"model": "m0", "score": "1,010"}, {"model": "m1", "score": "826"}]
     assert read_board(write(tmp_path / "board.csv", rows)) == {"m0": 1010, "m1": 826}
+
+
+def test_a_boards_totals_and_fences_are_no_models(tmp_path):
+    (path := tmp_path / "board.csv").write_text("```\nmodel,score\na,900\nb,1100\nMean,1000\n```\n")
+    assert read_board(path) == {"a": 900, "b": 1100}

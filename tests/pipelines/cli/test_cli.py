@@ -1,3 +1,5 @@
+import json
+import os
 import subprocess
 import sys
 
@@ -74,3 +76,12 @@ def test_a_leaderboard_loads_no_heavy_library(tmp_path):
     assert "polars" in imported
     assert not imported & {"torch", "transformers", "sklearn", "openai"}
     assert "1044.4" in out  # ada won 2.5 of 4: 1000 + 200 log10(2.5 / 1.5)
+
+
+def test_json_stays_json_where_the_terminal_has_only_ascii(tmp_path):
+    votes = write(tmp_path / "votes.jsonl", [one | {"model_a": "modèle"} for one in VOTES])
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "pipelines", "leaderboard", votes, "--json"],
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    assert "modèle" in [one["model"] for one in json.loads(printed)["models"]]
