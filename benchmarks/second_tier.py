@@ -40,7 +40,9 @@ def main(data: Path, folder: Path, battles: int, prompts: int) -> None:
         counts = data / "votes/arena2024-counts.parquet"
         results = {
             "held out": backtests.backtest(votes, **settings),
-            "replay": backtests.backtest(counts, answers=str(answers), **settings),
+            "replay": backtests.backtest(
+                counts, answers=str(answers), resemblance=False, **settings
+            ),
         }
         for case, result in results.items():
             print(" | ".join(backtests.row(name, case, result.calibrated)), flush=True)

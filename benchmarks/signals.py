@@ -4,9 +4,6 @@ python -m benchmarks.signals DATA_FOLDER [splits] [noise] [board] [gaming] [spee
 """
 
 import sys
-from contextlib import chdir
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import numpy as np
@@ -15,7 +12,7 @@ import polars as pl
 import pipelines
 from autoeval.rating.calibrator import calibrate
 from autoeval.rating.signal_table import SignalTable
-from benchmarks.trust import MIDDLING, STRONG, WEAK, Replay
+from benchmarks.trust import MIDDLING, STRONG, WEAK, Replay, run_parts
 from data_schemas import Backtest, BacktestSettings, RankSettings
 from pipelines.reports.backtests import figure_text
 from pipelines.reports.signals import WORTH_HEADER, worth_rows
@@ -154,16 +151,5 @@ def speed(replay: Replay) -> None:
         print(f"A backtest of {size} models, {judged}: {perf_counter() - start:.0f} s", flush=True)
 
 
-def main(data: str, *chosen: str) -> None:
-    parts, folder = (
-        {part.__name__: part for part in (splits, noise, board, gaming, speed)},
-        Path(data).resolve(),
-    )
-    with TemporaryDirectory() as work, chdir(work):
-        replay = Replay(folder)
-        for name in chosen or parts:
-            parts[name](replay)
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_parts([splits, noise, board, gaming, speed], *sys.argv[1:])

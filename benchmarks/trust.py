@@ -6,6 +6,7 @@ python -m benchmarks.trust DATA_FOLDER [broken] [real] [narrow] [blanks]
 import re
 import sys
 import time
+from collections.abc import Callable
 from contextlib import chdir
 from datetime import date
 from pathlib import Path
@@ -138,8 +139,8 @@ def blanks(replay: Replay) -> None:
     print(table([MIDDLING, "score", "95% interval"], cells))
 
 
-def main(data: str, *chosen: str) -> None:
-    parts = {one.__name__: one for one in (broken, real, narrow, blanks)}
+def run_parts(all_parts: list[Callable[[Replay], None]], data: str, *chosen: str) -> None:
+    parts = {one.__name__: one for one in all_parts}
     folder = Path(data).resolve()
     with TemporaryDirectory() as scratch, chdir(scratch):
         replay = Replay(folder)
@@ -148,4 +149,4 @@ def main(data: str, *chosen: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_parts([broken, real, narrow, blanks], *sys.argv[1:])

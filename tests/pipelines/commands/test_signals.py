@@ -453,3 +453,15 @@ def test_a_night_uses_the_signals_and_sees_that_their_file_changed(files, rank, 
     exam(folder.path / "exam.csv", new=72.5)
     assert row(folder.run(2).json)["score"] > row(by_rank)["score"]
     assert json.dumps(folder.published).count('"name": "Exam"') == 2
+
+
+def test_real_benchmarks_do_a_strong_judge_no_harm(data):
+    settings = BacktestSettings(
+        judge="column:skywork",
+        split="family",
+        signals=str(data / "signals/benchmarks-2025.csv"),
+        families=str(data / "signals/families.csv"),
+    )
+    result = pipelines.backtest([data / "votes/arena2025-skywork.parquet"], settings)
+    assert result.calibrated.mae < result.signals[0].alone.mae
+    assert result.calibrated.coverage >= 0.9
