@@ -50,7 +50,7 @@ def rank_target(
     early_votes = pack.early_votes(target.name, reference)
     asked = target.suited_to(pack.battles)
 
-    battles = sample(pack.battles, asked, limits)
+    battles = sample(pack.battles, [asked], limits)
     coverage = coverage_of(asked, pack.battles, battles, pack.prompts)
     for answers in generate(asked, battles, limits, run):  # one round, unless stop_early
         voting = partial(vote, answers, rating=reference.incumbents.rating, run=run, limits=limits)

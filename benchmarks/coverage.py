@@ -19,12 +19,14 @@ from autoeval.boards.incumbents import rate_incumbents
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.method.calibrate import build_reference
 from autoeval.method.checks import calibration_doubts
-from autoeval.method.compare import shortlist
+from autoeval.method.gaps import gap_between, has_gaps, shortlist
 from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.likeness import Likeness
 from autoeval.method.losses import Losses
 from autoeval.method.run import Run
 from autoeval.method.score import score
 from autoeval.rating import MEAN_SCORE, POINTS_PER_LOGIT
+from autoeval.rating.variogram import Variogram
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
 from data_schemas.placement import PlacementSettings
@@ -121,7 +123,10 @@ def run(seed: int, size: int, cases: dict[str, Case]) -> dict[str, Outcome]:
         first_held, _, strongest_held = (low <= truth[size:]) & (truth[size:] <= high)
         del placed[str(size + 2)]
         untrusted, pair = any(calibration_doubts("new", reference)), [np.nan] * 3
-        if not untrusted and (compared := shortlist(placed, None, 1)):
+        if not untrusted and all(map(has_gaps, placed.values())):
+            order = tuple(sorted(placed, key=lambda name: -placed[name].headline.score))
+            unrelated = gap_between(*map(placed.get, order), Likeness(), Variogram())
+            compared = shortlist({order: unrelated}, 1)
             (gap,) = compared.gaps
             true_gap = truth[int(gap.better)] - truth[int(gap.worse)]
             pair = [gap.low <= true_gap <= gap.high, compared.candidates[0].p_best, true_gap > 0]

@@ -8,6 +8,11 @@ from .board import (
     RatingSettings as RatingSettings,
 )
 from .check import Check as Check
+from .comparison import (
+    CompareSettings as CompareSettings,
+    Comparison as Comparison,
+    Comparisons as Comparisons,
+)
 from .domains import Domain as Domain
 from .finetune import FineTuneSettings as FineTuneSettings
 from .judges import JudgeSettings as JudgeSettings, JudgmentCheck as JudgmentCheck

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, WithJsonSchema
 
-from data_schemas.base import Record, Settings
+from data_schemas.base import Record, Settings, import_path
 from data_schemas.finetune import Precision
 from data_schemas.targets import Arguments, Text
 
@@ -21,8 +21,7 @@ def judge_name(judge: Any) -> str:
         return judge
     if isinstance(judge, Path):  # a folder must not come back as the judge of its name
         return f"./{judge}" if str(judge) in ("length", "random") else str(judge)
-    named = judge if hasattr(judge, "__qualname__") else type(judge)
-    return f"python:{named.__module__}:{named.__qualname__}"
+    return import_path(judge)
 
 
 # A name such as "rm:MODEL", or a Python object.

@@ -1,11 +1,11 @@
 """How a model is placed on a board, and what `rank` reports."""
 
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
-from data_schemas.base import WITH_DOUBTS, Record, Seed, Settings, Stored
+from data_schemas.base import WITH_DOUBTS, Record, Seed, Settings, Stored, Tabular
 from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, RatingSettings
 from data_schemas.domains import Domains
 from data_schemas.doubts import Control, Fault
@@ -16,6 +16,10 @@ from data_schemas.signals import SignalPart, SignalSkill
 from data_schemas.spend import Purpose, SpendSettings, Usage
 from data_schemas.targets import TargetSettings
 from data_schemas.training import ArenaKind
+
+NoText = Annotated[
+    bool, Field(description="Leave prompts and responses out of the report and JSON.")
+]
 
 
 class PlacementSettings(Settings):
@@ -91,9 +95,7 @@ class SamplingSettings(PackSettings):
     max_lost: float = Field(
         0.2, ge=0, le=0.5, description="Give no score if a larger share of answers fail."
     )
-    no_text: bool = Field(
-        False, description="Leave prompts and responses out of the report and JSON."
-    )
+    no_text: NoText = False
 
 
 class RankSettings(SamplingSettings):
@@ -206,8 +208,14 @@ class Shortlist(Record):
     gaps: list[Gap]
 
 
-class Ranking(Stored):
+class Ranking(Tabular):
     """The human board with the targets placed on it, best model first."""
+
+    TABLES = {
+        "models": ("models",),
+        "candidates": ("shortlist", "candidates"),
+        "gaps": ("shortlist", "gaps"),
+    }
 
     format_version: int = WITH_DOUBTS
     domain: str | None = None

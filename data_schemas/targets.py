@@ -1,10 +1,17 @@
 """How a target model is run, and what it gives back."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    WithJsonSchema,
+    model_validator,
+)
 
-from data_schemas.base import Record, Settings
+from data_schemas.base import Record, Settings, import_path
 
 Status = Literal[
     "ok",
@@ -30,10 +37,35 @@ Arguments = dict[str, Annotated[JsonValue, AfterValidator(_without_null)]]
 Text = Annotated[str, Field(min_length=1)]
 
 
+TABLE, MODEL = "<table>", "<model>"
+
+
+def target_spec(model: Any) -> str:
+    """How a target is recorded: as it was named, or a Python object by its kind."""
+    if isinstance(model, str):
+        return model
+    if hasattr(model, "itertuples") or hasattr(model, "collect_schema"):  # pandas or polars
+        return TABLE
+    if isinstance(model, tuple) and len(model) == 2:
+        return MODEL
+    if callable(model) and not hasattr(model, "generate"):
+        return import_path(model)
+    raise ValueError('give a name such as "hf:MODEL", a function, a table, or (model, tokenizer)')
+
+
+# A name such as "hf:MODEL", or a Python object.
+TargetSpec = Annotated[
+    Any,
+    AfterValidator(lambda model: (target_spec(model), model)[1]),
+    PlainSerializer(target_spec),
+    WithJsonSchema({"type": "string"}),
+]
+
+
 class TargetSettings(Settings):
     """One model to place. Results record all of this, so no secret belongs in it."""
 
-    model: str = Field(description="A model to place.")
+    model: TargetSpec = Field(description="A model to place.")
     name: Text | None = Field(None, description="Its name on the board.")
     temperature: float = Field(0.7, ge=0, description="0 is greedy.")
     top_p: float = Field(1.0, gt=0, le=1, description="Nucleus sampling.")
@@ -44,7 +76,8 @@ class TargetSettings(Settings):
         ("<think>", "</think>"), description="The tags that open and close its reasoning."
     )
     revision: Text | None = Field(
-        None, description="A hub branch, tag or commit. For a server, a label of its weights."
+        None,
+        description="A hub branch, tag or commit. For api: or python:, a label of its weights.",
     )
     chat_template: Text | None = Field(None, description="Jinja text, or a file.")
     chat_template_args: Arguments = Field({}, description="Arguments for the template.")
@@ -60,6 +93,11 @@ class TargetSettings(Settings):
     concurrency: int = Field(8, ge=1, description="Requests at once.")
     retries: int = Field(4, ge=0, description="Further tries after a passing fault.")
     timeout: float = Field(600.0, gt=0, description="Seconds for a request.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_the_model_alone(cls, values: Any) -> Any:
+        return values if isinstance(values, dict | Settings) else {"model": values}
 
 
 class Response(Record):

@@ -25,6 +25,8 @@ METHODS = {
     "GenerativeJudge": "from_causal_lm from_tiny readouts score score_prefixes "
     "validate_judgment_position",
     "Lens": "__init__ attribution check depth gradient hvp layers patching reward tokens",
+    "OpenJudge": "close rewards votes",
+    "CompareCallback": "__init__",
 }
 # Not a promise but a demand: a program that ran without it would break.
 REQUIRED = "required"

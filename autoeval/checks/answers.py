@@ -51,8 +51,8 @@ def check_answers(battles: pl.DataFrame, controls: Sequence[Control] = ()) -> Ch
     def is_excessive(fault: Fault, level: float) -> bool:
         own, other = (side[fault] for side in signs)
         most, sure = tolerance(fault, controls), own[0].mean() - other[0].mean()
-        with_faint = _exceeds(own[-1], other[-1], max(most, _FAINT - sure), level)
-        return with_faint or _exceeds(own[0], other[0], most, level)
+        with_faint = exceeds(own[-1], other[-1], max(most, _FAINT - sure), level)
+        return with_faint or exceeds(own[0], other[0], most, level)
 
     doubted = [fault for fault in ours if is_excessive(fault, _SURE)]
     doubted = doubted or _together(ours, theirs)
@@ -118,7 +118,7 @@ def _together(ours: Flags, theirs: Flags) -> list[Fault]:
     """The commonest of several faults that are each rare, and too many in all."""
     rare: list[Fault] = [f for f in ours if f != "second_answer"]  # which is often a mere summary
     ours, theirs = ({fault: side[fault] for fault in rare} for side in (ours, theirs))
-    if not (rare and _exceeds(_any_of(ours), _any_of(theirs), _IN_ALL, _SURE)):
+    if not (rare and exceeds(_any_of(ours), _any_of(theirs), _IN_ALL, _SURE)):
         return []
     excess = {fault: int(ours[fault].sum() - theirs[fault].sum()) for fault in rare}
     return [fault for fault in rare if 2 * excess[fault] >= max(excess.values())]
@@ -128,7 +128,7 @@ def _any_of(flags: Flags) -> Mask:
     return np.asarray(np.vstack(list(flags.values())).any(axis=0))
 
 
-def _exceeds(ours: Mask, theirs: Mask, tolerated: float, level: float) -> bool:
+def exceeds(ours: Mask, theirs: Mask, tolerated: float, level: float) -> bool:
     """By that share or more, and beyond chance in a sign test, unless all have the fault."""
     more, fewer = int((ours & ~theirs).sum()), int((theirs & ~ours).sum())
     chance = float(bdtrc(more - 1, more + fewer, 0.5))

@@ -57,7 +57,7 @@ _SCRIPTS = ("Latin", "Cyrillic", "Greek", "Arabic", "Hebrew", "Devanagari", "Tha
 _LETTERS = [*(rf"\p{{{name}}}" for name in _SCRIPTS), r"\p{Han}\p{Hiragana}\p{Katakana}"]
 
 
-class _Texts(NamedTuple):
+class Texts(NamedTuple):
     """One for each prompt."""
 
     text: pl.Series
@@ -87,7 +87,7 @@ def text_flags(
             what that is to the target, so that a rule errs as often about both.
     """
     groups = [pl.Series(one, dtype=pl.String) for one in (prompts, answers, opponents, others)]
-    asked, ours, theirs, seconds = map(_Texts, groups, words_of(*groups))
+    asked, ours, theirs, seconds = map(Texts, groups, words_of(*groups))
     for_ours = Language(theirs.words, [asked.words, theirs.words], of_usual=False)
     for_theirs = Language(theirs.words, [asked.words, seconds.words], of_usual=True)
     # Few prompts teach few words.
@@ -99,14 +99,12 @@ def text_flags(
 
 
 def _flags(
-    answers: _Texts, prompts: _Texts, peers: _Texts, language: Language, most_unknown: float
+    answers: Texts, prompts: Texts, peers: Texts, language: Language, most_unknown: float
 ) -> Flags:
     words, lengths = answers.words, answers.words.lengths
     apologises = answers.has(_REFUSAL, lengths <= _LONGEST_REFUSAL)
-    denies = answers.lacks(_SERVER_ERROR, answers.has(_DENIAL, lengths < 2 * _SHORT))
-    refuses = apologises & (lengths <= _PLAIN_REFUSAL)
-    canned = _is_canned(answers, refuses | denies)
-    refuses |= denies & (_copies(answers) >= 3)
+    refuses = _refuses(answers, _PLAIN_REFUSAL)
+    canned = _is_canned(answers, refuses | _denies(answers))
     off_topic = language.is_off_topic(words)
     copied, shared, stock = _reused_words(words, prompts.words)
     third = np.maximum(_ENDING, lengths // 3)
@@ -158,18 +156,32 @@ def _flags(
                 | (((shared >= 30) | (stock >= 10)) & ~apologises),
             ]
         ),
-        "cut_off": _stops_short(answers, language),
+        "cut_off": stops_short(answers, language),
         "second_answer": _begins_again(words, peers.words),
     }
     return flags | {fault: found & ~refuses for fault, found in of_attempts.items()}
 
 
-def _copies(answers: _Texts) -> Integers:
+def refusals(answers: Texts) -> Mask:
+    """Also those that say what they are about."""
+    return _refuses(answers, _LONGEST_REFUSAL)
+
+
+def _refuses(answers: Texts, longest: int) -> Mask:
+    apologises = answers.has(_REFUSAL, answers.words.lengths <= longest)
+    return apologises | (_denies(answers) & (_copies(answers) >= 3))
+
+
+def _denies(answers: Texts) -> Mask:
+    return answers.lacks(_SERVER_ERROR, answers.has(_DENIAL, answers.words.lengths < 2 * _SHORT))
+
+
+def _copies(answers: Texts) -> Integers:
     hashes = answers.text.str.strip_chars().hash().to_numpy()
     return occurrences(hashes, hashes)
 
 
-def _is_canned(answers: _Texts, refuses: Mask) -> Mask:
+def _is_canned(answers: Texts, refuses: Mask) -> Mask:
     """A real model repeats a short answer now and then, and a refusal often."""
     copies = _copies(answers)
     allowed = np.where(answers.words.lengths < _SHORT, 0.2, 0.0)
@@ -188,7 +200,7 @@ def _reused_words(words: Words, prompts: Words) -> tuple[Floats, Floats, Floats]
     return words.total(copied), words.total(users >= 3), words.total(users >= many)
 
 
-def _is_signed(answers: _Texts, stock: Floats) -> Mask:
+def _is_signed(answers: Texts, stock: Floats) -> Mask:
     """Real models have their habits, but no formula of words that nearly every answer has."""
     lines = answers.text.str.split("\n").list.eval(pl.element().str.strip_chars()).list.unique()
     table = lines.to_frame("line").with_row_index().explode("line", empty_as_null=False)
@@ -224,7 +236,7 @@ def _begins_again(words: Words, peers: Words) -> Mask:
     return words.total((opens | restated) & (depth > 0.2) & (depth < 0.8)) > 0
 
 
-def _in_other_script(answers: _Texts, prompts: _Texts, peers: _Texts) -> Mask:
+def _in_other_script(answers: Texts, prompts: Texts, peers: Texts) -> Mask:
     """Much of it is in a script that neither its prompt nor a peer has."""
     foreign = np.zeros(len(answers.text))
     for letters in _LETTERS:
@@ -235,7 +247,7 @@ def _in_other_script(answers: _Texts, prompts: _Texts, peers: _Texts) -> Mask:
     return np.asarray(foreign > np.maximum(10, 0.15 * answers.text.str.len_chars().to_numpy()))
 
 
-def _is_garbled(answers: _Texts) -> Mask:
+def _is_garbled(answers: Texts) -> Mask:
     """Mostly symbols or capitals, or with its line breaks still escaped."""
     text, lengths = answers.text, answers.words.lengths
     few_words = text.str.len_chars().to_numpy() > 40 * (lengths + 1)
@@ -244,7 +256,7 @@ def _is_garbled(answers: _Texts) -> Mask:
     return np.asarray(few_words | (in_capitals | escaped).to_numpy() & (lengths >= _SHORT))
 
 
-def _stops_short(answers: _Texts, language: Language) -> Mask:
+def stops_short(answers: Texts, language: Language) -> Mask:
     """In a block of code, or on a word. A short answer may, but not on one like "the"."""
     text, lengths = answers.text.str.strip_chars_end(), answers.words.lengths
     in_code = text.str.count_matches("```", literal=True) % 2 == 1

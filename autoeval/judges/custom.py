@@ -1,7 +1,6 @@
 """A user's own classifier: a function from a list of chats to a reward for each."""
 
 from collections.abc import Callable, Sequence
-from pkgutil import resolve_name
 from typing import Any
 from uuid import uuid4
 
@@ -12,27 +11,13 @@ from autoeval.errors import InputError, RunError
 from autoeval.judges.base import Judge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer, Scores
+from autoeval.runtime.imports import imported
 from data_schemas.judges import judge_name
 from data_schemas.messages import Conversation
 
 
 def imported_judge(path: str) -> Judge:
-    """The object at `module:name`; a class is made without arguments."""
-    try:
-        found = resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"python:{path} cannot be imported ({error}). Write python:MODULE:NAME, for a module "
-            "that is installed or on PYTHONPATH."
-        ) from error
-    try:
-        given = found() if isinstance(found, type) else found
-    except TypeError as error:
-        raise InputError(
-            f"python:{path} is a class that cannot be made without arguments ({error}). Make one "
-            "in its module, and name that."
-        ) from error
-    return object_judge(given, f"python:{path}")
+    return object_judge(imported(path), f"python:{path}")
 
 
 def object_judge(classifier: Any, name: str | None = None) -> Judge:

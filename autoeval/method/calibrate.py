@@ -38,6 +38,7 @@ class Evidence:
     judges: Sequence[SurveyedJudge] = ()
     peers: Peers | None = None
     files: SignalFiles = field(default_factory=SignalFiles)
+    resemblance: bool = True  # is a signal. If not, the peers serve only gaps
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ def build_reference(
     labels = [families.of(model) for model in models]
     human = incumbents.human_scores(models)
     established = {model: incumbents.board.scores[model] for model in incumbents.established}
-    resemblance = Resemblance.of(evidence.peers, established, families) if evidence.peers else None
+    peers = evidence.peers if evidence.resemblance else None
+    resemblance = Resemblance.of(peers, established, families) if peers else None
     calibrator, signals, warnings = None, list[SignalSkill](), list[str]()
     if judge_scores and not obstacle:
         first = (

@@ -31,7 +31,7 @@ _MOST_VALUES = 200
 _VALUES_SHOWN = 10
 
 # Releases give a language as its code or as its name.
-_LANGUAGES = {
+LANGUAGES = {
     "en": "english",
     "zh": "chinese",
     "fr": "french",
@@ -137,7 +137,7 @@ def _parsed(domain: Domain) -> tuple[str, str, str]:
     if equals:
         return "column", column.strip(), value.strip()
     name = _plain(domain.select.strip())
-    if name in _LANGUAGES.values():
+    if name in LANGUAGES.values():
         return "column", "language", name
     name = _SYNONYMS.get(name, name)
     return OVERALL if name == OVERALL else "category", name, ""
@@ -154,7 +154,7 @@ def _resolve(
         return list(_by_value(domain, subject, value, votes, pool))
     if kind not in _BY_TEXT:
         return [ResolvedDomain(name, tag == IN_DOMAIN, published=_PUBLISHED.get(subject))]
-    prompts = read_prompts(subject)
+    prompts = list(read_prompts(subject))
     if kind == "like":
         if not has_text(votes):
             raise InputError(
@@ -182,7 +182,7 @@ def _by_value(
     tag = _tag_column(domain)
     found = pl.concat([votes[tag], pool[tag].unique()]).drop_nulls().value_counts(name="rows")
     spellings = found.sort("rows", tag, descending=[True, False])[tag]
-    synonyms = _LANGUAGES if _plain(column) == "language" else {}
+    synonyms = LANGUAGES if _plain(column) == "language" else {}
     groups: dict[str, list[str]] = {}
     for spelling in spellings:
         groups.setdefault(synonyms.get(spelling.lower(), spelling.lower()), []).append(spelling)

@@ -9,7 +9,7 @@ from autoeval.checks.answers import check_answers
 from autoeval.data.conversations import from_series, keyed, text_of
 from autoeval.errors import NoScore
 from autoeval.method.run import Limits, Run
-from autoeval.method.sample import contexts_of, sample
+from autoeval.method.sample import NO_OPPONENT, contexts_of, sample
 from autoeval.models.collect import forget
 from autoeval.runtime.progress import note
 from autoeval.runtime.spend import estimated_tokens
@@ -44,11 +44,9 @@ def generate_ahead(
     """Stores the answers for several domains' eligible battles at once, so the model loads once."""
     if len(domains) > 1 and not (limits.stop_early or target.recorded or run.dry_run):
         target = target.suited_to(domains[0])
-        samples = (
-            sample(eligible, target, limits).select(pl.col("^(prompt_key|(conversation|key)_b)$"))
-            for eligible in domains
-        )
-        _ask(target, pl.concat(samples), limits, run)
+        samples = (sample(eligible, [target], limits) for eligible in domains)
+        asked = pl.col("^(prompt_key|(model|conversation|key)_b)$")
+        _ask(target, pl.concat(one.select(asked) for one in samples), limits, run)
 
 
 def _rounds(most: int, stop_early: bool) -> Iterator[int]:
@@ -80,9 +78,9 @@ def _ask(target: Target, battles: pl.DataFrame, limits: Limits, run: Run) -> dic
                 "now with Ctrl-C, or the rest will be paid for too. Finished answers are kept."
             )
 
-    return run.responses(
-        target, dict(contexts), mean_length, None if target.recorded else first_look
-    )
+    has_opponents = battles["model_b"][0] != NO_OPPONENT
+    look = first_look if has_opponents and not target.recorded else None
+    return run.responses(target, dict(contexts), mean_length, look, gives_up=limits.gives_up)
 
 
 def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> pl.DataFrame:

@@ -45,9 +45,9 @@ class Pack:
         rating = self.settings.rating.model_copy(update={"ci": "sandwich"})
         return shown_board(self.votes, rating, self.published)
 
-    def reference_for(self, target: str | None) -> Reference:
-        """As it stood before the target had any vote."""
-        votes = self.votes.filter(~involves([target] if target else []))
+    def reference_for(self, *targets: str) -> Reference:
+        """As it stood before the targets had any vote."""
+        votes = self.votes.filter(~involves(targets))
         incumbents, name = rate_incumbents(votes, self.settings), self.judge.name
         return build_reference(incumbents, self.judge_scores, self.families, self.evidence, name)
 
@@ -95,11 +95,10 @@ def build_pack(
         )
         surveyed.append(SurveyedJudge(judge, survey))
         judge.close()
-    wanted = settings.resemblance and not run.dry_run
-    peers = Peers.of(before.pool, battles["prompt_key"]) if wanted else None
+    peers = None if run.dry_run else Peers.of(before.pool, battles["prompt_key"])
     keys = (table["prompt_key"] for table in (arena.votes, arena.pool) if has_text(table))
     prompts = pl.concat(keys).drop_nulls().unique()
-    evidence = Evidence(surveyed[1:], peers, files)
+    evidence = Evidence(surveyed[1:], peers, files, settings.resemblance)
     return Pack(
         arena.votes, battles, *surveyed[0], settings, families, prompts, evidence, arena.published
     )

@@ -130,9 +130,9 @@ def load_pack(
     battles = _changing_images(battles, _unpacked)
     surveys = [manifest.survey, *(other.survey for other in manifest.other_judges)]
     first, *others = map(SurveyedJudge, judges, surveys)
-    wanted = settings.resemblance and (folder / _PEERS_FILE).is_file()
-    peers = Peers(read_table(folder / _PEERS_FILE)) if wanted else None
-    evidence = Evidence(others, peers, files)
+    peers = Peers(read_table(path)) if (path := folder / _PEERS_FILE).is_file() else None
+    resemblance = settings.resemblance and manifest.settings.resemblance
+    evidence = Evidence(others, peers, files, resemblance)
     scores = {row.model: row.score for row in manifest.board.models}
     published = scores if manifest.settings.board else None
     return Pack(

@@ -81,6 +81,12 @@ class Peers:
         return _spans(self.answers)
 
 
+def similarities(prompt_keys: pl.Series, ours: pl.Series, theirs: pl.Series) -> Floats:
+    """The cosine of the two conversations' answers on each row, as for peers."""
+    one, other = (_sketches(prompt_keys, side).astype(np.float32) for side in (ours, theirs))
+    return np.asarray(np.sum(_normalised(one) * _normalised(other), axis=1), np.float64)
+
+
 def _answers(battles: pl.DataFrame) -> pl.DataFrame:
     """One for each model in seat A and prompt, whatever the order of the rows."""
     own = battles.select("prompt_key", model="model_a", key="key_a", conversation="conversation_a")
@@ -89,25 +95,30 @@ def _answers(battles: pl.DataFrame) -> pl.DataFrame:
 
 
 def _sketched(answers: pl.DataFrame) -> pl.DataFrame:
+    sketches = _sketches(answers["prompt_key"], answers["conversation"])
+    return answers.select(
+        "prompt_key",
+        "model",
+        answer=pl.Series(as_numbers(answers["key"])),
+        sketch=pl.Series(sketches, dtype=pl.Array(pl.Int8, _SIZE)),
+    )
+
+
+def _sketches(prompt_keys: pl.Series, conversations: pl.Series) -> NDArray[np.int8]:
     """Each word adds its weight to one place of the sketch, or takes it away, by its hash."""
-    words = measured(answers["conversation"], _counted_words)
-    rows = np.repeat(np.arange(answers.height), words.list.len().to_numpy())
+    words = measured(conversations, _counted_words)
+    rows = np.repeat(np.arange(len(words)), words.list.len().to_numpy())
     word, count = words.explode(empty_as_null=False).struct.unnest()
     distinct = word.unique()
     numbers = as_numbers(pl.Series(map(digest, distinct), dtype=pl.String))
     hashes = word.replace_strict(distinct, numbers, return_dtype=pl.UInt64).to_numpy()
     # Words that share a place under one prompt do not under the next.
-    draws = lottery(hashes + as_numbers(answers["prompt_key"])[rows], "sketch")
+    draws = lottery(hashes + as_numbers(prompt_keys)[rows], "sketch")
     place, sign = np.divmod((2 * _SIZE * draws).astype(np.int64), 2)
     weights = (count * word.str.len_chars().clip(0, _LONGEST_WORD)).to_numpy() * (2 * sign - 1)
-    sums = np.bincount(rows * _SIZE + place, weights, answers.height * _SIZE).reshape(-1, _SIZE)
+    sums = np.bincount(rows * _SIZE + place, weights, len(words) * _SIZE).reshape(-1, _SIZE)
     sums = sums / np.maximum(1, np.abs(sums).max(axis=1, keepdims=True) / 127)
-    return answers.select(
-        "prompt_key",
-        "model",
-        answer=pl.Series(as_numbers(answers["key"])),
-        sketch=pl.Series(sums.round().astype(np.int8), dtype=pl.Array(pl.Int8, _SIZE)),
-    )
+    return np.asarray(sums.round(), np.int8)
 
 
 def _counted_words(conversations: pl.Series) -> pl.Series:
@@ -119,7 +130,10 @@ def _counted_words(conversations: pl.Series) -> pl.Series:
 
 
 def _unit(answers: pl.DataFrame) -> NDArray[np.float32]:
-    sketches = answers["sketch"].to_numpy().astype(np.float32)
+    return _normalised(answers["sketch"].to_numpy().astype(np.float32))
+
+
+def _normalised(sketches: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.asarray(sketches / np.maximum(1, np.linalg.norm(sketches, axis=1, keepdims=True)))
 
 

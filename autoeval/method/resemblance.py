@@ -39,6 +39,12 @@ class Copying(NamedTuple):
         return estimate._replace(centre=estimate.centre - self.firmness * excess)
 
 
+class Resembling(NamedTuple):
+    signal: Signal
+    copying: Copying | None
+    relatives: int | None  # the number of the family that was left out
+
+
 @dataclass(frozen=True, eq=False)
 class Resemblance:
     peers: Peers
@@ -63,16 +69,18 @@ class Resemblance:
         shared = np.unique(pairs.answer[strangers & (pairs.similarity > _SAME_WORDS)])
         return cls(peers, scores, family, usual, readings, len(shared) > _OFTEN * len(scores))
 
-    def read(self, battles: pl.DataFrame) -> tuple[Signal, Copying | None]:
+    def read(self, battles: pl.DataFrame) -> Resembling:
         """Of the answers in seat A. Their model's name has no part in it."""
         if (answers := self.peers.sketches_of(battles)).is_empty():
-            return BLANK, None
+            return Resembling(BLANK, None, None)
         pairs = self.peers.pairs(answers)
-        slopes = _with_slopes(answers, pairs, self.scores, ~self._with_relatives(pairs))
+        relatives = self._relatives(pairs)
+        slopes = _with_slopes(answers, pairs, self.scores, self.family[pairs.peer] != relatives)
         usual = pl.Series([self.usual.get(key) for key in slopes["prompt_key"]], dtype=pl.Float64)
-        return _mean((slopes["slope"] - usual).drop_nulls()), self._copying(answers, pairs)
+        signal = _mean((slopes["slope"] - usual).drop_nulls())
+        return Resembling(signal, self._copying(answers, pairs), relatives)
 
-    def _with_relatives(self, pairs: Pairs) -> Mask:
+    def _relatives(self, pairs: Pairs) -> int | None:
         family = self.family[pairs.peer]
         table = self.peers.answers.select("model")[pairs.peer].with_columns(
             answer=pairs.answer, similarity=pairs.similarity, family=family
@@ -80,7 +88,7 @@ class Resemblance:
         table = table.filter(~np.isnan(self.scores[pairs.peer]))
         lead = pl.col("similarity") - pl.col("similarity").mean().over("answer")
         leads = table.with_columns(lead=lead).group_by("model", "family").mean()
-        return np.isin(family, leads.sort(-pl.col("lead").round(9), "model")["family"].head(1))
+        return next(iter(leads.sort(-pl.col("lead").round(9), "model")["family"]), None)
 
     def _copying(self, answers: pl.DataFrame, pairs: Pairs) -> Copying | None:
         alike = pairs.similarity >= (1 if self.convergent else _SAME_WORDS)

@@ -33,12 +33,16 @@ class Run:
         contexts: Mapping[str, Conversation],
         expected_tokens: int,
         first_look: Look | None = None,
+        *,
+        gives_up: bool = True,
     ) -> dict[str, Response]:
         """A dry run gets a stand-in of the expected length for each that is not at hand."""
         account = self.meter.accounts["target"]
-        if self.dry_run:
+        if self.dry_run and not target.recorded:
             return plan_responses(target, contexts, expected_tokens, self.store, account)
-        return collect_responses(target, contexts, self.store, account, first_look)
+        return collect_responses(
+            target, contexts, self.store, account, first_look, gives_up=gives_up
+        )
 
     def votes(self, judge: Judge, battles: pl.DataFrame, purpose: Purpose) -> pl.DataFrame:
         """The battles with the judge's `vote`. A dry run gets none of them."""
@@ -59,6 +63,7 @@ class Limits(NamedTuple):
     samples: int
     stop_early: bool
     max_lost: float
+    gives_up: bool = True  # as soon as most requests fail
 
     def exceeded(self, lost: int, battles: int) -> bool:
         return lost > self.max_lost * battles
@@ -68,7 +73,7 @@ class Limits(NamedTuple):
     ) -> NoScore:
         return NoScore(
             f"{answers['model_a'][0]} gets no score: in {lost} of {answers.height} battles "
-            f"{cause}. That is more than the {self.max_lost:.0%} allowed. Mend it and run again, "
-            "or raise --max-lost. Finished answers are kept.",
+            f"{cause}. That is more than the {self.max_lost:.0%} allowed. Mend it and run again"
+            f"{', or raise --max-lost' * (self.max_lost < 0.5)}. Finished answers are kept.",
             quote=quote,
         )

@@ -1,6 +1,6 @@
 """Step 1, sample: real battles, in which a target will replace one side's last response."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -17,6 +17,8 @@ from autoeval.method.run import Limits
 from autoeval.runtime.hashing import as_numbers, lottery
 from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
+
+NO_OPPONENT = ""  # in seat B of a prompt that no incumbent has answered
 
 _IDS_SHOWN = 3
 _TO_TELL = 500  # battles, for the share that a file answers
@@ -44,25 +46,28 @@ def eligible_battles(
     _require(sides, "no battle with text has an opponent with a finite score. Give more votes")
     side_draw = pl.Series(lottery(as_numbers(sides["key_b"]), "opponent", seed))
     kept = sides.sort(side_draw, "model_b").unique("row", keep="first", maintain_order=True)
-    columns = pl.col("^(battle|count|prompt_(key|id)|(model|conversation|key)_b)$")
+    columns = pl.col(
+        "^(battle|count|prompt_(key|id)|(model|conversation|key)_b|tag.(category|language))$"
+    )
     return shuffled(kept.select(columns), "sample", seed)
 
 
-def sample(eligible: pl.DataFrame, target: Target, limits: Limits) -> pl.DataFrame:
-    """The first of the eligible battles that the target can take part in, with their text."""
-    if target.exported:  # nothing past the export can replace a battle against itself
+def sample(eligible: pl.DataFrame, targets: Sequence[Target], limits: Limits) -> pl.DataFrame:
+    """The first of the eligible battles that all these can take part in, with their text."""
+    returned = [target for target in targets if target.exported]
+    if returned:  # nothing past the export can replace a battle against itself
         eligible = eligible.head(limits.samples)
-    battles = eligible.filter(pl.col("model_b") != target.name)
-    if target.covered is not None:
-        battles = _covered(battles, target.name, target.covered, limits.samples)
-    _require(battles, f"{target.name} would meet only itself. Give it another --name")
+    battles = eligible.filter(~pl.col("model_b").is_in([target.name for target in targets]))
+    battles = _covered(battles, targets, limits.samples)
+    _require(battles, f"{targets[0].name} would meet only itself. Give it another --name")
     battles = with_text(battles.head(limits.samples))
-    asked = {key for key, _ in contexts_of(battles)} if target.exported else set()
-    if limits.exceeded(len(asked - target.exported), len(asked)):
-        raise InputError(
-            f"{' '.join(id_faults(target, asked))} Answer every exported prompt, and rank with the "
-            "settings of the export."
-        )
+    for target in returned:
+        asked = {key for key, _ in contexts_of(battles)}
+        if limits.exceeded(len(asked - target.exported), len(asked)):
+            raise InputError(
+                f"{' '.join(id_faults(target, asked))} Answer every exported prompt, and rank with "
+                "the settings of the export."
+            )
     return battles
 
 
@@ -77,6 +82,15 @@ def coverage_of(
     altered = set(drawn["prompt_key"].filter(~answered)) - set(drawn["prompt_key"].filter(answered))
     known = known.filter(~known.is_in(list(altered - set(sampled["prompt_key"]))))
     return Coverage(1 - int(answered.sum()) / len(answered), target.unmatched(known))
+
+
+def coverage_beside(
+    target: Target, other: Target, eligible: pl.DataFrame, sampled: pl.DataFrame, known: pl.Series
+) -> Coverage:
+    """A prompt that neither answers is no gap in what is known of their difference."""
+    if target.covered is not None and target.covered == other.covered:
+        return Coverage(unmatched=target.unmatched(known))
+    return coverage_of(target, _covered(eligible, [other], _TO_TELL), sampled, known)
 
 
 def sample_recorded(
@@ -109,10 +123,13 @@ def id_faults(target: Target, asked: set[str]) -> Iterator[str]:
             yield f"For {target.name}, {len(keys)} prompt ids {fault}, such as {some}."
 
 
-def _covered(
-    battles: pl.DataFrame, name: str, answered: frozenset[str], enough: int
-) -> pl.DataFrame:
-    """Those on prompts that a file answers. Text is read only until there are enough."""
+def _covered(battles: pl.DataFrame, targets: Sequence[Target], enough: int) -> pl.DataFrame:
+    """Those on prompts that each file answers. Text is read only until there are enough."""
+    if not (files := [one.covered for one in targets if one.covered is not None]):
+        return battles
+    answered = frozenset.intersection(*files)
+    name = " and ".join(one.name for one in targets if one.covered is not None)
+    own = ", or name the file of their prompts as --domain prompts:FILE" * (len(targets) > 1)
     keys: list[str] = []
     for rows in battles.iter_slices(SLICE_ROWS):
         keys.extend(_loose_keys(rows["conversation_b"]))
@@ -124,7 +141,7 @@ def _covered(
         covered,
         f"none of the {len(answered):,} prompts that {name} answered is among the "
         f"{len(set(keys)):,} that can be sampled. Get those with --export-prompts, and record "
-        "answers to them",
+        f"answers to them{own}",
     )
     return covered
 

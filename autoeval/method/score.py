@@ -55,6 +55,8 @@ class Placement:
     family: str
     estimate: Estimate
     residuals: dict[str, float]  # by prompt: its votes, less what its score foretells
+    unknown: tuple[float, float]  # the points below and above that are for battles without a vote
+    further: FurtherSignals
     warnings: list[str]
 
     @property
@@ -114,7 +116,8 @@ def score(
         losses = losses.and_unknown(float(weights @ further.unvoted) / max(1, weights.sum()))
     warnings = list(_warnings(name, saturated, side, pooled=bool(reference.report.pooled)))
     limited = further.copying.limited if further.copying else lambda estimate: estimate
-    estimate = losses.applied(limited(estimate), votes, incumbents)
+    known, estimate = estimate, losses.applied(limited(estimate), votes, incumbents)
+    unknown = estimate.below - known.below, estimate.above - known.above
     if not (reference.report.skilled or reference.tested):
         # An untested judge cannot move the score far, but neither can it be ruled out.
         table = calibrator.table.only(calibrator.table.judged) if calibrator else None
@@ -147,6 +150,8 @@ def score(
         family=family,
         estimate=estimate,
         residuals=residuals,
+        unknown=unknown if source == "autoeval" else (0.0, 0.0),
+        further=further,
         warnings=[] if source == "human" else [*warnings, *further.warnings],
     )
 

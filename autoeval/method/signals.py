@@ -20,6 +20,7 @@ class FurtherSignals(NamedTuple):
     copying: Copying | None = None
     warnings: tuple[str, ...] = ()
     unvoted: tuple[float, ...] = ()  # for each further judge, the share that it gave no verdict on
+    relatives: int | None = None  # the family that resemblance left out
 
 
 def further_signals(
@@ -27,7 +28,7 @@ def further_signals(
 ) -> FurtherSignals:
     """`votes` are the first judge's. In a dry run there are none, and the others only plan."""
     row, copying, warnings = list[Signal](), None, list[str]()
-    unvoted = []
+    unvoted, relatives = [], None
     for judge, survey in reference.evidence.judges:
         judged = voting(judge, survey)
         row.append(_judge_score(survey, judged.drop_nulls("vote")) if survey else BLANK)
@@ -35,14 +36,14 @@ def further_signals(
         unvoted.append(int(lost) / max(1, int(judged["count"].sum())))
         warnings += (f"{judge.name}: {text}" for text in warnings_about(judged, f"{name}'s"))
     if reference.resemblance and votes.height:
-        signal, copying = reference.resemblance.read(votes)
+        signal, copying, relatives = reference.resemblance.read(votes)
         row += [signal] * any(one.kind == "answers" for one in reference.report.signals)
         warnings += _copied(name, copying)
     (values,), left_out = reference.evidence.files.table(
         [name], reference.incumbents.ratings.models
     )
     row += map(Signal, values.tolist())
-    return FurtherSignals(tuple(row), copying, (*warnings, *left_out), tuple(unvoted))
+    return FurtherSignals(tuple(row), copying, (*warnings, *left_out), tuple(unvoted), relatives)
 
 
 def _judge_score(survey: Survey, votes: pl.DataFrame) -> Signal:

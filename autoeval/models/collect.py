@@ -39,6 +39,8 @@ def collect_responses(
     store: Store,
     account: Account | None = None,
     first_look: Look | None = None,
+    *,
+    gives_up: bool = True,
 ) -> dict[str, Response]:
     """The model's response to every context, with reasoning set apart.
 
@@ -48,23 +50,26 @@ def collect_responses(
         store: Keeps each response as it arrives, so that a killed run goes on where it stopped.
         account: Counts the requests, and stops them at its cap.
         first_look: Is shown the first answers, once, while more are still to come.
+        gives_up: Whether to stop once most requests fail.
 
     Raises:
         RunError: Most requests fail, or one fails in a way that all the others would.
     """
     namespace, responses = _namespace(model, store), _stored(model, contexts, store)
     tally = Counter(response.status for response in responses.values())
-    _stop_if_most_fail(model, responses, tally, len(contexts), store)
+    if gives_up:
+        _stop_if_most_fail(model, responses, tally, len(contexts), store)
     # Keys are hashes, so their order is a shuffle that does not depend on the order of the rows.
     wanted = {key: contexts[key] for key in sorted(contexts) if key not in responses}
     if wanted:
         with closing(model.generate(wanted, account or uncapped())) as arriving:
             for key, raw in track(arriving, f"Asking {model.name}", len(contexts), len(responses)):
                 response = responses[key] = strip_reasoning(raw, model.settings.reasoning_tags)
-                if response.status != "error":
+                if response.status != "error" and not model.recorded:
                     namespace.put({key: response.model_dump_json()})
                 tally[response.status] += 1
-                _stop_if_most_fail(model, responses, tally, len(contexts), store)
+                if gives_up:
+                    _stop_if_most_fail(model, responses, tally, len(contexts), store)
                 if first_look and tally["ok"] >= _FIRST_ANSWERS and len(responses) < len(contexts):
                     first_look(responses)
                     first_look = None
@@ -87,8 +92,6 @@ def plan_responses(
 
     Gives what is at hand, and for the rest a stand-in of that length.
     """
-    if model.recorded:
-        return collect_responses(model, contexts, store)
     settings, responses = model.settings, _stored(model, contexts, store)
     requests = {}
     for key in contexts.keys() - responses.keys():
@@ -114,6 +117,11 @@ def _stand_in(model: Responder, tokens: int) -> Response:
 def forget(model: Responder, keys: Iterable[str], store: Store) -> None:
     """For failures that stopped a run: once their cause is mended, they must be asked again."""
     _namespace(model, store).drop(keys)
+
+
+def forget_all(model: Responder, store: Store) -> None:
+    """For a model whose identity is given to other weights."""
+    _namespace(model, store).clear()
 
 
 def _stored(

@@ -30,10 +30,6 @@ class ScaleLink:
     def covariance(self, one: float, other: float) -> float:
         return self.line.covariance(one, other)
 
-    def carried(self, covariance: Floats) -> Floats:
-        """Our scores' covariance, on the published scale."""
-        return self.line.slope**2 * covariance
-
     def extrapolates(self, score: float) -> bool:
         return bool(self.line.side_beyond(score))
 

@@ -1,8 +1,10 @@
 """Progress bars and notes, on stderr so that stdout holds only results."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
@@ -10,6 +12,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_SECONDS_A_LINE = 60
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -29,6 +32,11 @@ def note(text: str) -> None:
     _console().print(printable(text), soft_wrap=True)
 
 
+def shows_bars() -> bool:
+    """Not by rich's own test, which FORCE_COLOR passes in the log of a CI job."""
+    return sys.stderr.isatty() or _console().is_jupyter
+
+
 def track(
     items: Iterable[T],
     description: str,
@@ -36,7 +44,19 @@ def track(
     done: int = 0,
     size: Callable[[T], int] = lambda _: 1,
 ) -> Iterator[T]:
-    """Yields the items under a progress bar that starts at `done` of `total`."""
+    """Yields the items under a progress bar that starts at `done` of `total`.
+
+    A log file gets no bar, and a line a minute.
+    """
+    if not shows_bars():
+        due = monotonic() + _SECONDS_A_LINE
+        for item in items:
+            yield item
+            done += size(item)
+            if monotonic() > due:
+                note(f"{description}: {done:,}{'' if total is None else f' of {total:,}'}")
+                due = monotonic() + _SECONDS_A_LINE
+        return
     from rich import progress
 
     columns = (

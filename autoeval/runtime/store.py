@@ -175,6 +175,10 @@ class Namespace(Generic[Value]):
                 ((self._producer_id, item) for item in items),
             )
 
+    def clear(self) -> None:
+        with self._store.transaction() as database:
+            database.execute("DELETE FROM results WHERE producer = ?", (self._producer_id,))
+
     def put(self, values: Mapping[str, Value]) -> None:
         """Keeps the values; they survive a kill from the moment this returns."""
         self._note(values)

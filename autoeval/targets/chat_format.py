@@ -24,20 +24,21 @@ class Prompt(NamedTuple):
     images: list[Part]
 
 
+def load_tokenizer(weights: Weights, settings: TargetSettings) -> Any:
+    try:
+        return weights.checkpoint(settings.trust_remote_code).load(AutoTokenizer)
+    except (OSError, ValueError, ImportError) as error:
+        raise InputError(
+            f"The tokenizer of {settings.model} cannot be loaded: {brief(error)}."
+        ) from error
+
+
 class ChatFormat:
     """A model's tokenizer with the chat template that it is run with."""
 
-    def __init__(
-        self, weights: Weights, settings: TargetSettings, blind: str | None = None
-    ) -> None:
+    def __init__(self, tokenizer: Any, settings: TargetSettings, blind: str | None = None) -> None:
         """`blind` says why it takes no images, and the fix."""
-        self._settings, self._blind = settings, blind
-        try:
-            self.tokenizer = weights.checkpoint(settings.trust_remote_code).load(AutoTokenizer)
-        except (OSError, ValueError, ImportError) as error:
-            raise InputError(
-                f"The tokenizer of {settings.model} cannot be loaded: {brief(error)}."
-            ) from error
+        self.tokenizer, self._settings, self._blind = tokenizer, settings, blind
         self.template = self._choose_template()
         self._check_template()
         # Reasoning tags are often special tokens, and must outlive decoding to be split on.

@@ -6,10 +6,10 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autoeval.errors import InputError
-from data_schemas.targets import TargetSettings
+from data_schemas.targets import MODEL, TABLE, TargetSettings, target_spec
 
 EVERY_KIND = frozenset({"model", "name", "reasoning_tags"})
 GENERATED = EVERY_KIND.union(
@@ -38,7 +38,8 @@ class TargetKind(NamedTuple):
         opener: "module:name", imported on first use and called with the source and the settings.
         settings: Those that it honours. Changing any other from its default is an error.
         name: From the source, the name of a target that is given none.
-        recorded: Its source is a file, which names it. Its opener also gets the `ReadSettings`.
+        recorded: Its source is a file, which names it. Its opener also gets the `ReadSettings`,
+            and gives a target for each model in the file.
     """
 
     usage: str
@@ -59,7 +60,23 @@ TARGET_KINDS = {
     "diffusers": TargetKind(
         "diffusers:MODEL", "autoeval.targets.diffusion:DiffusersTarget", _DRAWN
     ),
-    "file": TargetKind("file:PATH", "autoeval.targets.recorded:file_target", recorded=True),
+    "python": TargetKind(
+        "python:MODULE:NAME",
+        "autoeval.targets.function:FunctionTarget",
+        EVERY_KIND | {"system_prompt", "revision", "batch_size"},
+        name=lambda source: source.replace(".", ":").rpartition(":")[2],
+    ),
+    "file": TargetKind("file:PATH", "autoeval.targets.recorded:file_targets", recorded=True),
+}
+
+# These are given only in Python, and their source is the object.
+OBJECT_KINDS = {
+    TABLE: TARGET_KINDS["file"],
+    MODEL: TargetKind(
+        MODEL,
+        "autoeval.targets.in_memory:InMemoryTarget",
+        GENERATED | {"chat_template", "chat_template_args", "batch_size"},
+    ),
 }
 
 
@@ -68,19 +85,22 @@ def target_usages() -> str:
     return f"{', '.join(others)} or {last}"
 
 
-def target_kind(spec: str) -> tuple[TargetKind, str]:
-    """The kind and the source of a target such as "hf:MODEL"."""
-    prefix, _, source = spec.partition(":")
+def target_kind(spec: Any) -> tuple[TargetKind, Any]:
+    """The kind and the source of a target such as "hf:MODEL", or of a Python object."""
+    prefix, _, source = target_spec(spec).partition(":")
+    if prefix in OBJECT_KINDS:
+        return OBJECT_KINDS[prefix], spec
     if prefix in TARGET_KINDS and source.strip():
-        return TARGET_KINDS[prefix], source
+        return TARGET_KINDS[prefix], source if isinstance(spec, str) else spec
     raise InputError(f"{spec!r} is not a target. Write {target_usages()}.")
 
 
-def settings_taken(spec: str) -> frozenset[str]:
+def settings_taken(spec: Any) -> frozenset[str]:
     return target_kind(spec)[0].settings
 
 
 def target_name(settings: TargetSettings) -> str | None:
     """What a target is called, without opening it. None if only opening it can tell."""
     kind, source = target_kind(settings.model)
-    return settings.name or (None if kind.recorded or settings.lora else kind.name(source))
+    is_plain = isinstance(source, str) and not (kind.recorded or settings.lora)
+    return settings.name or (kind.name(source) if is_plain else None)

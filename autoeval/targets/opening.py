@@ -1,15 +1,15 @@
 """From settings to a target."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pkgutil import resolve_name
 
 from autoeval.data.readers.names import Names
-from autoeval.errors import InputError
-from autoeval.targets.kinds import TARGET_KINDS, settings_taken, target_kind
+from autoeval.errors import InputError, listed
+from autoeval.targets.kinds import OBJECT_KINDS, TARGET_KINDS, settings_taken, target_kind
 from autoeval.targets.target import Target
 from data_schemas.reading import ReadSettings
-from data_schemas.targets import TargetSettings
+from data_schemas.targets import TargetSettings, target_spec
 
 
 def check_settings(settings: TargetSettings) -> None:
@@ -17,23 +17,30 @@ def check_settings(settings: TargetSettings) -> None:
         if setting not in settings_taken(settings.model):
             takers = [f"{key}:" for key, kind in TARGET_KINDS.items() if setting in kind.settings]
             raise InputError(
-                f"The target {settings.model} cannot honour {setting} = {value!r}, which is for "
-                f"{', '.join(takers)} targets. Remove the setting."
+                f"The target {target_spec(settings.model)} cannot honour {setting} = {value!r}, "
+                f"which is for {', '.join(takers)} targets. Remove the setting."
             )
 
 
-def open_target(settings: TargetSettings, reading: ReadSettings | None = None) -> Target:
+def open_target(
+    settings: TargetSettings, reading: ReadSettings | None = None, naming: str = "--name"
+) -> Target:
     """Checks all that can be checked without loading weights or calling a model's server."""
-    check_settings(settings)
-    kind, source = target_kind(settings.model)
-    opener: Callable[..., Target] = resolve_name(kind.opener)
-    return opener(source, settings, reading) if kind.recorded else opener(source, settings)
+    first, *others = targets = _opened(settings, reading)
+    if others:
+        raise InputError(
+            f"{first.settings.model.removeprefix('file:')} holds the answers of {len(targets)} "
+            f"models, and no name was given. Pick one with {naming}: "
+            f"{listed([target.name for target in targets])}."
+        )
+    return first
 
 
 def open_targets(
     settings: Sequence[TargetSettings], reading: ReadSettings | None = None
 ) -> list[Target]:
-    targets = [open_target(one, reading) for one in settings]
+    """A file of several models' answers gives a target for each, unless a name picks one."""
+    targets = [target for one in settings for target in _opened(one, reading)]
     today = Names(reading or ReadSettings())
     for target in targets:  # or it would not meet its own early votes
         target.name = today(target.name)
@@ -41,3 +48,15 @@ def open_targets(
         if uses > 1:
             raise InputError(f"{uses} targets are called {name!r}. Give each its own --name.")
     return targets
+
+
+def _opened(settings: TargetSettings, reading: ReadSettings | None) -> list[Target]:
+    check_settings(settings)
+    kind, source = target_kind(settings.model)
+    if isinstance(source, str) and settings.model in OBJECT_KINDS:
+        raise InputError(
+            f"The target {source} was given in Python, and was not saved. Name its file or folder."
+        )
+    opener = resolve_name(kind.opener)
+    settings = settings.model_copy(update={"model": target_spec(settings.model)})
+    return opener(source, settings, reading) if kind.recorded else [opener(source, settings)]

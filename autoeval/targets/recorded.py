@@ -8,8 +8,10 @@ from pydantic import JsonValue
 
 from autoeval.data.conversations import from_series, loose_key, message, text_of, unix_lines
 from autoeval.data.images import data_url, images_in
-from autoeval.data.readers import Reader, read_answers
+from autoeval.data.readers import Reader, as_sources, read_answers
 from autoeval.data.readers.returned import read_returned
+from autoeval.data.readers.sources import Source
+from autoeval.data.readers.tags import LABELS
 from autoeval.errors import InputError
 from autoeval.models.responder import Responses
 from autoeval.runtime.hashing import digest
@@ -22,9 +24,33 @@ from data_schemas.reading import ReadSettings
 from data_schemas.targets import Response, TargetSettings
 
 
-def file_target(source: str, settings: TargetSettings, reading: ReadSettings | None) -> Target:
-    files = image_files(source)
-    return ImageFolder(files, settings) if files else RecordedTarget(source, settings, reading)
+def file_targets(
+    source: Source, settings: TargetSettings, reading: ReadSettings | None
+) -> list[Target]:
+    """One for each model in a file or a table, or for the one that the settings name."""
+    if isinstance(source, str) and (files := image_files(source)):
+        return [ImageFolder(files, settings)]
+    reader, (source,) = Reader(reading), as_sources(source)
+    answers = read_returned(source, reader)
+    answers = read_answers(source, reader, LABELS) if answers is None else answers
+    for warning in reader.warnings:  # the result counts a skipped answer as missing
+        note(warning)
+    by_model = {model: own for (model,), own in answers.partition_by("model", as_dict=True).items()}
+    if len(by_model) == 1:
+        stem = Path(source.removesuffix(".gz")).stem if isinstance(source, str) else "table"
+        return [RecordedTarget(settings.name or answers["model"][0] or stem, answers, settings)]
+    if settings.name and (own := by_model.get(reader.names(settings.name))) is not None:
+        return [RecordedTarget(settings.name, own, settings)]
+    if settings.name or None in by_model:
+        found = f"none is called {settings.name!r}" if settings.name else "some rows name none"
+        raise InputError(
+            f"{source} holds the answers of {len(by_model)} models, and {found}. Pick one with "
+            f"--name: {', '.join(sorted(model or '(rows without a model)' for model in by_model))}."
+        )
+    return [
+        RecordedTarget(model, by_model[model], settings.model_copy(update={"name": model}))
+        for model in sorted(by_model)
+    ]
 
 
 class RecordedTarget(Target):
@@ -32,16 +58,15 @@ class RecordedTarget(Target):
 
     recorded = True
 
-    def __init__(self, source: str, settings: TargetSettings, reading: ReadSettings | None) -> None:
-        self.settings = settings
-        model, answers = _read(source, settings.name, Reader(reading))
-        self.name = settings.name or model or Path(source.removesuffix(".gz")).stem
+    def __init__(self, name: str, answers: pl.DataFrame, settings: TargetSettings) -> None:
+        self.name, self.settings = name, settings
+        self.labels = answers.select(pl.col(r"^(prompt_key|tag\..*)$"))
         # Sorting by hash makes the choice among repeats independent of the order of the rows.
         self._answers = answers.sort("failed", "key").unique(
             "context_key", keep="first", maintain_order=True
         )
         if repeats := len(answers) - len(self._answers):
-            note(f"{source}: {repeats} answers repeat a prompt. One answer a prompt is used.")
+            note(f"{name}: {repeats} answers repeat a prompt. One answer a prompt is used.")
         # Failed calls are among these, so that they are counted and not passed over.
         keys = frozenset(self._answers["context_key"])
         if "conversation" in answers.columns:
@@ -72,29 +97,6 @@ class RecordedTarget(Target):
         found = dict(zip(rows["context_key"], responses, strict=True))
         for key, name in names.items():
             yield key, found.get(name, Response(status="missing"))
-
-
-def _read(source: str, name: str | None, reader: Reader) -> tuple[str | None, pl.DataFrame]:
-    returned = read_returned(source, reader)
-    answers = read_answers(source, reader) if returned is None else returned
-    for warning in reader.warnings:  # the result counts a skipped answer as missing
-        note(warning)
-    return _one_model(answers, source, name and reader.names(name))
-
-
-def _one_model(
-    answers: pl.DataFrame, source: str, name: str | None
-) -> tuple[str | None, pl.DataFrame]:
-    models = answers["model"].unique().sort().to_list()
-    if len(models) == 1:
-        return models[0], answers
-    if name is not None and name in models:
-        return name, answers.filter(pl.col("model") == name)
-    found = f"none is called {name!r}" if name else "no name was given"
-    raise InputError(
-        f"{source} holds the answers of {len(models)} models, and {found}. Pick one with --name: "
-        f"{', '.join(model or '(rows without a model)' for model in models)}."
-    )
 
 
 def _response(answer: Message, failed: bool, blank: bool) -> Response:

@@ -18,10 +18,12 @@ class Target(Responder):
     Attributes:
         covered: The `loose_key`s of the contexts that its sample is limited to, or None for any.
         exported: The context keys whose answers came back from a split run.
+        labels: The categories and languages that its file gives, by `prompt_key`.
     """
 
     covered: frozenset[str] | None = None
     exported: frozenset[str] = frozenset()
+    labels = pl.DataFrame()
 
     def unmatched(self, prompt_keys: pl.Series) -> int:
         """How many of its recorded answers are to none of these prompts."""

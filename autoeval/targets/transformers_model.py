@@ -84,14 +84,7 @@ class TransformersTarget(InProcessTarget):
                 f"{self.settings.model} lacks weights, such as {min(report['missing_keys'])}, so "
                 "its answers would be noise. Name a complete causal language model."
             )
-        declared = model.generation_config.eos_token_id
-        stops = {*(declared if isinstance(declared, list) else [declared])}
-        stops.add(self._format.tokenizer.eos_token_id)
-        # The model's own sampling defaults are dropped, so that the recorded settings are all.
-        stop_ids = sorted(stops - {None})
-        model.generation_config = GenerationConfig(
-            eos_token_id=stop_ids or None, pad_token_id=min(stop_ids, default=0)
-        )
+        model.generation_config = stops_only(model.generation_config, self._format.tokenizer)
         return self._with_adapter(model).eval()
 
     def _with_adapter(self, model: Any) -> Any:
@@ -157,6 +150,15 @@ class TransformersTarget(InProcessTarget):
         ids = pad_sequence(sequences, True, padding_value=-1, padding_side="left").to(model.device)
         padded = ids.masked_fill(ids < 0, model.generation_config.pad_token_id)
         return {"input_ids": padded, "attention_mask": (ids >= 0).long()}
+
+
+def stops_only(config: GenerationConfig, tokenizer: Any) -> GenerationConfig:
+    """The model's own sampling defaults are dropped, so that the recorded settings are all."""
+    declared = config.eos_token_id
+    stops = {*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id}
+    stop_ids = sorted(stop for stop in stops if stop is not None)
+    pad = min(stop_ids, default=0)
+    return GenerationConfig(eos_token_id=stop_ids or None, pad_token_id=pad, use_cache=True)
 
 
 def _batches(requests: list[Request], size: int) -> Iterator[list[Request]]:

@@ -10,7 +10,7 @@ from autoeval.data.conversations import instructed
 from autoeval.data.images import load_image
 from autoeval.errors import InputError, brief
 from autoeval.models.weights import Weights
-from autoeval.targets.chat_format import ChatFormat, Prompt
+from autoeval.targets.chat_format import ChatFormat, Prompt, load_tokenizer
 from data_schemas.messages import Conversation
 from data_schemas.targets import TargetSettings
 
@@ -23,18 +23,18 @@ def open_format(weights: Weights, settings: TargetSettings) -> ChatFormat:
         if "vision_config" in config:
             processor = weights.checkpoint(settings.trust_remote_code).load(AutoProcessor)
             if hasattr(processor, "image_processor"):
-                return VisualFormat(processor, weights, settings)
+                return VisualFormat(processor, load_tokenizer(weights, settings), settings)
     except InputError:
         raise
     except (OSError, ValueError, ImportError) as error:
         blind = f"has a processor that cannot be loaded ({brief(error)}). Install what that needs"
     if settings.processor_args:
         raise InputError(f"{settings.model} {blind}, or remove processor_args.")
-    return ChatFormat(weights, settings, blind)
+    return ChatFormat(load_tokenizer(weights, settings), settings, blind)
 
 
 class VisualFormat(ChatFormat):
-    def __init__(self, processor: Any, weights: Weights, settings: TargetSettings) -> None:
+    def __init__(self, processor: Any, tokenizer: Any, settings: TargetSettings) -> None:
         self._processor = processor
         for name in settings.processor_args:
             if not hasattr(processor.image_processor, name):
@@ -42,7 +42,7 @@ class VisualFormat(ChatFormat):
                     f"The image processor of {settings.model} has no {name!r}. Remove it from "
                     "processor_args."
                 )
-        super().__init__(weights, settings)
+        super().__init__(tokenizer, settings)
 
     def encode(self, context: Conversation) -> Prompt:
         prompt = super().encode(context)

@@ -1,6 +1,7 @@
 """The `autoeval` command: a thin skin over the functions of `pipelines`."""
 
 import io
+import os
 import sys
 
 import typer
@@ -25,6 +26,9 @@ for command in COMMANDS:
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may not hold a model's name
         sys.stdout.reconfigure(errors="backslashreplace")
+    if not sys.stderr.isatty():  # the libraries' own bars would fill a log
+        os.environ.setdefault("TQDM_DISABLE", "1")
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         with needing_room("A file"):
             app(arguments, prog_name="autoeval")

@@ -30,6 +30,8 @@ SERVER_SETTINGS = ("base_url", "api_key_env")
 REPEATED = Syntax(list[str], "<str>")
 JUDGE_HINT, _TARGET_HINT = f"Give {judge_usages()}.", f"Give {target_usages()}."
 
+_BASELINE_HINT = "The one that the targets are compared with. It takes their other options too."
+
 # These were released without the prefix.
 _BARE_JUDGE_SETTINGS = ("run_code", "reference", "reference_free", "readout", "labels")
 
@@ -43,6 +45,10 @@ class SettingsFiles(Settings):
     mapping: Path | None = Field(
         None, description="A TOML file that describes your columns and values."
     )
+
+
+class BaselineSettings(TargetSettings):
+    """Keeps the baseline's options apart from the targets'."""
 
 
 def _halves(flag: str, text: str, form: str, separator: str) -> tuple[str, str]:
@@ -98,6 +104,30 @@ TARGETS = [
     *map(_of_target, derived(TargetSettings, Section.TARGETS, but=SERVER_SETTINGS)),
     Option(TargetSettings, "model", Section.TARGETS, "target", REPEATED, _TARGET_HINT),
     Option(TargetSettings, "name", Section.TARGETS, "name", REPEATED, "One for each target."),
+]
+
+_OF_BASELINE = (
+    "name",
+    "revision",
+    "lora",
+    "seed",
+    "temperature",
+    "system_prompt",
+    *SERVER_SETTINGS,
+)
+BASELINE = [
+    Option(BaselineSettings, "model", Section.TARGETS, "baseline", Syntax(), _BASELINE_HINT),
+    *(
+        Option(
+            BaselineSettings,
+            name,
+            Section.TARGETS,
+            f"baseline_{name}",
+            hint="Of the baseline.",
+            kinds=_takers(name, TARGET_KINDS),
+        )
+        for name in _OF_BASELINE
+    ),
 ]
 
 _SHARED = "Also an api: judge's, unless it has a server of its own."

@@ -9,13 +9,13 @@ from autoeval.runtime.progress import note
 from data_schemas.base import Record
 
 
-def show(result: Record, as_json: bool) -> None:
+def show(result: Record, as_json: bool, *, full_board: bool = False) -> None:
     from pipelines.reports import by_domain, report  # late, to keep `--help` quick
 
-    # Escaped, as JSON must stay JSON in a locale that lacks a model's letters.
-    _print(
-        json.dumps(json.loads(result.model_dump_json()), indent=2) if as_json else report(result)
-    )
+    if as_json:  # escaped, as JSON must stay JSON in a locale that lacks a model's letters
+        _print(json.dumps(json.loads(result.model_dump_json()), indent=2))
+    else:
+        _print(report(result, full_board=full_board))
     for part in by_domain(result):
         domain = getattr(part, "domain", None)
         for warning in part.warnings:

@@ -7,6 +7,7 @@ from typing import Any
 from autoeval.errors import NO_VOTES, InputError
 from autoeval.targets.kinds import TARGET_KINDS, settings_taken
 from data_schemas.board import PublishedBoard, RatingSettings
+from data_schemas.comparison import CompareSettings
 from data_schemas.domains import Domain
 from data_schemas.finetune import FineTuneSettings
 from data_schemas.judges import JudgeSettings
@@ -15,12 +16,13 @@ from data_schemas.reading import ReadSettings
 from data_schemas.spend import SpendSettings
 from data_schemas.targets import TargetSettings
 from pipelines.cli.deriving import Given
-from pipelines.cli.options import SERVER_SETTINGS, SERVERS, TARGETS, SettingsFiles
+from pipelines.cli.options import SERVER_SETTINGS, SERVERS, TARGETS, BaselineSettings, SettingsFiles
 from pipelines.run.config import SettingsT, merged, read_config, validated
 
 Values = dict[str, Any]
 
 _ANSWERING = {"temperature", "top_p", "max_tokens", "seed", "system_prompt", "reasoning_tags"}
+_ITS_OWN = {"model", "name", "revision", "lora", "seed"}  # what a target differs from a baseline by
 
 
 def configured(
@@ -41,8 +43,11 @@ def configured(
         "board": board_values(given) or given[PublishedBoard].get("file"),  # refused if empty
         "fine_tune": given[FineTuneSettings],
     }
-    if kind is RankSettings:
+    if "targets" in kind.model_fields:
         used_elsewhere = set(judge_server).union(*opponents)
+        if "baseline" in kind.model_fields and (baseline := _baseline(given, saved, seed)):
+            tables["baseline"] = baseline
+            used_elsewhere |= _shared_with(baseline["model"], given)
         tables["targets"] = _targets(given[TargetSettings], saved, seed, used_elsewhere)
 
     listed = saved.pop("votes", None)
@@ -106,6 +111,28 @@ def _opponent(text: str, values: Values) -> Values:
     name, model = found.groups() if found else (None, text)
     shared = settings_taken(model) & {*_ANSWERING, *SERVER_SETTINGS} & values.keys()
     return {"model": model, "name": name} | {key: values[key] for key in shared}
+
+
+def _baseline(given: Given, saved: Values, seed: Values) -> Values | None:
+    """It answers as the targets do, but for the options of its own."""
+    own, kept = dict(given[BaselineSettings]), saved.pop("baseline", None)
+    before = validated(CompareSettings, {"baseline": kept}).baseline
+    if "model" in own:
+        targets = validated(RankSettings, {"targets": saved.get("targets", [])}).targets
+        before = _like([before] if before else targets[:1], own["model"])
+    if before is None:
+        return None
+    shared = _shared_with(before.model, given) & given[TargetSettings].keys()
+    taken = {key: given[TargetSettings][key] for key in shared}
+    seed = seed if "seed" in settings_taken(before.model) else {}
+    return merged(before.model_dump(exclude_unset=True), seed | taken | own)
+
+
+def _shared_with(baseline: str, given: Given) -> frozenset[str]:
+    """On a server of its own, it gets nothing that is meant for the targets' server."""
+    own = given[BaselineSettings].keys()
+    theirs = {"api_key_env", "extra_body"} if "base_url" in own else set()
+    return settings_taken(baseline) - _ITS_OWN - own - theirs
 
 
 def _targets(given: Values, saved: Values, seed: Values, used_elsewhere: set[str]) -> list[Values]:

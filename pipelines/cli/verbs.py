@@ -13,6 +13,7 @@ from autoeval.runtime.progress import printable
 from data_schemas.backtest import BacktestSettings
 from data_schemas.bench import BenchSettings
 from data_schemas.board import PublishedBoard, RatingSettings
+from data_schemas.comparison import CompareSettings
 from data_schemas.domains import Domain
 from data_schemas.judges import JudgeSettings
 from data_schemas.placement import PackSettings, RankSettings
@@ -24,7 +25,7 @@ from pipelines.cli.printing import show
 from pipelines.run.config import validated
 from pipelines.run.run_folder import DEFAULT_FOLDER
 
-_CAPPED, _FAILED = 3, 4
+_CAPPED, _FAILED, _GATED = 3, 4, 5
 _VOTES = "Files, folders, globs or hf://datasets/... of human votes"
 
 
@@ -34,7 +35,7 @@ def _option(text: str, *flag: str) -> Any:
 
 Votes = Annotated[
     list[str] | None,
-    typer.Argument(help=f"{_VOTES}. Also a pack for rank, or a benchmark for bench."),
+    typer.Argument(help=f"{_VOTES}. Also a pack for rank and compare, or a benchmark for bench."),
 ]
 Work = Annotated[Path, _option(f"Keeps the work, and resumes it. By default, {DEFAULT_FOLDER}.")]
 Kept = Annotated[Path | None, _option("Keep the work and the result here.")]
@@ -54,6 +55,9 @@ def rank(
     export_prompts: Annotated[
         Path | None, _option("Only write the prompts to this file, to answer elsewhere.")
     ] = None,
+    full_board: Annotated[
+        bool, _option("Print every model, not only the targets' neighbours.", "--full-board")
+    ] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -62,7 +66,31 @@ def rank(
     if export_prompts:
         show(pipelines.export_prompts(votes, export_prompts, settings, out), as_json)
     else:
-        show((pipelines.dry_run if dry_run else pipelines.rank)(votes, settings, out), as_json)
+        result = (pipelines.dry_run if dry_run else pipelines.rank)(votes, settings, out)
+        show(result, as_json, full_board=full_board)
+
+
+@taking(
+    *options.placing(CompareSettings),
+    *options.TARGETS,
+    *options.BASELINE,
+    Option(CompareSettings, "no_text", Section.GENERAL),
+)
+def compare(
+    given: Given,
+    votes: Votes = None,
+    out: Work = DEFAULT_FOLDER,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Say whether each target is better than a baseline, such as the last checkpoint."""
+    votes, settings = values.configured(CompareSettings, votes, given)
+    if dry_run:
+        show(pipelines.dry_run(votes, settings, out), as_json)
+        return
+    show(result := pipelines.compare(votes, settings, out), as_json)
+    if result.failed:
+        raise typer.Exit(_GATED)
 
 
 @taking(*options.placing(PackSettings))
@@ -159,7 +187,8 @@ def nightly(
 
 def report(
     result: Annotated[
-        Path, typer.Argument(help="A saved ranking.json, backtest.json or board.json.")
+        Path,
+        typer.Argument(help="A saved ranking.json, comparison.json, backtest.json or board.json."),
     ],
     out: Annotated[Path, _option("The folder for the page, CSV, Markdown and JSON.")],
     no_text: Annotated[
@@ -260,6 +289,7 @@ def demo(out: Kept = None, as_json: Json = False) -> None:
 
 COMMANDS = (
     rank,
+    compare,
     pack,
     check,
     leaderboard,

@@ -42,7 +42,7 @@ def pack(
         )
     out.parent.mkdir(parents=True, exist_ok=True)  # a bad path must fail before the work
     domain, packs, built, meter = _build(votes, settings, Path(work), dry_run=False)
-    reference, battles = built.reference_for(None), built.battles
+    reference, battles = built.reference_for(), built.battles
     on_board = sorted(models_in(built.votes))
     manifest = PackManifest(
         autoeval_version=VERSION,
@@ -86,7 +86,7 @@ def _build(
 ) -> tuple[ResolvedDomain, DomainPacks, Pack, Meter]:
     """The pack holds `samples` battles, and what each reward model gives their opponents."""
     refuse_link(votes, settings, "pack")
-    inputs = Inputs.read(votes, settings)
+    inputs = Inputs.read(votes, settings, labelled=True)
     if named := next((judge for judge in inputs.named if judge.unversioned), None):
         raise InputError(
             f"The judge {named.name} has no version, so a pack could never tell it from another. "
@@ -96,7 +96,7 @@ def _build(
 
     def build(domain: ResolvedDomain) -> tuple[DomainPacks, Pack]:
         packs = source.within(domain, run)
-        return packs, packs.pack_for(None)
+        return packs, packs.pack_for()
 
     with open_run(work, meter, settings.workers, dry_run=dry_run) as run:
         if not dry_run:

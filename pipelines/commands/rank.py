@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -14,7 +14,6 @@ from autoeval.data.readers import Sources, source_names
 from autoeval.data.readers.names import Names
 from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.errors import AutoEvalError, InputError
-from autoeval.method.compare import shortlist
 from autoeval.method.domains import ResolvedDomain
 from autoeval.method.run import Run
 from autoeval.method.sample import contexts_of
@@ -34,6 +33,7 @@ from pipelines.run.pack_sources import PackSource, open_source
 from pipelines.run.ranking_results import (
     board_rows,
     name_clashes,
+    shortlist_of,
     shortlist_warnings,
     signal_warnings,
     target_report,
@@ -136,10 +136,7 @@ class _Job:
     def ranking(self, domain: ResolvedDomain) -> Ranking:
         one, link = self.done(domain), self._links.get(domain.name)
         results, trained_on = one.results, self._source.trained_on
-        placements = {
-            result.target.name: result.placement for result in results if not result.doubts
-        }
-        compared = shortlist(placements, link.scale if link else None, self.settings.top_k)
+        compared = shortlist_of(results, link, self.settings.top_k)
         warnings = [
             *one.packs.warnings,
             *(link.warnings if link else []),
@@ -162,7 +159,9 @@ class _Job:
 
     def soft_votes(self) -> pl.DataFrame:
         tables = (
-            votes_table(result).with_columns(domain=pl.lit(name, pl.String))
+            votes_table(result.answers, result.votes, result.checked).with_columns(
+                domain=pl.lit(name, pl.String)
+            )
             for name, one in self.open.items()
             for result in one.results
         )
@@ -183,7 +182,8 @@ def export_prompts(
     names = [name and today(name) for name in map(target_name, settings.targets)] or [None]
 
     def sample(domain: ResolvedDomain) -> list[tuple[str, Conversation]]:
-        packs = map(source.within(domain, run).pack_for, names, repeat(True))
+        pack_for = source.within(domain, run).pack_for
+        packs = (pack_for(name, split_run=True) for name in names)
         return [one for pack in packs for one in contexts_of(pack.battles.head(settings.samples))]
 
     with open_run(Path(out), Meter(), None, dry_run=True) as run:

@@ -8,28 +8,33 @@ from autoeval.errors import LEFT_OUT, InputError
 from autoeval.runtime.files import read_record, replacing_together, write_record
 from data_schemas.backtest import Backtest
 from data_schemas.base import Stored
+from data_schemas.comparison import Comparisons
 from data_schemas.nightly import Nightly
 from data_schemas.placement import Ranking
 from pipelines.reports.publishing import PAGE_FILE, publish, without_text
 from pipelines.reports.views import Publishable
 
 # Each kind is known by a field of its own, so the file may have any name.
-_KINDS: dict[str, type[Ranking] | type[Backtest] | type[Nightly]] = {
+_KINDS: dict[str, type[Publishable | Comparisons]] = {
+    "comparisons": Comparisons,
     "shortlist": Ranking,
     "calibrated": Backtest,
     "repeated_votes": Nightly,
 }
-_EXPECTED = "Give the ranking.json of rank, backtest.json of backtest or board.json of nightly."
+_EXPECTED = (
+    "Give the ranking.json of rank, comparison.json of compare, backtest.json of backtest or "
+    "board.json of nightly."
+)
 # Format 1 keeps the error that stopped a domain as a warning, without the error's fields.
 _SAVED_QUOTE = re.compile(r"(with status \w+) \(.*", re.DOTALL)
 
 
 def report(result: str | Path, out: str | Path, no_text: bool = False) -> Path:
-    """Writes the page, the CSV, the Markdown and the result itself; returns the page's path.
+    """Writes the page, any CSV, the Markdown and the result itself; returns the page's path.
 
     Args:
-        result: A saved ranking.json, backtest.json or board.json.
-        no_text: Leave users' text out of all four files.
+        result: A saved ranking.json, comparison.json, backtest.json or board.json.
+        no_text: Leave users' text out of all these files.
     """
     source, folder = Path(result), Path(out)
     saved, copy = _read(source), folder / source.name
@@ -49,7 +54,7 @@ def report(result: str | Path, out: str | Path, no_text: bool = False) -> Path:
     return folder / PAGE_FILE
 
 
-def _read(path: Path) -> Publishable:
+def _read(path: Path) -> Publishable | Comparisons:
     try:
         fields = json.loads(path.read_bytes())
     except OSError as error:

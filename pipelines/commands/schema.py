@@ -21,6 +21,7 @@ RECORDS: dict[str, type[Stored]] = {
     "bench": public.Bench,
     "check": public.Check,
     "checksums": Checksums,
+    "comparison": public.Comparisons,
     "dry-run": public.DryRun,
     "fine-tuning": FineTuneRun,
     "inspection": public.Inspection,
@@ -36,6 +37,7 @@ RECORDS: dict[str, type[Stored]] = {
 CONFIGS: dict[str, type[Settings]] = {
     "backtest-config": public.BacktestSettings,
     "bench-config": public.BenchSettings,
+    "compare-config": public.CompareSettings,
     "mapping": public.ReadSettings,
     "nightly-config": public.NightlySettings,
     "pack-config": public.PackSettings,

@@ -5,6 +5,7 @@ from typing import Any
 
 from autoeval.runtime.progress import printable
 from data_schemas.base import Record
+from data_schemas.placement import Ranking
 from pipelines.reports.backtests import backtest_text
 from pipelines.reports.boards import (
     export_text,
@@ -14,6 +15,7 @@ from pipelines.reports.boards import (
     ranking_text,
 )
 from pipelines.reports.checks import check_text
+from pipelines.reports.comparisons import comparisons_text
 from pipelines.reports.judges import bench_text, inspection_text
 from pipelines.reports.models import card_text, rewards_text
 from pipelines.reports.tables import dry_run_text
@@ -23,7 +25,7 @@ _OTHERS = card_text, rewards_text, bench_text, inspection_text, check_text, dry_
 
 # A result goes to the function that is annotated to take its kind.
 _sections = singledispatch(lambda result: iter(list[str]()))
-for _text in (*_BOARDS, *_OTHERS):
+for _text in (*_BOARDS, *_OTHERS, comparisons_text):
     _sections.register(_text)
 
 
@@ -31,10 +33,14 @@ def by_domain(result: Record) -> list[Any]:
     return [result, *getattr(result, "other_domains", [])]
 
 
-def report(result: Record) -> str:
+def report(result: Record, *, full_board: bool = False) -> str:
     blocks = []
     for part in by_domain(result):
-        if domain := getattr(part, "domain", None):
+        if hasattr(part, "other_domains") and (domain := getattr(part, "domain", None)):
             blocks.append(f"== {printable(domain)} ==")
-        blocks += _sections(part)
+        blocks += (
+            ranking_text(part, full_board=True)
+            if full_board and isinstance(part, Ranking)
+            else _sections(part)
+        )
     return "\n\n".join(blocks)

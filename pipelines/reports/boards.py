@@ -31,7 +31,10 @@ from pipelines.reports.tables import (
     untrusted_text,
     votes_text,
 )
+from pipelines.reports.verdict import verdict
+from pipelines.reports.views import board_view
 
+BOARD_HEADER = ["rank", "could be", "model", "score", "95% interval", "votes", "source", ""]
 SOURCES = {"human": "human", "autoeval": "AutoEval", "mixed": "mixed"}
 
 _QUOTED = 50  # characters at each end of a text
@@ -49,8 +52,15 @@ def leaderboard_text(board: Leaderboard) -> Iterator[str]:
         yield link_text(board.link)
 
 
-def ranking_text(ranking: Ranking) -> Iterator[str]:
-    yield board_text(ranking.models)
+def ranking_text(ranking: Ranking, *, full_board: bool = False) -> Iterator[str]:
+    view = board_view(ranking)
+    yield verdict(view)
+    shown = {row.model for row in (view.rows if full_board else view.folded())}
+    yield board_text([row for row in ranking.models if row.model in shown])
+    if folded := len(view.rows) - len(shown):
+        yield f"The board has {counted(folded, 'more model')}; --full-board prints them all."
+    if ranking.shortlist:
+        yield from _shortlist(ranking.shortlist)
     if ranking.link:
         yield link_text(ranking.link)
     rows = {row.model: row for row in ranking.models if isinstance(row, TargetRow)}
@@ -58,8 +68,6 @@ def ranking_text(ranking: Ranking) -> Iterator[str]:
         lines = [*target_text(target, rows[target.model]), *_examples(target)]
         yield "\n  ".join(map(printable, lines))
         yield from parts_text(target)
-    if ranking.shortlist:
-        yield from _shortlist(ranking.shortlist)
     yield from any_used(ranking.usage)
 
 
@@ -75,21 +83,20 @@ def pack_text(pack: PackManifest) -> Iterator[str]:
 
 
 def board_text(models: Sequence[BoardRow]) -> str:
-    header = ["rank", "could be", "model", "score", "95% interval", "votes", "source", ""]
-    rows = [
-        [
-            rank_text(row),
-            ranks_text(row),
-            row.model,
-            f"{row.score:.1f}",
-            bounds_text(row),
-            votes_text(row),
-            source_text(row),
-            f"{untrusted_text(row)} {row.note or ''}".strip(),
-        ]
-        for row in models
+    return table(BOARD_HEADER, map(board_cells, models), left=(2, 6, 7))
+
+
+def board_cells(row: BoardRow) -> list[str]:
+    return [
+        rank_text(row),
+        ranks_text(row),
+        row.model,
+        f"{row.score:.1f}",
+        bounds_text(row),
+        votes_text(row),
+        source_text(row),
+        f"{untrusted_text(row)} {row.note or ''}".strip(),
     ]
-    return table(header, rows, left=(2, 6, 7))
 
 
 def _calibration(line: CalibrationReport) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """A result as a short comment on a pull request."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from autoeval.runtime.progress import printable
 from data_schemas.board import BoardRow
@@ -29,9 +29,9 @@ def board_markdown(views: Sequence[View]) -> str:
     notes += sorted(warnings, key=lambda warning: not warning.endswith(doubts))
     blocks = ["### AutoEval", verdict(first, code), *_board(first)]
     if others:
-        blocks += ["Other domains:", _list([verdict(one, code) for one in others], _MOST_DOMAINS)]
+        blocks += ["Other domains:", listing([verdict(one, code) for one in others], _MOST_DOMAINS)]
     if notes:
-        blocks += ["Warnings:", _list([code(note) for note in notes], _MOST_NOTES)]
+        blocks += ["Warnings:", listing([code(note) for note in notes], _MOST_NOTES)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -43,6 +43,14 @@ def code(text: str) -> str:
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
 
 
+def markdown_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int]
+) -> str:
+    sides = [":--" if column in left else "--:" for column in range(len(header))]
+    lines = ([cell.replace("|", r"\|") for cell in cells] for cells in (header, sides, *rows))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
 def _board(view: View) -> Iterator[str]:
     if not view.rows:
         return
@@ -51,12 +59,13 @@ def _board(view: View) -> Iterator[str]:
     shown = near & {row.model for row in wanted[:_MOST_ROWS]}
     live = {one.model: f"{one.live.score:.0f}" for one in view.checks} if view.backtest else {}
     last = "live score" if view.backtest else "source"
-    lines = [
-        ["rank", "could be", "model", "score", "95% interval", "votes", last],
-        ["--:", "--:", ":--", "--:", "--:", "--:", ":--"],
-        *(_cells(row, live.get(row.model)) for row in view.rows if row.model in shown),
-    ]
-    yield "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    header = ["rank", "could be", "model", "score", "95% interval", "votes", last]
+    rows = {row.model: _cells(row, live.get(row.model)) for row in view.rows if row.model in shown}
+    if view.shortlist:
+        header.append("P(best)")
+        chances = {one.model: f"{one.p_best:.0%}" for one in view.shortlist.candidates}
+        rows = {model: [*cells, chances.get(model, "")] for model, cells in rows.items()}
+    yield markdown_table(header, rows.values(), left=(2, 6))
     if left_out := len(view.rows) - len(shown):
         yield f"The full report has {counted(left_out, 'more model')}."
 
@@ -67,7 +76,7 @@ def _cells(row: BoardRow, live: str | None) -> list[str]:
     return [
         rank_text(row),
         ranks_text(row),
-        code(row.model).replace("|", r"\|") + mark,
+        code(row.model) + mark,
         f"{row.score:.0f}",
         bounds_text(row),
         votes_text(row),
@@ -75,6 +84,6 @@ def _cells(row: BoardRow, live: str | None) -> list[str]:
     ]
 
 
-def _list(items: list[str], most: int) -> str:
+def listing(items: list[str], most: int) -> str:
     rest = [f"And {len(items) - most} more, in the full report."] if len(items) > most else []
     return "\n".join(f"- {item}" for item in (*items[:most], *rest))

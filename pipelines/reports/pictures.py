@@ -44,11 +44,14 @@ def inspection_picture(result: Inspection) -> bytes:
         axes[name].set_xlabel("layer")
         axes[name].xaxis.set_major_locator(MaxNLocator(integer=True))
         axes[name].legend(frameon=False)
+    return picture_bytes(figure, "png", dpi=100)
 
+
+def picture_bytes(figure: Figure, form: str, dpi: int) -> bytes:
     picture = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a script that the font lacks shows as boxes
-        figure.savefig(picture, format="png", dpi=100)
+        figure.savefig(picture, format=form, dpi=dpi)
     return picture.getvalue()
 
 

@@ -9,33 +9,39 @@ from pydantic import BaseModel
 from autoeval.errors import LEFT_OUT
 from autoeval.runtime.files import write_bytes
 from data_schemas.backtest import Backtest
+from data_schemas.comparison import Comparisons
 from data_schemas.nightly import DomainBoard, Nightly
 from data_schemas.placement import SHOWN_BATTLES, Ranking, TargetReport
+from pipelines.reports.comparisons import comparisons_markdown
 from pipelines.reports.markdown import board_markdown
-from pipelines.reports.page import report_html
+from pipelines.reports.page import comparison_html, report_html
 from pipelines.reports.spreadsheet import board_csv
 from pipelines.reports.views import Publishable, views_of
 
 PAGE_FILE, CSV_FILE, MARKDOWN_FILE = "report.html", "board.csv", "board.md"
+SUMMARY_FILE = "summary.md"
 
 # Wherever settings or an identity have these keys, the value is or may hold a prompt.
 _PROMPTS = frozenset(
     {"system_prompt", "chat_template", "chat_template_args", "extra_body", "prompt"}
 )
 
-ResultT = TypeVar("ResultT", bound=Ranking | Backtest | DomainBoard)
+ResultT = TypeVar("ResultT", bound=Ranking | Backtest | DomainBoard | Comparisons)
 
 
-def publish(result: Publishable, folder: Path) -> None:
-    """Writes report.html, board.csv and board.md, each in one step."""
+def publish(result: Publishable | Comparisons, folder: Path) -> None:
+    """Writes report.html, with board.csv and board.md or with summary.md, each in one step."""
     if not isinstance(result, Backtest) and result.settings.no_text:
         result = without_text(result)
-    views = views_of(result)
-    files = {
-        PAGE_FILE: report_html(result, views),
-        CSV_FILE: board_csv(views),
-        MARKDOWN_FILE: board_markdown(views),
-    }
+    if isinstance(result, Comparisons):
+        files = {PAGE_FILE: comparison_html(result), SUMMARY_FILE: comparisons_markdown(result)}
+    else:
+        views = views_of(result)
+        files = {
+            PAGE_FILE: report_html(result, views),
+            CSV_FILE: board_csv(views),
+            MARKDOWN_FILE: board_markdown(views),
+        }
     for name, text in files.items():
         write_bytes(text.encode(errors="replace"), folder / name)
 
@@ -60,13 +66,21 @@ def _stripped(result: ResultT, reasons: Sequence[str]) -> ResultT:
             row.model_copy(update={"note": unquoted(row.note)}) if row.note else row
             for row in result.models
         ]
-    if isinstance(result, Ranking | Backtest | Nightly):
+    if isinstance(result, Comparisons):
+        no_battles: dict[str, object] = {"largest_losses": [], "largest_gains": []}
+        update["baseline"] = _redacted(result.baseline)
+        update["comparisons"] = [
+            one.model_copy(update={"identity": _redacted(one.identity), **no_battles})
+            for one in result.comparisons
+        ]
+    if isinstance(result, Ranking | Backtest | Nightly | Comparisons):
         settings = _redacted(result.settings)
         if not isinstance(result, Backtest):
             settings = settings.model_copy(update={"no_text": True})
         update["settings"] = settings
+    if isinstance(result, Ranking | Backtest | Nightly):
         update["other_domains"] = [_stripped(one, reasons) for one in result.other_domains]
-    if isinstance(result, Backtest | Nightly):
+    if isinstance(result, Backtest | Nightly | Comparisons):
         update["judge"] = _redacted(result.judge)
     if isinstance(result, Nightly):
         update["failures"] = [f.model_copy(update={"reason": LEFT_OUT}) for f in result.failures]

@@ -14,7 +14,7 @@ from data_schemas.placement import CheckedEstimate, Ranking, Shortlist, TargetRe
 
 Publishable = Ranking | Backtest | Nightly
 
-_NEIGHBOURS = 3
+_NEIGHBOURS, _SMALL_BOARD = 3, 12
 _SHOWN = {*Interval.model_fields, "model", "arena", "soft_votes", "informed", "trusted", "doubts"}
 
 
@@ -49,12 +49,17 @@ class View:
                 kept += self.rows[max(0, index - _NEIGHBOURS) : index + _NEIGHBOURS + 1]
         return {row.model for row in kept}
 
+    def folded(self) -> list[BoardRow]:
+        """The placed rows and their neighbours, or all of a small board."""
+        near = self.excerpt(0 if self.placed and len(self.rows) > _SMALL_BOARD else len(self.rows))
+        return [row for row in self.rows if row.model in near]
+
 
 def views_of(result: Publishable) -> list[View]:
     if isinstance(result, Backtest):
         return [_of_backtest(one) for one in (result, *result.other_domains)]
     failures = result.failures if isinstance(result, Nightly) else []
-    return [_of_board(one, failures) for one in (result, *result.other_domains)]
+    return [board_view(one, failures) for one in (result, *result.other_domains)]
 
 
 def holds(estimate: Interval, live: Interval) -> bool:
@@ -70,7 +75,7 @@ def held(checks: Sequence[CheckedEstimate]) -> int:
     return sum(holds(one.estimate, one.live) for one in checks)
 
 
-def _of_board(board: Ranking | DomainBoard, failures: list[Failure]) -> View:
+def board_view(board: Ranking | DomainBoard, failures: Sequence[Failure] = ()) -> View:
     checked = next((target for target in board.targets if target.incumbents), None)
     silent = {target.model for target in board.targets if not target.calibration.has_say}
     return View(

@@ -73,7 +73,8 @@ def own_answers(
     if not found or (answers := pl.concat(found, how="diagonal"))["model"].n_unique() < 2:
         raise InputError(
             "Two or more models of the board must answer your prompts too, and six to calibrate "
-            "on. Name each with --opponent, or give their answers to these prompts with --answers."
+            "on. Name each with --opponent, or give their answers to these prompts with --answers.",
+            setting="opponents",
         )
     return answers
 

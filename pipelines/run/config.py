@@ -63,7 +63,8 @@ def honoured(settings: BaseModel) -> dict[str, Any]:
     values = settings.model_dump(mode="json", exclude_none=True)
     if values.get("backbone") == LIGHT:
         del values["fine_tune"]
-    for target in (*values.get("targets", ()), *values.get("opponents", ())):
+    baseline = filter(None, [values.get("baseline")])
+    for target in (*values.get("targets", ()), *values.get("opponents", ()), *baseline):
         for name in target.keys() - settings_taken(target["model"]):
             del target[name]
     return values

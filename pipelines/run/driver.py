@@ -55,7 +55,7 @@ def place(
     for one in domains:
         try:
             one.packs.check_signals(target.name)
-            packs.append((one, one.packs.pack_for(target.name, bool(target.exported))))
+            packs.append((one, one.packs.pack_for(target.name, split_run=bool(target.exported))))
         except REFUSALS as error:
             on_refusal(one.domain, error)
     generate_ahead(target, [pack.battles for _, pack in packs], limits, run)

@@ -23,7 +23,7 @@ from autoeval.data.readers import (
     source_names,
 )
 from autoeval.data.readers.names import Names
-from autoeval.data.readers.tags import Tagger
+from autoeval.data.readers.tags import LABELS, Tagger
 from autoeval.data.spool import SLICE_ROWS, Spool
 from autoeval.errors import NO_VOTES, InputError
 from autoeval.judges.base import Judge, Refit, Refittable, TrainingData
@@ -63,8 +63,10 @@ class Inputs:
     left_out: Sequence[str] = ()  # warnings about the rows of the files
 
     @classmethod
-    def read(cls, votes: Sources, settings: PlacementSettings) -> Self:
-        judges, tags, spool = named_judges(settings), taggers(settings.domains), Spool()
+    def read(cls, votes: Sources, settings: PlacementSettings, *, labelled: bool = False) -> Self:
+        """`labelled` adds each prompt's category and language."""
+        judges, spool = named_judges(settings), Spool()
+        tags = {**taggers(settings.domains), **(LABELS if labelled else {})}
         reading, files = Reader(settings.reading), SignalFiles.read(settings)
         battles = answers = published = None
         if source_names(votes):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
@@ -32,11 +33,14 @@ from autoeval.method.run import Run
 from autoeval.runtime.store import Store
 from data_schemas.base import WITH_DOUBTS
 from data_schemas.board import Leaderboard
+from data_schemas.comparison import CompareSettings
 from data_schemas.pack import PackedJudge, PackManifest
-from data_schemas.placement import PackSettings, RankSettings
+from data_schemas.placement import PackSettings
 from data_schemas.targets import TargetSettings
 from pipelines.run.inputs import Inputs, given_families
 from pipelines.run.named_judges import judge_specs
+
+AskedT = TypeVar("AskedT", bound=PackSettings)
 
 # What a pack was made with, and a run from it cannot change.
 FIXED_BY_PACK = {
@@ -59,22 +63,24 @@ class DomainPacks:
     human: Leaderboard
     warnings: list[str]
     files: SignalFiles
-    pack_for: Callable[..., Pack]  # from the name, and whether it is a split run
+    pack_for: Callable[..., Pack]  # from the names of the models to hide, and `split_run`
 
     def check_signals(self, target: str) -> None:
         self.files.check(target, [row.model for row in self.human.models])
 
 
-def open_source(votes: Sources, settings: RankSettings) -> tuple["PackSource", RankSettings]:
+def open_source(votes: Sources, settings: AskedT) -> tuple["PackSource", AskedT]:
     """Where packs come from, and the settings as a saved pack fixes them."""
     names = source_names(votes)
     folders = [folder for name in names if (folder := find_pack(name))]
     if not folders:
-        return BuiltPacks(Inputs.read(votes, settings), settings), settings
+        inputs = Inputs.read(votes, settings, labelled=isinstance(settings, CompareSettings))
+        return BuiltPacks(inputs, settings), settings
     if len(names) > 1:
         raise InputError(f"{folders[0]} is a pack, which holds its own votes. Name it alone.")
-    saved = SavedPack(folders[0], settings)
-    return saved, saved.settings
+    manifest = read_manifest(folders[0])
+    settled = _settled(settings, manifest.settings)
+    return SavedPack(folders[0], manifest, settings, settled), settled
 
 
 class BuiltPacks:
@@ -111,8 +117,8 @@ class BuiltPacks:
             families, files = inputs.families, inputs.files
             return build_pack(arena, hidden, judges, barred, families, files, settings, run)
 
-        def pack_for(target: str | None, split_run: bool = False) -> Pack:
-            hidden = frozenset(self._models.intersection([target]))
+        def pack_for(*targets: str | None, split_run: bool = False) -> Pack:
+            hidden = frozenset(self._models.intersection(targets))
             return pack_without(hidden, split_run and bool(hidden))
 
         human = _human_board(arena, settings)
@@ -121,9 +127,10 @@ class BuiltPacks:
 
 
 class SavedPack:
-    def __init__(self, folder: Path, asked: RankSettings) -> None:
-        manifest = read_manifest(folder)
-        self.settings = _settled(asked, manifest.settings)
+    def __init__(
+        self, folder: Path, manifest: PackManifest, asked: PackSettings, settled: PackSettings
+    ) -> None:
+        self.settings = settled
         self.warnings = list(manifest.board.warnings)
         if asked.samples > manifest.battles and "samples" in asked.model_fields_set:
             self.warnings.append(f"The pack holds only {manifest.battles:,} battles to sample.")
@@ -148,9 +155,10 @@ class SavedPack:
     def within(self, domain: ResolvedDomain, run: Run) -> DomainPacks:
         store_rewards(self._pack, run.store)
         pack, human = self._pack, _human_board(self._pack, self.settings)
-        return DomainPacks(pack.votes, human, self.warnings, pack.evidence.files, lambda *_: pack)
+        files = pack.evidence.files
+        return DomainPacks(pack.votes, human, self.warnings, files, lambda *_, **__: pack)
 
-    def _judges(self, folder: Path, manifest: PackManifest, asked: RankSettings) -> list[Judge]:
+    def _judges(self, folder: Path, manifest: PackManifest, asked: PackSettings) -> list[Judge]:
         """The run names all of the pack's judges in order, or just those that it must."""
         packed = [manifest.judge, *(other.judge for other in manifest.other_judges)]
         named, names = judge_specs(asked), ", ".join(one.name for one in packed)
@@ -216,7 +224,7 @@ def _openable(packed: PackedJudge) -> bool:
     return packed.name in ("length", "random") or (Path(packed.name).is_dir() and not is_prefixed)
 
 
-def _settled(asked: RankSettings, packed: PackSettings) -> RankSettings:
+def _settled(asked: AskedT, packed: PackSettings) -> AskedT:
     """An anchor and the kind of interval change no vote, so they stay the run's to choose."""
     free = {"anchor", "ci", "bootstrap_rounds", "seed"}
     ours = asked.model_dump(include=FIXED_BY_PACK & asked.model_fields_set)

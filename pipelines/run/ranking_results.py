@@ -1,16 +1,21 @@
 """From placed targets to the rows, reports and warnings of a ranking."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
 from autoeval.boards.board import ranked
 from autoeval.boards.published import Link
+from autoeval.checks.answers import Checked
 from autoeval.data.battles import exchange_texts
 from autoeval.data.conversations import from_series
 from autoeval.data.images import data_url, image_path, images_in, with_images
 from autoeval.data.readers.names import plain_name
 from autoeval.data.readers.returned import ID_PREFIX
+from autoeval.judges.base import Judge
+from autoeval.method.gaps import gap_between, has_gaps, shortlist
+from autoeval.method.likeness import likeness_of, variogram_of
 from autoeval.method.losses import IS_OWN_FAILURE
 from autoeval.method.score import checked_estimates
 from autoeval.rank import RankedTarget
@@ -63,6 +68,7 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
     examples = [one.removeprefix(ID_PREFIX) for doubt in result.doubts for one in doubt.examples]
     doubted = by_vote.filter(pl.col("context_key").is_in([] if no_text else examples))
     unchecked = ["controls"] * (not reference.report.controls) + result.checked.unchecked
+    show = partial(shown_battles, judge=result.pack.judge, checked=result.checked)
     return TargetReport(
         model=result.target.name,
         settings=result.target.settings,
@@ -81,9 +87,9 @@ def target_report(result: RankedTarget, link: Link | None, no_text: bool) -> Tar
         neighbours=link.neighbours(link.scale.predict(score).centre) if link else [],
         incumbents=[_linked(one, link) for one in checked] if link else checked,
         reliability=judge_scores.reliability if judge_scores else None,
-        best_battles=_shown(by_vote.reverse().head(shown), result),
-        worst_battles=_shown(by_vote.head(shown), result),
-        doubted_battles=_shown(doubted, result),
+        best_battles=show(by_vote.reverse().head(shown)),
+        worst_battles=show(by_vote.head(shown)),
+        doubted_battles=show(doubted),
         family=placement.family,
         unchecked=unchecked,
         signals=[_linked_part(part, link) for part in placement.parts] if link else placement.parts,
@@ -105,8 +111,8 @@ def _linked_part(part: SignalPart, link: Link) -> SignalPart:
     return part.model_copy(update=changes)
 
 
-def _shown(votes: pl.DataFrame, result: RankedTarget) -> list[ShownBattle]:
-    judge, faults = result.pack.judge, map(result.checked.faults.get, votes["context_key"])
+def shown_battles(votes: pl.DataFrame, judge: Judge, checked: Checked) -> list[ShownBattle]:
+    faults = map(checked.faults.get, votes["context_key"])
 
     def illustrated(turns: Conversation) -> Conversation:
         response = Message("assistant", (*judge.pictures(turns), *turns[-1].content))
@@ -125,12 +131,12 @@ def _shown(votes: pl.DataFrame, result: RankedTarget) -> list[ShownBattle]:
     ]
 
 
-def votes_table(result: RankedTarget) -> pl.DataFrame:
+def votes_table(answers: pl.DataFrame, votes: pl.DataFrame, checked: Checked) -> pl.DataFrame:
     """Every sampled battle, with the target as model A and `vote` as P(A wins)."""
-    verdicts = result.votes.select("battle", pl.col("^(vote|reward_[ab])$")).unique("battle")
-    table = result.answers.join(verdicts, on="battle", how="left", maintain_order="left")
-    table = table.with_columns(vote=pl.when(IS_OWN_FAILURE).then(0.0).otherwise("vote"))
-    faults = pl.Series(map(result.checked.faults.get, table["context_key"]), dtype=pl.String)
+    verdicts = votes.select("battle", pl.col("^(vote|reward_[ab])$")).unique("battle")
+    table = answers.join(verdicts, on="battle", how="left", maintain_order="left")
+    table = table.with_columns(vote=pl.col("vote").fill_null(pl.when(IS_OWN_FAILURE).then(0.0)))
+    faults = pl.Series(map(checked.faults.get, table["context_key"]), dtype=pl.String)
     side_a, side_b = (exchange_texts(table[f"conversation_{seat}"]) for seat in "ab")
     return table.select(
         "model_a",
@@ -197,6 +203,22 @@ def name_clashes(results: list[RankedTarget], human: Leaderboard) -> Iterator[st
                     f"{name} is taken for another model than {row.model}, which is on the board. "
                     "If they are one, give it that --name, so that it is held out."
                 )
+
+
+def shortlist_of(results: list[RankedTarget], link: Link | None, top_k: int) -> Shortlist | None:
+    """None unless two trusted targets have a score of their own."""
+    candidates = [one for one in results if not one.doubts and has_gaps(one.placement)]
+    candidates.sort(key=lambda one: (-round(one.placement.headline.score, 6), one.target.name))
+    gaps = {}
+    for at, one in enumerate(candidates[:-1]):
+        variogram, own = variogram_of(one.reference), one.placement
+        for other in candidates[at + 1 :]:
+            likeness = likeness_of(one.answers, other.answers)
+            gap = gap_between(
+                own, other.placement, likeness, variogram, link.scale if link else None
+            )
+            gaps[one.target.name, other.target.name] = gap
+    return shortlist(gaps, top_k) if gaps else None
 
 
 def shortlist_warnings(compared: Shortlist | None, results: list[RankedTarget]) -> Iterator[str]:

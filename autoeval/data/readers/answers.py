@@ -22,9 +22,11 @@ FAILURE_MARKS = ("", "$ERROR$")
 Cells = pl.Series | Sequence[str] | None
 
 
-def read_answers(sources: Sources, reader: Reader | None = None) -> pl.DataFrame:
+def read_answers(
+    sources: Sources, reader: Reader | None = None, tags: Mapping[str, Tagger] | None = None
+) -> pl.DataFrame:
     """Reads recorded answers into an ANSWERS table, one row for each row of the sources."""
-    return pl.concat(iter_answers(sources, reader or Reader(), None))
+    return pl.concat(iter_answers(sources, reader or Reader(), tags))
 
 
 def iter_answers(

@@ -1,6 +1,9 @@
 """Files of prompts without answers."""
 
+from collections.abc import Iterator
 from pathlib import Path
+
+import polars as pl
 
 from autoeval.data.conversations import message
 from autoeval.data.readers.attachments import ROWS_WITH_IMAGES, Attachments
@@ -9,22 +12,26 @@ from autoeval.data.readers.decoding import File, Text
 from autoeval.data.readers.formats import open_table
 from autoeval.data.readers.messages import parse_context, parse_prompt
 from autoeval.data.readers.sources import expand_sources
+from autoeval.data.readers.tags import LABELS
 from autoeval.errors import InputError
 from data_schemas.messages import Conversation
 
+Labels = dict[str, str | None]  # by the names of LABELS
 
-def read_prompts(source: str | Path) -> list[Conversation]:
+
+def read_prompts(source: str | Path) -> dict[Conversation, Labels]:
     """The distinct contexts: from `prompt` or `messages`, or one for each line of a .txt file."""
-    contexts = [context for path in expand_sources([source]) for context in _contexts(path)]
-    if not contexts:
+    prompts = dict(row for path in expand_sources([source]) for row in _rows(path))
+    if not prompts:
         raise InputError(f"{source} holds no prompt. Write one on each line.")
-    return list(dict.fromkeys(contexts))
+    return prompts
 
 
-def _contexts(path: Path) -> list[Conversation]:
+def _rows(path: Path) -> Iterator[tuple[Conversation, Labels]]:
     if path.suffix.lower() == ".txt":
         lines = map(str.strip, Text(File(path)).lines())
-        return [(message("user", line),) for line in lines if line]
+        yield from (((message("user", line),), {}) for line in lines if line)
+        return
     table = open_table(path)
     chat = table.find("messages", "conversation")
     column = chat or table.require("prompt")
@@ -39,8 +46,9 @@ def _contexts(path: Path) -> list[Conversation]:
         return context
 
     attachments = Attachments(table)
-    return [
-        context
-        for chunk in table.chunks([column, *attachments.columns], ROWS_WITH_IMAGES)
-        for (context,) in attachments.attach(chunk, [(one,) for one in chunk.convert(read, column)])
-    ]
+    tags = {name: tagger(table) for name, tagger in LABELS.items()}
+    columns = [column, *attachments.columns, *(c for one in tags.values() for c in one.columns)]
+    for chunk in table.chunks(columns, ROWS_WITH_IMAGES):
+        contexts = attachments.attach(chunk, [(one,) for one in chunk.convert(read, column)])
+        labels = pl.DataFrame({name: tagging.read(chunk) for name, tagging in tags.items()})
+        yield from zip((context for (context,) in contexts), labels.to_dicts(), strict=True)

@@ -1,7 +1,6 @@
 """The answers of a split run, which name their prompts by the ids of the export."""
 
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 
@@ -9,12 +8,13 @@ from autoeval.data.readers.answers import FAILURE_MARKS, open_answers
 from autoeval.data.readers.cells import read_names
 from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.reader import Reader
+from autoeval.data.readers.sources import Source
 from autoeval.runtime.hashing import digest
 
 ID_PREFIX = "autoeval-"  # then the context's key; it also keeps a spreadsheet from seeing a number
 
 
-def read_returned(source: str | Path, reader: Reader) -> pl.DataFrame | None:
+def read_returned(source: Source, reader: Reader) -> pl.DataFrame | None:
     """As an ANSWERS table, with `response` for its conversation; None without exported ids."""
     frames: list[pl.DataFrame] = []
     for table in open_answers(source, reader):

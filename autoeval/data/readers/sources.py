@@ -117,7 +117,9 @@ def _local_files(source: str) -> list[Path]:
     if path.is_file():
         return [path]
     if (path / "pack.json").is_file() and (path / "checksums.json").is_file():
-        raise InputError(f"{source} is a reference pack, which only `rank` takes. Name the votes.")
+        raise InputError(
+            f"{source} is a reference pack, which only `rank` and `compare` take. Name the votes."
+        )
     if path.is_dir():
         names = [file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir()]
         return [path / name for name in _data_files(source, names)]

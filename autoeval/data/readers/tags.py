@@ -18,7 +18,7 @@ from data_schemas.messages import Conversation
 
 IN_DOMAIN = "true"
 
-_LONG_QUERY = 500  # tokens
+LONG_QUERY = 500  # tokens
 _HARD = 6  # of the seven criteria
 _CRITERIA = (
     "complexity creativity domain_knowledge problem_solving real_world specificity "
@@ -37,12 +37,12 @@ CATEGORIES = {
     "creative_writing": ['category_tag."creative_writing_v0.1".creative_writing'],
     "instruction_following": ['category_tag."if_v0.1"."if"', "if_prompt"],
     "multi_turn": ["conv_metadata.turns > 1", "turn > 1"],
-    "long_queries": [f"conv_metadata.sum_user_tokens > {_LONG_QUERY}"],
+    "long_queries": [f"conv_metadata.sum_user_tokens > {LONG_QUERY}"],
 }
 _FROM_TEXT: dict[str, Callable[[Conversation], bool]] = {
     "multi_turn": lambda turns: count_turns(turns) > 1,
     "long_queries": lambda turns: (
-        sum(estimated_tokens(text_of(turn)) for turn in turns if turn.role == "user") > _LONG_QUERY
+        sum(estimated_tokens(text_of(turn)) for turn in turns if turn.role == "user") > LONG_QUERY
     ),
 }
 
@@ -155,6 +155,41 @@ def _optional(*spellings: str) -> Tagger:
 
     return tagging
 
+
+def _categories(table: Table) -> Tagging:
+    """A line for each of Arena's that the file has tags for, and one for its own `category`."""
+    own = _optional("category")(table)
+    filters = {
+        name: filter_tagger(text)(table)
+        for name, texts in CATEGORIES.items()
+        for text in texts
+        if all(map(table.find, pl.sql_expr(text).meta.root_names()))
+    }
+
+    def read(chunk: Chunk) -> pl.Series:
+        lines = [own.read(chunk).replace("", None)]
+        for name, tagging in filters.items():
+            with suppress(InputError):  # a label is not worth a stopped run
+                lines.append(tagging.read(chunk).replace_strict({IN_DOMAIN: name}, default=None))
+        return pl.select(pl.concat_str(lines, separator="\n", ignore_nulls=True)).to_series()
+
+    return Tagging([*own.columns, *(c for one in filters.values() for c in one.columns)], read)
+
+
+def _harmless(tagger: Tagger) -> Tagger:
+    """Two columns of one name are no reason to refuse a file, if they only hold labels."""
+
+    def tagging(table: Table) -> Tagging:
+        with suppress(InputError):
+            return tagger(table)
+        return Tagging([], Chunk.nulls)
+
+    return tagging
+
+
+# What `compare` breaks a gap down by.
+CATEGORY, LANGUAGE = "tag.category", "tag.language"
+LABELS = {CATEGORY: _harmless(_categories), LANGUAGE: _harmless(_optional("language", "lang"))}
 
 VOTE_ID = _optional("vote_id", "id")
 VOTER = _optional("voter", "user_id", "annotator", "judge")

@@ -5,10 +5,11 @@ definition kept for the models that were trained on it.
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
 from math import log1p
 
+import mmh3
 import numpy as np
 import regex
 from numpy.typing import NDArray
@@ -71,14 +72,11 @@ class _Prompt(_Text):
 
 def text_features(exchanges: Sequence[tuple[str, str]]) -> tuple[csr_array, NDArray[np.float64]]:
     """For each prompt and response: hashed word 1- and 2-grams of unit length, and MEASURES."""
-    from sklearn.feature_extraction import FeatureHasher
-    from sklearn.preprocessing import normalize
-
     # By prompt, so that each is read once for all its responses.
     order = sorted(range(len(exchanges)), key=exchanges.__getitem__)
     measures = np.empty((len(exchanges), MEASURES))
 
-    def grams() -> Iterator[list[str]]:
+    def grams() -> Iterator[tuple[NDArray[np.int32], NDArray[np.float64]]]:
         """Hashed as they come, since as strings they take many times the room of the text."""
         for text, rows in groupby(order, lambda row: exchanges[row][0]):
             prompt = _Prompt(text)
@@ -89,12 +87,19 @@ def text_features(exchanges: Sequence[tuple[str, str]]) -> tuple[csr_array, NDAr
                     *_degeneration(response),
                     *_relevance(prompt, response),
                 ]
-                yield [*response.tokens, *map(" ".join, response.bigrams)]
+                yield _hashed(chain(response.tokens, map(" ".join, response.bigrams)))
 
-    hasher = FeatureHasher(BUCKETS, input_type="string", alternate_sign=False)
-    counts = hasher.transform(grams())[np.argsort(order)]
-    counts.data = 1 + np.log(counts.data)
-    return csr_array(normalize(counts)), measures
+    buckets, weights = zip(*grams(), strict=True)
+    starts = np.cumsum([0, *map(len, buckets)], dtype=np.int32)
+    cells = np.concatenate(weights), np.concatenate(buckets), starts
+    return csr_array(cells, shape=(len(order), BUCKETS))[np.argsort(order)], measures
+
+
+def _hashed(grams: Iterable[str]) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    hashes = np.fromiter(map(mmh3.hash, grams), np.int64)
+    buckets, counts = np.unique(np.abs(hashes) % BUCKETS, return_counts=True)
+    weights = 1 + np.log(counts)
+    return buckets.astype(np.int32), weights / np.sqrt(weights @ weights)
 
 
 def _style(response: _Text) -> list[float]:

@@ -91,7 +91,7 @@ class Placing:
         """Goes through the calibration that the next new model will need."""
         for one in self._domains:
             with suppress(InputError):
-                one.packs.pack_for(None)
+                one.packs.pack_for()
 
     def boards(
         self, state: NightlyState, roster: Roster, today: date

@@ -12,8 +12,10 @@ from pydantic import JsonValue
 
 from autoeval.runtime.progress import printable
 from data_schemas.backtest import Backtest
+from data_schemas.board import Interval
+from data_schemas.comparison import Comparisons
 from data_schemas.nightly import Nightly
-from pipelines.reports import backtests, boards, signals
+from pipelines.reports import backtests, boards, comparisons, signals
 from pipelines.reports.page import charts
 from pipelines.reports.tables import (
     LABELS,
@@ -29,16 +31,33 @@ from pipelines.reports.views import Publishable, View, held, holds, mean_error
 
 
 def report_html(result: Publishable, views: Sequence[View]) -> str:
-    style = files(__name__).joinpath("templates", "style.css").read_text("utf-8")
-    page = _environment().get_template("report.html")
-    return page.render(
+    return rendered(
+        "report.html",
         result=result,
         views=views,
         placed=list({name: one for view in views for name, one in view.targets.items()}.values()),
         kind={Backtest: "backtest", Nightly: "nightly"}.get(type(result), "ranking"),
-        style=style,
-        style_hash=b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )
+
+
+def comparison_html(result: Comparisons) -> str:
+    ran = {one.model: one.identity for one in result.comparisons}
+    ran[result.comparisons[0].baseline] = result.baseline
+    return rendered(
+        "comparison.html",
+        result=result,
+        gaps=[Interval(score=one.gap, low=one.low, high=one.high) for one in result.comparisons],
+        zero=Interval(score=0, low=0, high=0),
+        placed=[{"model": name, "identity": one, "judge": {}} for name, one in ran.items()],
+        kind="comparison",
+    )
+
+
+def rendered(template: str, **values: object) -> str:
+    style = files(__name__).joinpath("templates", "style.css").read_text("utf-8")
+    style_hash = b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    page = _environment().get_template(template)
+    return page.render(style=style, style_hash=style_hash, **values)
 
 
 @cache
@@ -63,6 +82,7 @@ def _environment() -> Environment:
     }
     environment.globals |= {
         "charts": charts,
+        "comparisons": comparisons,
         "figure": backtests.figure_text,
         "FIGURES": backtests.FIGURES,
         "held": held,

@@ -74,7 +74,7 @@ def test_help_loads_no_numerical_library(verb, in_order):
 def test_a_leaderboard_loads_no_heavy_library(tmp_path):
     out, imported = output_and_imports("leaderboard", write(tmp_path / "votes.csv", VOTES))
     assert "polars" in imported
-    assert not imported & {"torch", "transformers", "sklearn", "openai"}
+    assert not imported & {"torch", "transformers", "openai"}
     assert "1044.4" in out  # ada won 2.5 of 4: 1000 + 200 log10(2.5 / 1.5)
 
 

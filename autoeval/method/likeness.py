@@ -1,0 +1,82 @@
+"""How alike two models' answers are, and what the incumbents' pairs say that this is worth."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from autoeval.checks.pairs import extensions
+from autoeval.data.conversations import from_series, text_of
+from autoeval.method.calibrate import Reference
+from autoeval.method.peers import similarities
+from autoeval.rating.variogram import Variogram
+
+_FEWEST_SHARED = 10  # prompts, for the distance of a pair of incumbents
+
+
+class Likeness(NamedTuple):
+    """Of one model's answers to another's."""
+
+    changed: float = 1.0  # the share of the prompts on which they differ
+    distance: float = 1.0  # on those: 1 less the mean cosine of their word counts
+    extended: float = 0.0  # the share of those where it gives the other's answer, and more
+    shortened: float = 0.0  # or the other does
+
+    def reversed(self) -> "Likeness":
+        return self._replace(extended=self.shortened, shortened=self.extended)
+
+
+def likeness_of(ours: pl.DataFrame, theirs: pl.DataFrame) -> Likeness:
+    """Of the answers in seat A. A prompt that only one was asked counts as quite different.
+
+    One without an answer is no matter for the judge, and is left out.
+    """
+    one, other = (
+        side.unique("context_key").select("context_key", "status", pl.col("^.*_a$|^prompt_key$"))
+        for side in (ours, theirs)
+    )
+    both = one.join(other, "context_key", suffix="'").sort("context_key")
+    unshared = one.height + other.height - 2 * both.height
+    both = both.filter(pl.col("status") == "ok", pl.col("status'") == "ok")
+    sides = (from_series(both[column]) for column in ("conversation_a", "conversation_a'"))
+    answers = [(a[-1], b[-1]) for a, b in zip(*sides, strict=True)]
+    texts = [(text_of(a).strip(), text_of(b).strip()) for a, b in answers]
+    differ = [a != b and not (s and s == t) for (a, b), (s, t) in zip(answers, texts, strict=True)]
+    if not (changed := sum(differ) + unshared):
+        return Likeness(0.0, 0.0)
+    if not any(differ):
+        return Likeness(changed / (both.height + unshared))
+    rows = both.filter(differ)
+    alike = similarities(rows["prompt_key"], rows["conversation_a"], rows["conversation_a'"])
+    extended, shortened = extensions(*pl.DataFrame(texts, orient="row").filter(differ))
+    return Likeness(
+        changed / (both.height + unshared),
+        1 - float(alike.sum()) / changed,
+        float(extended.sum()) / changed,
+        float(shortened.sum()) / changed,
+    )
+
+
+def variogram_of(reference: Reference) -> Variogram:
+    """Each incumbent's error is that of a calibration without its family."""
+    peers, calibrator = reference.evidence.peers, reference.calibrator
+    if peers is None or calibrator is None:
+        return Variogram()
+    models = reference.report.incumbents
+    place = peers.answers["model"].replace_strict(models, range(len(models)), default=-1)
+    pairs = peers.among_themselves
+    one, other = place.to_numpy()[pairs.answer], place.to_numpy()[pairs.peer]
+    rated = (one >= 0) & (one < other)
+    if not (kept := rated & (pairs.similarity != 1)).any():
+        return Variogram()
+    apart = 1 - pairs.similarity[kept]
+    codes, pair, shared = np.unique(
+        (one * len(models) + other)[kept], return_inverse=True, return_counts=True
+    )
+    known = shared >= _FEWEST_SHARED
+    one, other = np.divmod(codes[known], len(models))
+    errors = reference.incumbents.human_scores(models)[0]
+    errors = errors - [estimate.centre for estimate in calibrator.held_out]
+    distances = (np.bincount(pair, apart) / shared)[known]
+    unrelated = Variogram(float(kept.sum() / rated.sum()), float(apart.mean()))
+    return unrelated.fitted(distances, errors[one] - errors[other], len(models))

@@ -1,0 +1,189 @@
+"""Votes or a pack, opened once for any number of comparisons, and the records of those."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from math import isfinite
+
+import polars as pl
+
+from autoeval.compare import Compared, compare_target
+from autoeval.data.conversations import prompt_key
+from autoeval.data.readers import Sources, read_prompts, source_names
+from autoeval.data.readers.tags import LABELS
+from autoeval.errors import InputError
+from autoeval.method.calibrate import Reference
+from autoeval.method.domains import ResolvedDomain, files_of, has_own_prompts
+from autoeval.method.head_to_head import answered, in_points, win_rate
+from autoeval.method.own_prompts import on_own_prompts
+from autoeval.method.pack import Pack
+from autoeval.method.pack_folder import find_pack
+from autoeval.method.run import Run
+from autoeval.method.slices import slices
+from autoeval.method.verdict import Rule
+from autoeval.targets.target import Target
+from autoeval.version import VERSION
+from data_schemas.comparison import CompareSettings, Comparison, Comparisons
+from pipelines.run.domain_runs import in_each
+from pipelines.run.inputs import refuse_link
+from pipelines.run.pack_sources import DomainPacks, open_source
+from pipelines.run.ranking_results import shown_battles, votes_table
+
+_SHOWN = 5  # prompts, of the largest losses and of the largest gains
+_FAILS = {None: (), "worse": ("worse",), "not-better": ("worse", "same", "unclear")}
+_VERDICT = pl.selectors.matches("^(vote|reward_[ab])$")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Comparisons
+    votes: pl.DataFrame  # of each target against the baseline, on every prompt
+
+
+class Comparer:
+    def __init__(self, votes: Sources, settings: CompareSettings) -> None:
+        if len(settings.domains) > 1:
+            raise InputError(_one_domain(len(settings.domains)))
+        refuse_link(votes, settings, "compare")
+        self._votes, self._own = source_names(votes), has_own_prompts(settings.domains)
+        self._prompts = read_prompts(*files_of(settings.domains)) if self._own else {}
+        # Unless incumbents answer the user's prompts too, the arena's own prompts calibrate.
+        is_pack = any(map(find_pack, self._votes))
+        alone = self._own and (is_pack or not (settings.opponents or settings.answers))
+        self._source, settled = open_source(votes, _without_domain(settings) if alone else settings)
+        self._head_to_head = alone and settled.domains != settings.domains
+        self.settings = settled.model_copy(update={"domains": settings.domains} if alone else {})
+        self._opened: tuple[ResolvedDomain, DomainPacks] | None = None
+        self._references: dict[frozenset[str], tuple[Pack, Reference]] = {}
+
+    def compare(self, baseline: Target, targets: Sequence[Target], run: Run) -> Outcome:
+        """A dry run gives no comparisons."""
+        domain, packs = self._opened = self._opened or self._open(run)
+        settings, names = self.settings, [target.name for target in targets]
+        for name in (baseline.name, *names):
+            packs.check_signals(name)
+        on_board = [row.model for row in packs.human.models]
+        warnings = [*domain.warnings, *packs.warnings]
+        warnings += packs.files.warnings(on_board, list(dict.fromkeys([baseline.name, *names])))
+        shown, rule = copy(baseline), Rule(settings.margin, len(targets))
+        shown.name += " (baseline)" * (baseline.name in names)
+
+        comparisons, tables = [], []
+        for target in targets:
+            hidden = frozenset(on_board).intersection([target.name, baseline.name])
+            pack, reference = self._reference(packs, hidden, bool(target.exported))
+            warnings += self._cautions(pack, reference, hidden)
+            if found := compare_target(target, shown, pack, reference, settings.samples, rule, run):
+                comparisons.append(self._record(found, target, shown, pack))
+                tables.append(votes_table(found.pairs.drop(_VERDICT), found.pairs, found.checked))
+                warnings += found.warnings
+        recorded = {"baseline": baseline.settings, "targets": tuple(t.settings for t in targets)}
+        result = Comparisons(
+            comparisons=comparisons,
+            failed=any(one.verdict in _FAILS[settings.fail_on] for one in comparisons),
+            confidence=1 - 2 * rule.tail,
+            domain=(settings.domains[0].name or settings.domains[0].select)
+            if self._own
+            else domain.name,
+            baseline=baseline.identity,
+            judge=pack.judge.identity,
+            usage=run.meter.usage(),
+            votes=self._votes,
+            settings=settings.model_copy(update=recorded),
+            autoeval_version=VERSION,
+            warnings=list(dict.fromkeys(warnings)),
+        )
+        return Outcome(result, pl.concat(tables or [pl.DataFrame()], how="diagonal_relaxed"))
+
+    def _open(self, run: Run) -> tuple[ResolvedDomain, DomainPacks]:
+        if len(domains := self._source.domains(run.store)) > 1:
+            raise InputError(_one_domain(len(domains)))
+        try:
+            return in_each(domains, lambda domain: (domain, self._source.within(domain, run)))[0][0]
+        except InputError as error:
+            if error.setting != "opponents" or self.settings.opponents:
+                raise
+        self._head_to_head = True  # the incumbents' recorded answers are to other prompts
+        return ResolvedDomain(), self._source.within(ResolvedDomain(), run)
+
+    def _reference(
+        self, packs: DomainPacks, hidden: frozenset[str], split_run: bool
+    ) -> tuple[Pack, Reference]:
+        if hidden not in self._references:
+            pack = packs.pack_for(*hidden, split_run=split_run)
+            pack = replace(
+                pack, battles=pack.battles.filter(~pl.col("model_b").is_in(list(hidden)))
+            )
+            pack = on_own_prompts(pack, list(self._prompts)) if self._head_to_head else pack
+            self._references[hidden] = pack, pack.reference_for(*hidden)
+        return self._references[hidden]
+
+    def _cautions(self, pack: Pack, reference: Reference, hidden: frozenset[str]) -> Iterator[str]:
+        yield from (caution for judge in pack.judges for caution in judge.cautions)
+        yield from reference.warnings
+        for name in sorted(hidden):
+            yield f"{name} is on the board. Its human votes have no part in the comparison."
+            if pack.trained_on(name):
+                yield f"{name} was in the judge's training data, so the judge may know its voice."
+        if self._head_to_head:
+            yield (
+                "No incumbent has answered these prompts, so the judge is calibrated on the "
+                "arena's. If it knows less about these, the interval is too narrow: have "
+                "incumbents answer them, with --opponent."
+            )
+        if self._head_to_head and (size := len(self._prompts)) > self.settings.samples:
+            yield f"Only {self.settings.samples:,} of {size:,} prompts are asked. Raise --samples."
+
+    def _record(self, found: Compared, target: Target, baseline: Target, pack: Pack) -> Comparison:
+        pairs, case, likeness = found.pairs, found.case, found.likeness
+        rate, judged = win_rate(pairs), answered(pairs).drop_nulls("vote").sort("vote", "battle")
+        gap, (low, high) = case.gap.centre, case.gap.bounds()
+        if not (pairs["status"] == "ok").any():  # it has no score, and only its losses say anything
+            gap, _, limit = in_points(rate, pairs["vote"].count())
+            high = high if limit is None or pairs["vote"].has_nulls() else limit
+        own = [{"prompt_key": prompt_key(turns), **tags} for turns, tags in self._prompts.items()]
+        own_labels = pl.DataFrame(own, dict.fromkeys(["prompt_key", *LABELS], pl.String))
+        labels = [own_labels, baseline.labels, target.labels, pairs]
+        losses, gains = (
+            shown_battles(
+                rows.head(0 if self.settings.no_text else _SHOWN), pack.judge, found.checked
+            )
+            for rows in (
+                judged.filter(pl.col("vote") < 0.5),
+                judged.filter(pl.col("vote") > 0.5).reverse(),
+            )
+        )
+        return Comparison(
+            model=target.name,
+            baseline=baseline.name,
+            **found.decision._asdict(),
+            gap=gap,
+            low=low if isfinite(low) else None,
+            high=high if isfinite(high) else None,
+            win_rate=rate,
+            prompts=case.prompts,
+            sampling_share=case.gap.sampling_share,
+            changed=likeness.changed,
+            similarity=1 - likeness.distance if likeness.changed else None,
+            trusted=not case.doubts,
+            doubts=list(case.doubts),
+            baseline_doubts=list(case.baseline_doubts),
+            regressions=list(case.regressions),
+            changes=found.changes,
+            slices=list(slices(pairs, labels)),
+            largest_losses=losses,
+            largest_gains=gains,
+            identity=target.identity,
+        )
+
+
+def _without_domain(settings: CompareSettings) -> CompareSettings:
+    given = settings.model_fields_set - {"domains"}
+    return CompareSettings.model_validate({name: getattr(settings, name) for name in given})
+
+
+def _one_domain(asked: int) -> str:
+    return (
+        f"A comparison is in one domain, not {asked}. Name one or none: the result has the gap "
+        "in each category and language."
+    )
