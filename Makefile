@@ -6,7 +6,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-slow test-install test-vllm freeze example-arena backtest signals coverage trust shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
+.PHONY: demo test lint test-slow test-install test-vllm freeze example-arena backtest signals coverage trust compare shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -65,6 +65,10 @@ coverage: $(ENV)
 
 trust: $(ENV)
 	$(BIN)/python -m benchmarks.trust "$(DATA)"
+
+# PARTS="cases speed" runs only those.
+compare: $(ENV)
+	$(BIN)/python -m benchmarks.compare "$(DATA)" $(PARTS)
 
 shortlist: $(ENV)
 	$(BIN)/python -m benchmarks.shortlist "$(DATA)"

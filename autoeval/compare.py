@@ -15,11 +15,11 @@ import polars as pl
 
 from autoeval.checks.answers import Checked
 from autoeval.method.calibrate import Reference
-from autoeval.method.changes import Differences
+from autoeval.method.changes import differences
 from autoeval.method.checks import check, findings
 from autoeval.method.gaps import GapEstimate, gap_between
 from autoeval.method.generate import generate
-from autoeval.method.head_to_head import side_by_side, with_votes
+from autoeval.method.head_to_head import side_by_side, spaced_like, with_votes
 from autoeval.method.likeness import Likeness, likeness_of, variogram_of
 from autoeval.method.losses import IS_OWN_FAILURE, Losses
 from autoeval.method.own_prompts import facing
@@ -77,6 +77,7 @@ def compare_target(
     battles = sample(pack.battles, [target, baseline], lenient)
     (theirs,) = generate(baseline, battles, strict, run)
     (ours,) = generate(target, battles, lenient, run)
+    ours = spaced_like(ours, theirs)
     known = _is_known(ours) | _is_known(theirs)
     left_out, ours, theirs = ours.filter(~known), ours.filter(known), theirs.filter(known)
     to_check = ours, theirs
@@ -120,17 +121,16 @@ def _concluded(
             pool.submit(check, side.target.name, side.to_check, reference, placement)
             for side, placement in zip(sides, placements, strict=False)
         ]
-        likeness, differences = likeness_of(ours.answers, theirs.answers), Differences(pairs)
+        likeness = likeness_of(ours.answers, theirs.answers)
         gap = _gap(*placements, likeness=likeness, reference=reference) if placements else _NO_GAP
         checks = [one.result() for one in checking] or [_UNCHECKED] * 2
 
-    doubts = [checked.doubts for checked in checks]
-    regressions = differences.regressions(doubts[0], rule.comparisons)
+    doubts = checks[0].doubts, checks[1].doubts
+    changes, regressions = differences(pairs, *doubts, rule.comparisons)
     informed = all(placement.has_say for placement in placements)
     case = Case(gap, pairs.height, not likeness.changed, informed, regressions, *doubts)
     warnings = [warning for placement in placements for warning in placement.warnings]
     warnings += _findings(sides, checks, left_out)
-    changes = list(differences.changes())
     return Compared(pairs, likeness, case, decide(case, rule), changes, checks[0], warnings)
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from data_schemas.base import WITH_DOUBTS, Record, Tabular
+from data_schemas.base import WITH_DOUBTS, Record, Stored, Tabular
 from data_schemas.board import Interval
 from data_schemas.doubts import Doubt
 from data_schemas.judges import Reliability
@@ -93,7 +93,7 @@ class HeldOutModel(Interval):
     signals: list[SignalPart] = []
 
 
-class Backtest(Tabular):
+class Backtest(Stored, Tabular):
     format_version: int = WITH_DOUBTS
     domain: str | None = None
     form: Form

@@ -39,8 +39,8 @@ class Stored(Record):
     format_version: int = 1
 
 
-class Tabular(Stored):
-    """A result that gives tables, and shows itself in a notebook."""
+class Tabular:
+    """Of a result: it gives tables, and shows itself in a notebook."""
 
     # By name, the fields that lead to each table's rows. The first is the main one.
     TABLES: ClassVar[Mapping[str, tuple[str, ...]]] = {"models": ("models",)}
@@ -64,7 +64,7 @@ class Tabular(Stored):
         return Tabular.as_html(self)
 
 
-def _rows(record: Record, path: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+def _rows(record: Any, path: tuple[str, ...]) -> Iterator[dict[str, Any]]:
     if not path:
         yield dict(_cells(record))
         return

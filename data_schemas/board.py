@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from data_schemas.base import Record, Seed, Settings, Tabular
+from data_schemas.base import Record, Seed, Settings, Stored, Tabular
 from data_schemas.doubts import Doubt
 
 StyleFeature = Literal["length", "headers", "bold", "lists"]
@@ -93,7 +93,7 @@ class BoardRow(Interval):
         return self.trusted and self.informed
 
 
-class Leaderboard(Tabular):
+class Leaderboard(Stored, Tabular):
     """The human board, best model first."""
 
     domain: str | None = None

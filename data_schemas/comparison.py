@@ -1,10 +1,10 @@
 """Whether targets are better than a baseline: the settings and the result of `compare`."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
-from data_schemas.base import Record, Tabular
+from data_schemas.base import Record, Stored, Tabular
 from data_schemas.board import StyleFeature
 from data_schemas.doubts import Doubt, Fault
 from data_schemas.placement import NoText, PackSettings, ShownBattle
@@ -88,10 +88,10 @@ class Comparison(Record):
     identity: dict[str, JsonValue]
 
 
-class Comparisons(Tabular):
+class Comparisons(Stored, Tabular):
     """In the order of the targets."""
 
-    TABLES = {
+    TABLES: ClassVar = {
         "comparisons": ("comparisons",),
         "slices": ("comparisons", "slices"),
         "changes": ("comparisons", "changes"),

@@ -1,7 +1,7 @@
 """How a model is placed on a board, and what `rank` reports."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -208,10 +208,10 @@ class Shortlist(Record):
     gaps: list[Gap]
 
 
-class Ranking(Tabular):
+class Ranking(Stored, Tabular):
     """The human board with the targets placed on it, best model first."""
 
-    TABLES = {
+    TABLES: ClassVar = {
         "models": ("models",),
         "candidates": ("shortlist", "candidates"),
         "gaps": ("shortlist", "gaps"),

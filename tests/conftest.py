@@ -10,6 +10,7 @@ import pytest
 from tests.support import unavailable
 
 pytest_plugins = [
+    "tests.support.comparing",
     "tests.support.hub_stand_in",
     "tests.support.no_connections",
     "tests.support.ranking",

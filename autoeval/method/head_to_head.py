@@ -5,12 +5,25 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from autoeval.data.battles import exchange_texts
 from autoeval.method.losses import IS_OWN_FAILURE
 from autoeval.rating import POINTS_PER_LOGIT, Z
 from data_schemas.comparison import WinRate
 
+_MOST_SPACES = 8  # more are padding
 _SIDE = ("conversation_a", "key_a", "status", "truncated", "lost")
 _BOTH_ANSWER = (pl.col("status") == "ok") & (pl.col("status_b") == "ok")
+
+
+def spaced_like(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+    """Saving a file may trim an answer, or end it with a line break. It is still the same one."""
+    one, other = (exchange_texts(side["conversation_a"])["response"] for side in (ours, theirs))
+    sizes = [text.str.len_chars().cast(pl.Int64) for text in (one, other)]
+    same = (one.str.strip_chars() == other.str.strip_chars()) & (sizes[0] > 0)
+    same &= (sizes[0] - sizes[1]).abs() <= _MOST_SPACES
+    return ours.with_columns(
+        theirs[name].zip_with(same, ours[name]) for name in ("conversation_a", "key_a")
+    )
 
 
 def side_by_side(ours: pl.DataFrame, theirs: pl.DataFrame, baseline: str) -> pl.DataFrame:

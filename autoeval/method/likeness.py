@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from autoeval.checks.pairs import extensions
-from autoeval.data.conversations import from_series, text_of
+from autoeval.data.battles import exchange_texts
 from autoeval.method.calibrate import Reference
 from autoeval.method.peers import similarities
 from autoeval.rating.variogram import Variogram
@@ -22,9 +22,6 @@ class Likeness(NamedTuple):
     extended: float = 0.0  # the share of those where it gives the other's answer, and more
     shortened: float = 0.0  # or the other does
 
-    def reversed(self) -> "Likeness":
-        return self._replace(extended=self.shortened, shortened=self.extended)
-
 
 def likeness_of(ours: pl.DataFrame, theirs: pl.DataFrame) -> Likeness:
     """Of the answers in seat A. A prompt that only one was asked counts as quite different.
@@ -38,17 +35,14 @@ def likeness_of(ours: pl.DataFrame, theirs: pl.DataFrame) -> Likeness:
     both = one.join(other, "context_key", suffix="'").sort("context_key")
     unshared = one.height + other.height - 2 * both.height
     both = both.filter(pl.col("status") == "ok", pl.col("status'") == "ok")
-    sides = (from_series(both[column]) for column in ("conversation_a", "conversation_a'"))
-    answers = [(a[-1], b[-1]) for a, b in zip(*sides, strict=True)]
-    texts = [(text_of(a).strip(), text_of(b).strip()) for a, b in answers]
-    differ = [a != b and not (s and s == t) for (a, b), (s, t) in zip(answers, texts, strict=True)]
-    if not (changed := sum(differ) + unshared):
+    rows = both.filter(pl.col("key_a") != pl.col("key_a'"))
+    if not (changed := rows.height + unshared):
         return Likeness(0.0, 0.0)
-    if not any(differ):
+    if rows.is_empty():
         return Likeness(changed / (both.height + unshared))
-    rows = both.filter(differ)
-    alike = similarities(rows["prompt_key"], rows["conversation_a"], rows["conversation_a'"])
-    extended, shortened = extensions(*pl.DataFrame(texts, orient="row").filter(differ))
+    sides = rows["conversation_a"], rows["conversation_a'"]
+    alike = similarities(rows["prompt_key"], *sides)
+    extended, shortened = extensions(*(exchange_texts(side)["response"] for side in sides))
     return Likeness(
         changed / (both.height + unshared),
         1 - float(alike.sum()) / changed,

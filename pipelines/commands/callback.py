@@ -110,7 +110,8 @@ class CompareCallback(TrainerCallback):
             self._baseline = _Earlier(target)
         note(headline(result.comparisons[0]))
         for warning in result.warnings if len(self.results) == 1 else ():
-            note(f"Warning: {warning}")
+            if f"{target.name} (baseline)" not in warning:  # which is the target again
+                note(f"Warning: {warning}")
         due = control.should_log  # which logging clears, although the loss is still to come
         self._trainer.log(dict(_metrics(result)))
         control.should_log = due

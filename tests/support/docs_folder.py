@@ -25,6 +25,7 @@ def write_files():
     votes.write_csv("votes.csv")
     recorded = answers(votes, 0.5)
     recorded.write_csv("answers.csv")
+    answers(votes, 0.0, seed=2).write_csv("last.csv")
     recorded.write_ndjson("answers.jsonl")
     votes.select("prompt", chosen="response_a", rejected="response_b").head(8).write_parquet(
         "rewardbench.parquet"

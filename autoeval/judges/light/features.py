@@ -10,7 +10,6 @@ from scipy.sparse import csr_array
 from autoeval.data.images import images_in
 from autoeval.errors import InputError
 from autoeval.judges.light.blocks import Block
-from autoeval.judges.light.frozen import FrozenFeatures
 from autoeval.judges.light.text_features import LONGEST_TEXT, MEASURES, text_features
 from autoeval.judges.light.turns import exchanges_of
 from data_schemas.messages import Conversation
@@ -75,9 +74,11 @@ class Featurizer:
 
 
 def _blocks(settings: FeatureSettings, versions: Mapping[str, str]) -> Iterator[Block]:
-    if settings.features:
-        yield FrozenFeatures(settings.features, versions)
     # Imported late: each brings its own libraries.
+    if settings.features:
+        from autoeval.judges.light.frozen import FrozenFeatures
+
+        yield FrozenFeatures(settings.features, versions)
     if settings.arena in ("image", "vision"):
         from autoeval.judges.light.visual import visual_blocks
 

@@ -21,6 +21,8 @@ from data_schemas.messages import Message, Part
 from data_schemas.nightly import DomainBoard, Nightly
 from data_schemas.placement import CheckedEstimate, RankSettings, ShownBattle
 from pipelines.commands.report import report
+from pipelines.reports import report as printed
+from pipelines.reports.markdown import board_markdown
 from pipelines.reports.page.charts import accuracy_by_gap
 from pipelines.reports.publishing import publish, without_text
 from pipelines.reports.verdict import verdict
@@ -501,3 +503,19 @@ def test_the_policy_stops_a_script_that_got_in_anyway(ranking, tmp_path, visit):
     page, _, messages = visit(file)
     assert page.title() == "AutoEval ranking: new"
     assert "Content Security Policy" in messages[0]
+
+
+def test_a_reader_in_a_hurry_gets_the_decision_and_the_neighbours(shortlist, ranking):
+    big = crowded(ranking)
+    first, board, rest, *_ = printed(big).split("\n\n")
+    assert first == sentence(big)
+    at = [row.model for row in big.models].index("new")
+    near = [row.model for row in big.models[at - 3 : at + 4]]
+    assert [line.split()[2] for line in board.splitlines()[1:]] == near
+    assert rest.startswith("The board has 293 more models; --full-board")
+    assert len(printed(big, full_board=True).split("\n\n")[1].splitlines()) == 301
+
+    rows = board_markdown(views_of(shortlist)).splitlines()
+    for one in shortlist.shortlist.candidates:
+        (line,) = (line for line in rows if f"| `{one.model}` |" in line)
+        assert line.endswith(f"| {one.p_best:.0%} |")
