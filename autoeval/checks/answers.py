@@ -19,7 +19,7 @@ from autoeval.rating import Mask
 from data_schemas.doubts import Control, Doubt, Fault
 from data_schemas.messages import Conversation
 
-_MOST_TEXTS, _MOST_PICTURES = 500, 200  # prompts; a random part tells as much as all
+MOST_TEXTS, _MOST_PICTURES = 500, 200  # prompts; a random part tells as much as all
 FEWEST_CHECKED = 4  # prompts
 _SURE, _SUSPECT = 0.005, 0.1  # the chance of so large an excess, for each fault
 _USUAL = 0.5  # a rule that flags more of the opponents does not suit this arena
@@ -72,7 +72,7 @@ def _flagged(battles: pl.DataFrame) -> tuple[list[Conversation], Flags, Flags]:
     battles = battles.sort("prompt_key", "key_b", "key_a")
     battles = battles.unique(["prompt_key", "key_b"], keep="first", maintain_order=True)
     nth = pl.int_range(pl.len()).over("prompt_key")
-    first = battles.filter(nth == 0).head(_MOST_TEXTS)
+    first = battles.filter(nth == 0).head(MOST_TEXTS)
     ours, theirs = (from_series(first[f"conversation_{seat}"]) for seat in "ab")
     drawn = [(a, b) for a, b in zip(ours, theirs, strict=True) if _draws(a) and _draws(b)]
     if drawn := drawn[:_MOST_PICTURES]:

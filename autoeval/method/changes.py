@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from autoeval.checks.answers import check_answers, exceeds
+from autoeval.checks.answers import MOST_TEXTS, check_answers, exceeds
 from autoeval.checks.faults import KINDS
 from autoeval.checks.pairs import Unanswered, unanswered
 from autoeval.checks.words import WORD
@@ -21,6 +21,7 @@ from data_schemas.doubts import Doubt
 # Shares of the prompts, over the baseline's. The first is worth about 10 points. The others are
 # read from the text, where sound models of one maker differ by nearly that much.
 _TOLERATED, _REFUSED, _STOPS_SHORT = 0.03, 0.05, 0.1
+_BROKEN = 0.15  # a good model may have fewer broken answers, and still be the better one
 _FEWEST_WORDS = 8  # two answers may well open alike for fewer
 _TESTS = 6  # that share the chance of a false alarm
 # These may be a matter of taste, or are counted here already.
@@ -100,8 +101,9 @@ def _shortfalls(target: _Side, baseline: _Side, level: float) -> Iterator[Regres
 def _faults(pairs: pl.DataFrame, doubts: Sequence[Doubt]) -> Iterator[Regression]:
     """Those that the target has clearly more of than both its opponents and the baseline."""
     if broken := {one.kind for one in doubts}.intersection(KINDS).difference(_NOT_BROKEN):
-        found = Counter(check_answers(answered(pairs)).faults.values())
-        for kind in filter(broken.__contains__, found):
+        found = Counter(check_answers(both := answered(pairs)).faults.values())
+        checked = min(both["prompt_key"].n_unique(), MOST_TEXTS)
+        for kind in (k for k in found if k in broken and found[k] >= _BROKEN * checked):
             symptom = f"{found[kind]} of its answers {KINDS[kind].symptom}"
             yield Regression(kind=kind, message=f"{symptom}, far more than the baseline's")
 

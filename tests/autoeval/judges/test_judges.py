@@ -186,7 +186,8 @@ def test_an_outside_reward_model_gives_the_rewards_of_transformers(models):
         "python:tests.autoeval.judges.test_judges:planted",
     ],
 )
-def test_every_judge_ranks_backtests_and_benches(models, tmp_path, capsys, judge):
+def test_every_judge_ranks_backtests_and_benches(models, tmp_path, capsys, monkeypatch, judge):
+    monkeypatch.setattr("autoeval.runtime.progress.shows_bars", lambda: True)
     votes = battles(36, models=strengths(6)).with_columns(count=60)
     source, new = (
         saved(votes, tmp_path / "votes.parquet"),

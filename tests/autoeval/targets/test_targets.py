@@ -44,7 +44,8 @@ def test_every_setting_is_taken_by_some_kind():
 @pytest.mark.parametrize("spec", ["gpt-4", "hf:", "openai:gpt-4", ""])
 def test_a_bad_spec_shows_the_good_ones(spec):
     with pytest.raises(
-        InputError, match="vllm:MODEL, hf:MODEL, api:MODEL, diffusers:MODEL or file:PATH"
+        InputError,
+        match="vllm:MODEL, hf:MODEL, api:MODEL, diffusers:MODEL, python:MODULE:NAME or file",
     ):
         open_target(TargetSettings(model=spec))
 

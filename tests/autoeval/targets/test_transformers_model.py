@@ -14,7 +14,7 @@ from autoeval.models.collect import collect_responses
 from autoeval.models.weights import find_weights
 from autoeval.runtime.spend import uncapped
 from autoeval.runtime.store import Store
-from autoeval.targets.chat_format import ChatFormat
+from autoeval.targets.chat_format import ChatFormat, load_tokenizer
 from autoeval.targets.opening import open_target
 from data_schemas.targets import TargetSettings
 from tests.support.tiny_chat_model import (
@@ -104,7 +104,7 @@ def test_each_prompt_gets_the_room_it_leaves(folder):
 
 def test_reasoning_tags_survive_decoding_though_they_are_special_tokens(folder):
     settings = TargetSettings(model=f"hf:{folder}", chat_template_args={"thinking": True})
-    chat = ChatFormat(find_weights(str(folder), "config.json"), settings)
+    chat = ChatFormat(load_tokenizer(find_weights(str(folder), "config.json"), settings), settings)
     ids = chat.tokenizer.encode("Hm</think>4</s>")
     assert chat.decode(chat.encode((message("user", "Hi"),)), ids) == "<think>Hm</think>4"
 

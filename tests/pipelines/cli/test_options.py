@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Literal
 
 import pytest
@@ -36,8 +37,10 @@ VALUES = {
     "readout": "likert",
 }
 BARE_JUDGE_OPTIONS = {"run_code", "reference", "reference_free", "readout", "labels"}
+PASSED = SimpleNamespace(failed=False)
 JUDGING = {
     "rank": ["votes.csv"],
+    "compare": ["votes.csv"],
     "pack": ["votes.csv", "--out", "pack"],
     "backtest": ["votes.csv"],
     "bench": ["votes.csv"],
@@ -63,9 +66,9 @@ def settings_of(monkeypatch, capsys):
         passed = []
         monkeypatch.setattr(
             f"pipelines.{verb}",
-            lambda *given, **named: passed.extend([*given, *named.values()]),
+            lambda *given, **named: passed.extend([*given, *named.values()]) or PASSED,
         )
-        monkeypatch.setattr("pipelines.cli.verbs.show", lambda result, as_json: None)
+        monkeypatch.setattr("pipelines.cli.verbs.show", lambda *_, **__: None)
         finished = command(capsys, verb, *arguments)
         assert finished.status == 0, finished.err
         return next(one for one in passed if isinstance(one, Settings))
@@ -77,7 +80,7 @@ def test_these_are_all_the_commands_that_take_a_judge_or_a_target():
     commands = typer.main.get_command(app).commands.items()
     pairs = [(verb, parameter.opts[0]) for verb, one in commands for parameter in one.params]
     assert {verb for verb, flag in pairs if flag == "--judge"} == set(JUDGING)
-    assert {verb for verb, flag in pairs if flag == "--target"} == {"rank"}
+    assert {verb for verb, flag in pairs if flag == "--target"} == {"rank", "compare"}
 
 
 @pytest.mark.parametrize("verb", JUDGING)
@@ -107,6 +110,20 @@ def test_the_seed_of_the_targets_is_the_runs_unless_it_is_given(settings_of):
 
     assert seeds("--seed", 3) == (3, 3, 3, 3)
     assert seeds("--seed", 3, "--target-seed", 0) == (3, 3, 0, 0)
+
+
+def test_the_baseline_answers_as_the_targets_do_and_keeps_its_own_weights(settings_of):
+    both = "v.csv", "--baseline", "hf:old", "--target", "hf:new", "--seed", 3, "--max-tokens", 9
+    own = "--lora", "tuned", "--revision", "b", "--target-seed", 4, "--baseline-revision", "a"
+    run = settings_of("compare", *both, *own)
+    baseline, target = (
+        one.model_dump(exclude_defaults=True) for one in (run.baseline, *run.targets)
+    )
+    assert baseline == {"model": "hf:old", "max_tokens": 9, "seed": 3, "revision": "a"}
+    assert target == baseline | {"model": "hf:new", "seed": 4, "revision": "b", "lora": "tuned"}
+    # An option that only the baseline takes is no mistake.
+    run = settings_of("compare", "v.csv", "--baseline=hf:old", "--target=file:a.csv", "--top-p=0.5")
+    assert run.baseline.top_p == 0.5
 
 
 def test_an_option_that_no_target_takes_is_refused_by_its_name(capsys):

@@ -146,7 +146,9 @@ def test_a_shortlist_says_what_it_can_and_cannot_tell(run, recorded, many_votes,
     result = run(pack, *targets, "--top-k", 2, "--samples", 100).json
     chances = {one["model"]: one for one in result["shortlist"]["candidates"]}
     assert sum(one["p_best"] for one in chances.values()) == pytest.approx(1)
-    assert 0.3 < chances["good"]["p_best"] < 0.5
+    assert chances["good"]["p_best"] == pytest.approx(
+        0.5, abs=0.01
+    )  # no vote tells it from its twin
     assert chances["poor"]["p_top_k"] < 0.01
     close, *wide = result["shortlist"]["gaps"]
     assert [gap["resolved"] for gap in (close, *wide)] == [False, True, True]

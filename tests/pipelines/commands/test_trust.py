@@ -73,7 +73,9 @@ def test_an_untrusted_row_is_marked_everywhere_and_takes_no_part(place, tmp_path
     assert [one["model"] for one in result["shortlist"]["candidates"]] == ["new", "short"]
     assert len(result["shortlist"]["gaps"]) == 1
 
-    assert "UNTRUSTED: padding" in next(line for line in done.out.splitlines() if "padded" in line)
+    decision, on_board, *_ = (line for line in done.out.splitlines() if "padded" in line)
+    assert "padded is untrusted (padding)" in decision
+    assert "UNTRUSTED: padding" in on_board
     assert doubt["message"] in done.err
     assert "| - | - | `padded` **untrusted**" in (tmp_path / "run/board.md").read_text()
     page = (tmp_path / "run/report.html").read_text()

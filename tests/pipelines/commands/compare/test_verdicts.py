@@ -147,6 +147,8 @@ def test_broken_output_is_worse_whatever_the_judge_thinks(compared):
     one = compared(spoiled(KNOWN["random words"]))
     assert (one.verdict, one.win_rate.value) == ("worse", 1)
     assert "nonsense" in kinds(one.regressions)
+    now_and_then = compared(spoiled(part(0.09, PADDED["itself again"])))
+    assert (now_and_then.verdict, kinds(now_and_then.doubts)) == ("unclear", ["loop"])
 
 
 def test_to_lose_to_a_broken_baseline_is_not_worse(compared):
