@@ -9,6 +9,7 @@ import polars as pl
 from autoeval.boards.clusters import clusters_by_text
 from autoeval.boards.families import Families
 from autoeval.boards.signal_files import SignalFiles
+from autoeval.data.arena_kinds import holds
 from autoeval.data.conversations import from_series, to_series
 from autoeval.data.images import as_data_url, from_base64, image_bytes, image_part, with_images
 from autoeval.data.readers.hub import download, is_hub_address
@@ -159,6 +160,8 @@ def _weights_file(at: int) -> str:
 
 
 def _changing_images(battles: pl.DataFrame, change: Callable[[Part], Part]) -> pl.DataFrame:
+    if not holds(battles["conversation_b"], "image").any():
+        return battles
     sides = from_series(battles["conversation_b"])
     return battles.with_columns(conversation_b=to_series([with_images(s, change) for s in sides]))
 

@@ -134,7 +134,8 @@ def _unit(answers: pl.DataFrame) -> NDArray[np.float32]:
 
 
 def _normalised(sketches: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.asarray(sketches / np.maximum(1, np.linalg.norm(sketches, axis=1, keepdims=True)))
+    lengths = np.sqrt(np.einsum("ij,ij->i", sketches, sketches))
+    return np.asarray(sketches / np.maximum(1, lengths)[:, None])
 
 
 def _spans(answers: pl.DataFrame) -> dict[str, Integers]:
