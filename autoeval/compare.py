@@ -128,7 +128,8 @@ def _concluded(
     doubts = checks[0].doubts, checks[1].doubts
     changes, regressions = differences(pairs, *doubts, rule.comparisons)
     informed = all(placement.has_say for placement in placements)
-    case = Case(gap, pairs.height, not likeness.changed, informed, regressions, *doubts)
+    identical = bool((pairs["key_a"] == pairs["key_b"]).all())
+    case = Case(gap, pairs.height, identical, informed, regressions, *doubts)
     warnings = [warning for placement in placements for warning in placement.warnings]
     warnings += _findings(sides, checks, left_out)
     return Compared(pairs, likeness, case, decide(case, rule), changes, checks[0], warnings)

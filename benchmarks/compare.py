@@ -119,20 +119,19 @@ def speed(replay: Replay) -> None:
 
 
 def seeds(replay: Replay) -> None:
-    """Each trial has two seeds of its own, on the 2023 votes' prompts."""
-    votes = replay.data / "text/arena2023-battles.parquet"
-    pipelines.pack(votes, "2023", PackSettings(judge="judge"))
-    verdicts, calls = Counter(), 0
+    """Each trial sets a seed against the one before."""
+    pack, found = pack_of(replay), []
     for trial in range(TRIALS):
         baseline, target = (
-            {"model": SMALL_MODEL, "seed": 2 * trial + one, "max_tokens": 64, "batch_size": 25}
+            {"model": SMALL_MODEL, "seed": trial + one, "max_tokens": 64, "batch_size": 25}
             for one in (0, 1)
         )
-        one = compared("2023", baseline, target, samples=50)
-        verdicts[one.verdict] += 1
-        calls += not one.low <= 0 <= one.high
+        found.append(one := compared(pack, baseline, target, samples=50))
         print(trial, one.verdict, signed(one.gap), range_text(one), doubts_text(one), flush=True)
-    print(f"Two seeds: {dict(verdicts)}; {calls} of {TRIALS} intervals miss 0.\n")
+    gaps = sum(one.low <= 0 <= one.high for one in found)
+    rates = sum(one.win_rate.low <= 0.5 <= one.win_rate.high for one in found)
+    print(f"Two seeds: {dict(Counter(one.verdict for one in found))}.")
+    print(f"Of {TRIALS} intervals, {gaps} hold a gap of 0, and {rates} a win rate of a half.\n")
 
 
 if __name__ == "__main__":

@@ -129,6 +129,8 @@ def _covered(battles: pl.DataFrame, targets: Sequence[Target], enough: int) -> p
         return battles
     answered = frozenset.intersection(*files)
     name = " and ".join(one.name for one in targets if one.covered is not None)
+    if not answered:
+        raise InputError(f"{name} answered no prompt in common. Have both answer the same ones.")
     own = ", or name the file of their prompts as --domain prompts:FILE" * (len(targets) > 1)
     keys: list[str] = []
     for rows in battles.iter_slices(SLICE_ROWS):

@@ -55,7 +55,9 @@ def _language(prompt: str, answer: str) -> str | None:
 
 def _by(by: Literal["category", "language"], pairs: pl.DataFrame, names: pl.Series) -> list[Slice]:
     """Largest first. Names that differ only in case are one."""
-    table = pairs.select("vote", "key_a", "key_b", name=names.str.split("\n")).explode("name")
+    table = pairs.select(
+        "vote", "key_a", "key_b", name=names.str.normalize("NFKC").str.split("\n")
+    ).explode("name")
     found = []
     for _, own in table.drop_nulls("name").group_by(pl.col("name").str.to_lowercase().alias("low")):
         if own.height >= _FEWEST_PROMPTS:

@@ -22,16 +22,15 @@ def check_settings(settings: TargetSettings) -> None:
             )
 
 
-def open_target(
-    settings: TargetSettings, reading: ReadSettings | None = None, naming: str = "--name"
-) -> Target:
+def open_target(settings: TargetSettings, reading: ReadSettings | None = None) -> Target:
     """Checks all that can be checked without loading weights or calling a model's server."""
     first, *others = targets = _opened(settings, reading)
     if others:
         raise InputError(
             f"{first.settings.model.removeprefix('file:')} holds the answers of {len(targets)} "
-            f"models, and no name was given. Pick one with {naming}: "
-            f"{listed([target.name for target in targets])}."
+            f"models, and no name was given. Pick one with --name: "
+            f"{listed([target.name for target in targets])}.",
+            setting="name",
         )
     return first
 

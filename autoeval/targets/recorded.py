@@ -43,9 +43,11 @@ def file_targets(
         return [RecordedTarget(settings.name, own, settings)]
     if settings.name or None in by_model:
         found = f"none is called {settings.name!r}" if settings.name else "some rows name none"
+        names = sorted(model or "(rows without a model)" for model in by_model)
         raise InputError(
             f"{source} holds the answers of {len(by_model)} models, and {found}. Pick one with "
-            f"--name: {', '.join(sorted(model or '(rows without a model)' for model in by_model))}."
+            f"--name: {', '.join(names)}.",
+            setting="name",
         )
     return [
         RecordedTarget(model, by_model[model], settings.model_copy(update={"name": model}))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pickle import UnpicklingError
 from typing import Any
@@ -20,7 +21,9 @@ from transformers import (
 
 from autoeval.errors import InputError, RunError, brief
 from autoeval.models.devices import needing_memory
+from autoeval.models.loading import quietly
 from autoeval.models.responder import Responses
+from autoeval.runtime.progress import shows_bars
 from autoeval.runtime.spend import Account
 from autoeval.targets.in_process import InProcessTarget, Request
 from autoeval.targets.visual_format import VisualFormat
@@ -69,9 +72,10 @@ class TransformersTarget(InProcessTarget):
         sees = isinstance(self._format, VisualFormat)
         kind = AutoModelForImageTextToText if sees else AutoModelForCausalLM
         try:
-            model, report = self._weights.checkpoint(self.settings.trust_remote_code).load(
-                kind, output_loading_info=True, **options | self._engine_args
-            )
+            with nullcontext() if shows_bars() else quietly():
+                model, report = self._weights.checkpoint(self.settings.trust_remote_code).load(
+                    kind, output_loading_info=True, **options | self._engine_args
+                )
         except torch.OutOfMemoryError:
             raise
         except _LOADING_ERRORS as error:

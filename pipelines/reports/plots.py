@@ -78,6 +78,9 @@ def _figure(bars: Sequence[_Bar], title: str, margin: float | None = None) -> Fi
         high = ends.high if one.high is None else one.high
         axes.hlines(at, low, high, colour, linewidth=6, alpha=0.4)
         axes.plot(one.score, at, "o", color=colour, markersize=5)
+        for bound, end, arrow in ((one.low, ends.low, "<"), (one.high, ends.high, ">")):
+            if bound is None or not ends.low <= bound <= ends.high:
+                axes.plot(end, at, arrow, color=colour, clip_on=False)
         if live is not None:
             axes.plot(live, at, "|", color="black", markersize=10)
     axes.set_yticks(range(len(bars)), [bar.label for bar in bars], parse_math=False)

@@ -76,7 +76,7 @@ class Comparer:
             if found := compare_target(target, shown, pack, reference, settings.samples, rule, run):
                 comparisons.append(self._record(found, target, shown, pack))
                 tables.append(votes_table(found.pairs.drop(_VERDICT), found.pairs, found.checked))
-                warnings += found.warnings
+                warnings += (*found.warnings, *self._unasked(target.name, found.pairs.height))
         recorded = {"baseline": baseline.settings, "targets": tuple(t.settings for t in targets)}
         result = Comparisons(
             comparisons=comparisons,
@@ -131,8 +131,18 @@ class Comparer:
                 "arena's. If it knows less about these, the interval is too narrow: have "
                 "incumbents answer them, with --opponent."
             )
-        if self._head_to_head and (size := len(self._prompts)) > self.settings.samples:
-            yield f"Only {self.settings.samples:,} of {size:,} prompts are asked. Raise --samples."
+
+    def _unasked(self, name: str, compared: int) -> Iterator[str]:
+        if self._head_to_head and compared < len(self._prompts):
+            limited = compared == self.settings.samples
+            yield (
+                f"{name} is compared on {compared:,} of your {len(self._prompts):,} prompts. "
+                + (
+                    "Raise --samples."
+                    if limited
+                    else "It or the baseline has no answer to the rest."
+                )
+            )
 
     def _record(self, found: Compared, target: Target, baseline: Target, pack: Pack) -> Comparison:
         pairs, case, likeness = found.pairs, found.case, found.likeness

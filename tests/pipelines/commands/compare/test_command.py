@@ -189,6 +189,9 @@ def test_own_prompts_need_no_incumbent(compare, prose_pack, tmp_path, start):
     assert (copy["low"], copy["high"], longer["prompts"]) == (0, 0, 60)
     assert [part["prompts"] for part in longer["slices"] if part["by"] == "category"] == [40, 20]
     assert any("No incumbent has answered" in text for text in result["warnings"])
+    if start == "pack":
+        fewer = compare(f"--domain=prompts:{tmp_path}/ours.csv", baseline=base[2:], new=base[2:])
+        assert "new is compared on 58 of your 60 prompts" in fewer.err
 
 
 def test_own_prompts_calibrate_on_incumbents_that_answer_them(compare, tmp_path):
@@ -211,6 +214,7 @@ def test_own_prompts_calibrate_on_incumbents_that_answer_them(compare, tmp_path)
         (["--margin=-1"], {"new": BASE}, "margin cannot be -1"),
         (["--fail-on=bad"], {"new": BASE}, "'worse' or 'not-better'"),
         (["--domain=law", "--domain=art"], {"new": BASE}, "one domain, not 2"),
+        ([], {"baseline": BASE[:50], "new": BASE[50:]}, "no prompt in common"),
         (["--baseline-lora=x"], {"new": BASE}, "cannot honour lora"),
         (["--baseline-name=x"], {"baseline": None, "new": BASE}, "Name a --baseline"),
     ],
