@@ -126,10 +126,12 @@ def _concluded(
         checks = [one.result() for one in checking] or [_UNCHECKED] * 2
 
     doubts = checks[0].doubts, checks[1].doubts
-    changes, regressions = differences(pairs, *doubts, rule.comparisons)
+    changes, regressions, looming = differences(
+        pairs, checks, rule.comparisons, is_behind=gap.centre < 0
+    )
     informed = all(placement.has_say for placement in placements)
     identical = bool((pairs["key_a"] == pairs["key_b"]).all())
-    case = Case(gap, pairs.height, identical, informed, regressions, *doubts)
+    case = Case(gap, pairs.height, identical, informed, regressions, *doubts, looming)
     warnings = [warning for placement in placements for warning in placement.warnings]
     warnings += _findings(sides, checks, left_out)
     return Compared(pairs, likeness, case, decide(case, rule), changes, checks[0], warnings)
@@ -145,9 +147,12 @@ def _placed(sides: list[_Side], reference: Reference) -> Iterator[Placement]:
     blank = [isnan(one.value + other.value) for one, other in zip(*rows, strict=True)]
     for side, row in zip(sides, rows, strict=True):
         row = tuple(BLANK if gone else signal for signal, gone in zip(row, blank, strict=True))
+        # Where the other's file shows which prompts were wanted, each that is lacking counts.
+        unknown = side.coverage.skipped if all(one.target.covered for one in sides) else 0.0
+        losses = Losses.among(side.answers, side.votes, side.coverage.skipped - unknown)
         yield score(
             side.votes,
-            Losses.among(side.answers, side.votes, side.coverage.skipped),
+            losses.and_unknown(unknown),
             incumbents.votes.clear(),
             reference,
             incumbents.ratings,

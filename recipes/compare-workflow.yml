@@ -1,6 +1,6 @@
 # Save as .github/workflows/compare.yml in a repository that has a pack from `autoeval pack` in
 # my-pack, and a requirements.txt that installs AutoEval from its git URL. Set the variables
-# MODELS_URL, BASELINE and CANDIDATE, and the secret MODELS_KEY.
+# MODELS_URL, BASELINE, BASELINE_REVISION and CANDIDATE, and the secret MODELS_KEY.
 name: Compare with the baseline
 
 on:
@@ -34,13 +34,14 @@ jobs:
           key: compare-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: compare-
 
-      # The commit labels the candidate's weights, so its stored answers are never another's.
+      # Answers are stored by revision: change the baseline's whenever its weights change.
       - run: >
           autoeval compare my-pack --baseline "api:$BASELINE" --target "api:$CANDIDATE"
-          --revision "$GITHUB_SHA" --base-url "$MODELS_URL" --api-key-env MODELS_KEY
-          --fail-on worse --no-text
+          --baseline-revision "$BASELINE_REVISION" --revision "$GITHUB_SHA"
+          --base-url "$MODELS_URL" --api-key-env MODELS_KEY --fail-on worse --no-text
         env:
           BASELINE: ${{ vars.BASELINE }}
+          BASELINE_REVISION: ${{ vars.BASELINE_REVISION }}
           CANDIDATE: ${{ vars.CANDIDATE }}
           MODELS_URL: ${{ vars.MODELS_URL }}
           MODELS_KEY: ${{ secrets.MODELS_KEY }}

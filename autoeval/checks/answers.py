@@ -1,6 +1,7 @@
 """From the faults of single answers to doubts about a target's score."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,9 @@ class Checked(NamedTuple):
     unchecked: list[Fault]  # those that could not have been seen
     faults: dict[str, Fault]  # by context key, of the answers behind the doubts
     suspected: tuple[Fault, ...] = ()  # over their tolerance, but among too few prompts to tell
+    flagged: frozenset[str] = (
+        frozenset()
+    )  # the context keys of answers with any fault, however rare
 
 
 def check_answers(battles: pl.DataFrame, controls: Sequence[Control] = ()) -> Checked:
@@ -63,7 +67,9 @@ def check_answers(battles: pl.DataFrame, controls: Sequence[Control] = ()) -> Ch
         faults |= dict.fromkeys(keys, fault)
         doubts.append(_doubt(fault, keys, theirs[fault], controls))
     suspected = () if doubts else tuple(f for f in ours if is_excessive(f, _SUSPECT))
-    return Checked(doubts, unchecked, faults, suspected)
+    faulty = compress(answers, _any_of(ours)) if ours else ()
+    flagged = frozenset(context_key(answer[:-1]) for answer in faulty)
+    return Checked(doubts, unchecked, faults, suspected, flagged)
 
 
 def _flagged(battles: pl.DataFrame) -> tuple[list[Conversation], Flags, Flags]:

@@ -8,6 +8,7 @@ models, and shrinks by the `variogram` as their answers grow alike.
 
 from collections.abc import Mapping
 from itertools import combinations
+from math import atanh
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from scipy.special import stdtrit
 from autoeval.boards.board import as_arrays
 from autoeval.method.likeness import Likeness
 from autoeval.method.score import Placement
-from autoeval.rating import TAIL
+from autoeval.rating import POINTS_PER_LOGIT, TAIL
 from autoeval.rating.linking import ScaleLink
 from autoeval.rating.variogram import LEAST_SHARE, Variogram
 from data_schemas.placement import Candidate, Gap, Shortlist
@@ -73,7 +74,7 @@ def gap_between(
             together = _correlation(one.residuals, other.residuals)
             variance -= 2 * slope**2 * _covariance(one, other, together)
             sampled.append(-2 * together * float(np.sqrt(np.prod(sampled))))
-            share = _error_share(one, other, likeness, variogram)
+            share = _error_share(one, other, likeness, variogram, variance)
         sampling = slope**2 * max(0.0, sum(sampled))
 
     # Where the same answers come in another order, rounding is all that differs.
@@ -154,10 +155,14 @@ def _covariance(one: Placement, other: Placement, together: float) -> float:
 
 
 def _error_share(
-    one: Placement, other: Placement, likeness: Likeness, variogram: Variogram
+    one: Placement, other: Placement, likeness: Likeness, variogram: Variogram, whole: float
 ) -> float:
-    """Likeness speaks only for the part of a gap that follows smoothly from the answers."""
+    """Of that variance. Likeness speaks only for what follows smoothly from the answers."""
     share = variogram.share(likeness.changed, likeness.distance)
+    # A few answers can move a score only so far: two deviations turn each from a win to a loss.
+    if likeness.changed < 1:
+        most = 2 * POINTS_PER_LOGIT * atanh(likeness.changed)
+        share = min(share, most**2 / max(whole, 1.0))
     if share and (one.further.copying or other.further.copying):
         return 1.0
     if one.further.relatives != other.further.relatives:

@@ -8,6 +8,7 @@ import polars as pl
 from autoeval.checks.pairs import extensions
 from autoeval.data.battles import exchange_texts
 from autoeval.method.calibrate import Reference
+from autoeval.method.losses import IS_OWN_FAILURE
 from autoeval.method.peers import similarities
 from autoeval.rating.variogram import Variogram
 
@@ -24,17 +25,19 @@ class Likeness(NamedTuple):
 
 
 def likeness_of(ours: pl.DataFrame, theirs: pl.DataFrame) -> Likeness:
-    """Of the answers in seat A. A prompt that only one was asked counts as quite different.
+    """Of the answers in seat A.
 
-    One without an answer is no matter for the judge, and is left out.
+    A prompt that only one was asked, or left blank, counts as quite different. One on which a call
+    failed is left out, as the bounds allow for it.
     """
     one, other = (
-        side.unique("context_key").select("context_key", "status", pl.col("^.*_a$|^prompt_key$"))
+        side.filter((pl.col("status") == "ok") | IS_OWN_FAILURE)
+        .unique("context_key")
+        .select("context_key", pl.col("^.*_a$|^prompt_key$"))
         for side in (ours, theirs)
     )
     both = one.join(other, "context_key", suffix="'").sort("context_key")
-    unshared = one.height + other.height - 2 * both.height
-    both = both.filter(pl.col("status") == "ok", pl.col("status'") == "ok")
+    unshared = len(set(ours["context_key"]) ^ set(theirs["context_key"]))
     rows = both.filter(pl.col("key_a") != pl.col("key_a'"))
     if not (changed := rows.height + unshared):
         return Likeness(0.0, 0.0)

@@ -47,6 +47,7 @@ class Case(NamedTuple):
     regressions: Sequence[Regression]
     doubts: Sequence[Doubt]
     baseline_doubts: Sequence[Doubt]
+    looming: tuple[Regression, int] | None = None  # as in `Differences`
 
 
 def decide(case: Case, rule: Rule) -> Decision:
@@ -66,8 +67,15 @@ def decide(case: Case, rule: Rule) -> Decision:
                 "unclear", "The judge may flatter a broken baseline. More prompts would not help."
             )
         return Decision(verdict, "The whole interval is below zero.")
+    if case.looming and verdict == "unclear":
+        found, times = case.looming
+        reason = (
+            f"{found.message}, which may be chance. More prompts would help: if that holds, about "
+            f"{times * case.prompts:,} in all would show that it is worse."
+        )
+        return Decision("unclear", reason, times * case.prompts)
     if set(ours) - set(theirs) or (case.doubts and verdict == "better"):
-        reason = "An untrusted target is never better. More prompts would not help."
+        reason = "An untrusted target is neither better nor the same. More prompts would not help."
         return Decision("unclear", reason)
     if verdict == "same":
         return Decision(verdict, f"The whole interval is within {rule.margin:g} points.")
@@ -109,7 +117,10 @@ def _obstacle(case: Case) -> str:
             "may not"
         )
     if max(gap.below, gap.above) > least:
-        return "the answers or votes that are missing could turn it. Supply those"
+        return (
+            "the answers or votes that are missing could turn it. Supply those, or name the "
+            "prompts that count as --domain prompts:FILE"
+        )
     if case.doubts and gap.bounds(prompts=inf)[0] > 0:
         return "it is untrusted, so it cannot be called better"
     return (

@@ -32,7 +32,8 @@ class Variogram(NamedTuple):
         If those prompts were like all others, their share would count squared. They need not be.
         """
         left = np.interp(distance, [0, self.close, self.typical], [0, self.at_close, 1])
-        return min(1.0, changed / self.changed) * max(LEAST_SHARE, float(left))
+        differing = min(1.0, changed / self.changed)
+        return max(differing * float(left), min(differing, LEAST_SHARE))
 
     def fitted(self, distances: Floats, errors: Floats, models: int) -> "Variogram":
         """To pairs of that many models: each one's distance, and the error about its gap.

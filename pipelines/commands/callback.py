@@ -23,7 +23,7 @@ from data_schemas.comparison import CompareSettings, Comparisons
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
 from pipelines.commands.compare import open_baseline, save
-from pipelines.reports.comparisons import headline
+from pipelines.reports.comparisons import has_gap, has_rate, headline
 from pipelines.run.comparer import Comparer
 from pipelines.run.driver import open_run
 
@@ -85,6 +85,15 @@ class CompareCallback(TrainerCallback):
         if is_due or state.global_step >= state.max_steps:
             self._compare_or_warn(state, control)
 
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """A run that stops early may have its best weights put back before it ends."""
+        if control.should_training_stop:
+            self._compare_or_warn(state, control)
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._trainer.is_in_train:
+            self.on_epoch_end(args, state, control)
+
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._every is None:
             self._compare_or_warn(state, control)
@@ -140,7 +149,8 @@ class _Earlier(Target):
 def _metrics(result: Comparisons) -> Iterator[tuple[str, float]]:
     """Numbers alone, which is all that most trackers take. An open bound is left out."""
     (one,) = result.comparisons
-    values = {"gap": one.gap, "low": one.low, "high": one.high, "win_rate": one.win_rate.value}
+    values = {"gap": one.gap, "low": one.low, "high": one.high} if has_gap(one) else {}
+    values |= {"win_rate": one.win_rate.value} if has_rate(one) else {}
     values |= {"better": one.verdict == "better", "worse": one.verdict == "worse"}
     values |= {"trusted": one.trusted} | {change.of: change.target for change in one.changes}
     return ((_PREFIX + name, float(value)) for name, value in values.items() if value is not None)

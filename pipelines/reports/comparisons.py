@@ -44,12 +44,24 @@ def rate_text(rate: WinRate) -> str:
     return f"{rate.value:.0%} ({rate.low:.0%} to {rate.high:.0%})"
 
 
+def has_gap(one: Comparison) -> bool:
+    return one.low is not None or one.high is not None
+
+
+def has_rate(one: Comparison) -> bool:
+    return one.win_rate.high - one.win_rate.low < 1
+
+
+def gap_text(one: Comparison) -> str:
+    return signed(one.gap) if has_gap(one) else "-"
+
+
 def headline(one: Comparison, quote: Quote = printable) -> str:
     relation = _RELATIONS[one.verdict]
     if one.verdict == "unclear" and (one.doubts or one.baseline_doubts):
         relation = "gets no verdict against"
     gap = f"is {signed(one.gap)} points (95% interval {range_text(one)})"
-    gap = "cannot be measured" if one.low is None and one.high is None else gap
+    gap = gap if has_gap(one) else "cannot be measured"
     names = f"{quote(one.model)} {relation} {quote(one.baseline)}"
     return f"{one.verdict.upper()}: {names}. The gap {gap}."
 
@@ -79,7 +91,7 @@ def explanation(one: Comparison) -> Iterator[str]:
     for who, doubts in (("It", one.doubts), ("The baseline", one.baseline_doubts)):
         if doubts:
             yield f"{who} is UNTRUSTED: {', '.join(LABELS[doubt.kind] for doubt in doubts)}."
-    if 0 < one.win_rate.high - one.win_rate.low < 1:
+    if has_rate(one) and one.win_rate.low < one.win_rate.high:
         prompts = counted(one.prompts, "prompt")
         yield f"By the judge alone, its win rate on {prompts} is {rate_text(one.win_rate)}."
     if one.similarity is not None:
@@ -90,7 +102,8 @@ def explanation(one: Comparison) -> Iterator[str]:
 def summary_rows(result: Comparisons) -> Iterator[list[str]]:
     for one in result.comparisons:
         verdict = one.verdict + ", untrusted" * (not one.trusted)
-        yield [one.model, verdict, signed(one.gap), range_text(one), rate_text(one.win_rate)]
+        rate = rate_text(one.win_rate) if has_rate(one) else "-"
+        yield [one.model, verdict, gap_text(one), range_text(one), rate]
 
 
 def change_rows(one: Comparison) -> Iterator[list[str]]:

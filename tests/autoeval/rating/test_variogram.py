@@ -11,6 +11,7 @@ def test_no_error_is_left_for_equal_answers_and_all_for_unrelated_ones():
     assert variogram.share(0.8, 0.4) == variogram.share(1, 0.9) == 1
     assert variogram.share(0.4, 0.3) == pytest.approx(0.5 * 0.65)
     assert variogram.share(1, 0) == LEAST_SHARE
+    assert variogram.share(0.04, 0) == variogram.share(0.04, 1) == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize("kinship", [0.0, 0.8])

@@ -8,7 +8,13 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
 
 import pipelines
 from autoeval import InputError, RunError
@@ -120,6 +126,17 @@ def test_against_the_previous_one_and_anew_in_a_used_folder(folder, tmp_path):
         assert pairs[1:] == [("step-2", "step-0"), ("step-4", "step-2"), ("step-5", "step-4")]
         answers.append(baseline_answers(tmp_path, 4))
     assert answers[0] != answers[1]
+
+
+def test_a_run_that_stops_early_has_its_last_step_compared(folder, tmp_path):
+    class Stopping(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop = state.global_step == 3
+
+    callback = watched(trainer := trainer_of(folder, tmp_path), folder)
+    trainer.add_callback(Stopping)
+    trainer.train()
+    assert list(callback.results) == [0, 3]
 
 
 def test_a_judge_that_fails_in_mid_run_costs_no_training(folder, tmp_path, capsys):

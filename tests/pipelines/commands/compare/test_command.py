@@ -139,8 +139,9 @@ def test_the_targets_key_does_not_go_to_the_baselines_own_server(compare, monkey
 
 def test_a_live_target_that_fails_or_runs_into_its_limit_is_worse_and_a_baseline_stops(compare):
     def cut(request):
-        reply = as_baseline(request).body["choices"][0]["message"]["content"]
-        return completion(reply, "length" if PROMPTS.index(request.prompt) < 9 else "stop")
+        if (at := PROMPTS.index(request.prompt)) < 9:
+            return completion(ANSWERS[at][:400].rstrip(" ."), "length")
+        return as_baseline(request)
 
     for name, respond, kind in (
         ("a", lambda _: failure(500, "down"), "failed"),
@@ -151,6 +152,22 @@ def test_a_live_target_that_fails_or_runs_into_its_limit_is_worse_and_a_baseline
             (one,) = compare(f"--target=api:{name}", *served).json["comparisons"]
         assert (one["verdict"], [r["kind"] for r in one["regressions"]]) == ("worse", [kind])
     assert "Stopped asking base" in compare(baseline=with_first(80, ""), new=BASE).error
+
+
+def test_a_live_target_is_not_worse_for_the_limit_that_a_baselines_file_had_too(compare):
+    def cut(text):
+        return text[:300] + "." * (len(text) % 6 == 0)
+
+    baseline = BASE.with_columns(response=pl.Series(map(cut, ANSWERS)))
+    for name, answers in (("equal", ANSWERS), ("other", essays(seed=4)[1])):
+        by_prompt = dict(zip(PROMPTS, map(cut, answers), strict=True))
+        with serving(
+            lambda request, own=by_prompt: completion(own[request.prompt], "length")
+        ) as up:
+            done = compare(
+                f"--target=api:{name}", "--base-url", up.url, "--json", baseline=baseline
+            )
+        assert done.json["comparisons"][0]["regressions"] == []
 
 
 def own_answers(sentences):
@@ -267,7 +284,7 @@ def test_the_recipes_command_gates_and_posts_the_summary(prose_pack, tmp_path, m
 
     with serving(respond) as server:
         given = {"BASELINE": "old", "CANDIDATE": "new", "GITHUB_SHA": "abc", "MODELS_KEY": "key"}
-        for name, value in (given | {"MODELS_URL": server.url}).items():
+        for name, value in (given | {"MODELS_URL": server.url, "BASELINE_REVISION": "1"}).items():
             monkeypatch.setenv(name, value)
         assert command(capsys, *shlex.split(os.path.expandvars(line))[1:]).status == 5
     assert "**WORSE: `new` is worse than `old`." in Path("autoeval-runs/summary.md").read_text()

@@ -115,6 +115,31 @@ def test_a_regression_outweighs_a_gain_and_a_few_lapses_do_not(compared):
     assert kinds(mixed.regressions) == ["unanswered"]
 
 
+def test_to_trade_many_blanks_for_fewer_refusals_is_no_regression(compared):
+    one = compared(with_first(12, REFUSAL), with_first(40, ""))
+    assert (one.verdict, one.regressions) == ("better", [])
+
+
+def test_the_judge_may_err_about_what_takes_the_place_of_a_blank(compared):
+    one = compared(with_first(20, "Sure."), with_first(20, ""))
+    assert (one.changed, one.sampling_share < 1) == (0.2, True)
+
+
+def test_a_regression_that_may_be_chance_asks_for_the_prompts_that_show_it(compared):
+    longer = essays(seed=1, sentences=10)[1]
+    target = answering([*[REFUSAL] * 25, *longer[25:]])
+    few = compared(target, samples=20)
+    assert (few.verdict, "are refusals" in few.reason) == ("unclear", True)
+    assert few.prompts < few.prompts_needed <= 100
+    assert compared(target).verdict == "worse"
+
+
+def test_to_stop_where_a_few_of_the_baselines_answers_loop_is_no_cut(compared):
+    looping = with_first(7, (text + " I hope this helps." * 60 for text in ANSWERS))
+    one = compared(BASE, looping)
+    assert (one.regressions, one.baseline_doubts) == ([], [])
+
+
 def test_to_mend_the_baselines_blanks_is_better(compared):
     one = compared(BASE, with_first(30, ""))
     assert (one.verdict, one.regressions, round(one.win_rate.value, 2)) == ("better", [], 0.65)
@@ -178,6 +203,8 @@ def test_a_file_that_lacks_some_of_the_baselines_prompts_is_not_the_same(compare
     one = compared(BASE.head(70))
     assert (one.verdict, one.gap, one.prompts) == ("unclear", 0, 70)
     assert "missing" in one.reason
+    died_early = compared(writing(11).head(20))
+    assert (died_early.verdict, died_early.win_rate.value) == ("unclear", 1)
 
 
 def test_a_baseline_on_the_board_is_compared_by_its_answers(compared, prose_pack):
