@@ -33,6 +33,12 @@ class Copying(NamedTuple):
     score: float  # the mean human score behind those answers
     firmness: float  # of the limit, up to 1
 
+    def warning(self, name: str) -> str:
+        return (
+            f"{self.share:.0%} of the answers of {name} are copies of incumbents' answers, most "
+            f"of all of {self.of}'s, so its score is held to what voters gave those."
+        )
+
     def limited(self, estimate: Estimate) -> Estimate:
         """Whatever a judge makes of these answers, voters have already scored them."""
         excess = max(0.0, estimate.centre - self.score + 1e-6)  # rounding must not put it above

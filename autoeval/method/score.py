@@ -116,6 +116,7 @@ def score(
         losses = losses.and_unknown(float(weights @ further.unvoted) / max(1, weights.sum()))
     warnings = list(_warnings(name, saturated, side, pooled=bool(reference.report.pooled)))
     limited = further.copying.limited if further.copying else lambda estimate: estimate
+    copied = [further.copying.warning(name)] if further.copying else []
     known, estimate = estimate, losses.applied(limited(estimate), votes, incumbents)
     unknown = estimate.below - known.below, estimate.above - known.above
     if not (reference.report.skilled or reference.tested):
@@ -152,7 +153,7 @@ def score(
         residuals=residuals,
         unknown=unknown if source == "autoeval" else (0.0, 0.0),
         further=further,
-        warnings=[] if source == "human" else [*warnings, *further.warnings],
+        warnings=[] if source == "human" else [*warnings, *copied, *further.warnings],
     )
 
 

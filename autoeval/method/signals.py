@@ -1,6 +1,6 @@
 """A target's row of signals beyond the first judge's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import polars as pl
@@ -38,7 +38,6 @@ def further_signals(
     if reference.resemblance and votes.height:
         signal, copying, relatives = reference.resemblance.read(votes)
         row += [signal] * any(one.kind == "answers" for one in reference.report.signals)
-        warnings += _copied(name, copying)
     (values,), left_out = reference.evidence.files.table(
         [name], reference.incumbents.ratings.models
     )
@@ -51,11 +50,3 @@ def _judge_score(survey: Survey, votes: pl.DataFrame) -> Signal:
         return BLANK
     judged = own.estimate(survey.typical_dispersion)
     return Signal(judged.score, judged.variance, judged.prompts)
-
-
-def _copied(name: str, copying: Copying | None) -> Iterator[str]:
-    if copying:
-        yield (
-            f"{copying.share:.0%} of the answers of {name} are copies of incumbents' answers, most "
-            f"of all of {copying.of}'s, so its score is held to what voters gave those."
-        )

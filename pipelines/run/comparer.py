@@ -1,37 +1,33 @@
-"""Votes or a pack, opened once for any number of comparisons, and the records of those."""
+"""Votes or a pack, opened once for any number of comparisons."""
 
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from math import isfinite
 
 import polars as pl
 
-from autoeval.compare import Compared, compare_target
+from autoeval.compare import compare_target
 from autoeval.data.conversations import prompt_key
 from autoeval.data.readers import Sources, read_prompts, source_names
 from autoeval.data.readers.tags import LABELS
 from autoeval.errors import InputError
 from autoeval.method.calibrate import Reference
 from autoeval.method.domains import ResolvedDomain, files_of, has_own_prompts
-from autoeval.method.head_to_head import answered, in_points, win_rate
 from autoeval.method.own_prompts import on_own_prompts
 from autoeval.method.pack import Pack
 from autoeval.method.pack_folder import find_pack
 from autoeval.method.run import Run
-from autoeval.method.slices import slices
 from autoeval.method.verdict import Rule
 from autoeval.targets.target import Target
 from autoeval.version import VERSION
-from data_schemas.comparison import CompareSettings, Comparison, Comparisons
+from data_schemas.comparison import CompareSettings, Comparisons
+from pipelines.run.comparison_results import comparison_of, head_to_head_table
 from pipelines.run.domain_runs import in_each
 from pipelines.run.inputs import refuse_link
 from pipelines.run.pack_sources import DomainPacks, open_source
-from pipelines.run.ranking_results import shown_battles, votes_table
 
-_SHOWN = 5  # prompts, of the largest losses and of the largest gains
+_LABELLED = dict.fromkeys(["prompt_key", *LABELS], pl.String)
 _FAILS = {None: (), "worse": ("worse",), "not-better": ("worse", "same", "unclear")}
-_VERDICT = pl.selectors.matches("^(vote|reward_[ab])$")
 
 
 @dataclass(frozen=True)
@@ -45,16 +41,16 @@ class Comparer:
         if len(settings.domains) > 1:
             raise InputError(_one_domain(len(settings.domains)))
         refuse_link(votes, settings, "compare")
-        self._votes, self._own = source_names(votes), has_own_prompts(settings.domains)
-        self._prompts = read_prompts(*files_of(settings.domains)) if self._own else {}
+        self._votes, own = source_names(votes), has_own_prompts(settings.domains)
+        self._prompts = read_prompts(*files_of(settings.domains)) if own else {}
         # Unless incumbents answer the user's prompts too, the arena's own prompts calibrate.
         is_pack = any(map(find_pack, self._votes))
-        alone = self._own and (is_pack or not (settings.opponents or settings.answers))
+        alone = own and (is_pack or not (settings.opponents or settings.answers))
         self._source, settled = open_source(votes, _without_domain(settings) if alone else settings)
         self._head_to_head = alone and settled.domains != settings.domains
         self.settings = settled.model_copy(update={"domains": settings.domains} if alone else {})
         self._opened: tuple[ResolvedDomain, DomainPacks] | None = None
-        self._references: dict[frozenset[str], tuple[Pack, Reference]] = {}
+        self._references: dict[tuple[frozenset[str], bool], tuple[Pack, Reference]] = {}
 
     def compare(self, baseline: Target, targets: Sequence[Target], run: Run) -> Outcome:
         """A dry run gives no comparisons."""
@@ -68,23 +64,27 @@ class Comparer:
         shown, rule = copy(baseline), Rule(settings.margin, len(targets))
         shown.name += " (baseline)" * (baseline.name in names)
 
+        own = [{"prompt_key": prompt_key(turns), **tags} for turns, tags in self._prompts.items()]
+        labels = [pl.DataFrame(own, _LABELLED), baseline.labels]
+
         comparisons, tables = [], []
         for target in targets:
             hidden = frozenset(on_board).intersection([target.name, baseline.name])
-            pack, reference = self._reference(packs, hidden, bool(target.exported))
+            pack, reference = self._reference(
+                packs, hidden, bool(target.exported or baseline.exported)
+            )
             warnings += self._cautions(pack, reference, hidden)
             if found := compare_target(target, shown, pack, reference, settings.samples, rule, run):
-                comparisons.append(self._record(found, target, shown, pack))
-                tables.append(votes_table(found.pairs.drop(_VERDICT), found.pairs, found.checked))
+                record = comparison_of(found, target, pack.judge, labels, settings.no_text)
+                comparisons.append(record)
+                tables.append(head_to_head_table(found))
                 warnings += (*found.warnings, *self._unasked(target.name, found.pairs.height))
         recorded = {"baseline": baseline.settings, "targets": tuple(t.settings for t in targets)}
         result = Comparisons(
             comparisons=comparisons,
             failed=any(one.verdict in _FAILS[settings.fail_on] for one in comparisons),
             confidence=1 - 2 * rule.tail,
-            domain=(settings.domains[0].name or settings.domains[0].select)
-            if self._own
-            else domain.name,
+            domain=next((one.name or one.select for one in settings.domains), domain.name),
             baseline=baseline.identity,
             judge=pack.judge.identity,
             usage=run.meter.usage(),
@@ -109,14 +109,14 @@ class Comparer:
     def _reference(
         self, packs: DomainPacks, hidden: frozenset[str], split_run: bool
     ) -> tuple[Pack, Reference]:
-        if hidden not in self._references:
+        if (key := (hidden, split_run)) not in self._references:
             pack = packs.pack_for(*hidden, split_run=split_run)
             pack = replace(
                 pack, battles=pack.battles.filter(~pl.col("model_b").is_in(list(hidden)))
             )
             pack = on_own_prompts(pack, list(self._prompts)) if self._head_to_head else pack
-            self._references[hidden] = pack, pack.reference_for(*hidden)
-        return self._references[hidden]
+            self._references[key] = pack, pack.reference_for(*hidden)
+        return self._references[key]
 
     def _cautions(self, pack: Pack, reference: Reference, hidden: frozenset[str]) -> Iterator[str]:
         yield from (caution for judge in pack.judges for caution in judge.cautions)
@@ -134,57 +134,9 @@ class Comparer:
 
     def _unasked(self, name: str, compared: int) -> Iterator[str]:
         if self._head_to_head and compared < len(self._prompts):
-            limited = compared == self.settings.samples
-            yield (
-                f"{name} is compared on {compared:,} of your {len(self._prompts):,} prompts. "
-                + (
-                    "Raise --samples."
-                    if limited
-                    else "It or the baseline has no answer to the rest."
-                )
-            )
-
-    def _record(self, found: Compared, target: Target, baseline: Target, pack: Pack) -> Comparison:
-        pairs, case, likeness = found.pairs, found.case, found.likeness
-        rate, judged = win_rate(pairs), answered(pairs).drop_nulls("vote").sort("vote", "battle")
-        gap, (low, high) = case.gap.centre, case.gap.bounds()
-        if not (pairs["status"] == "ok").any():  # it has no score, and only its losses say anything
-            gap, _, limit = in_points(rate, pairs["vote"].count())
-            high = high if limit is None or pairs["vote"].has_nulls() else limit
-        own = [{"prompt_key": prompt_key(turns), **tags} for turns, tags in self._prompts.items()]
-        own_labels = pl.DataFrame(own, dict.fromkeys(["prompt_key", *LABELS], pl.String))
-        labels = [own_labels, baseline.labels, target.labels, pairs]
-        losses, gains = (
-            shown_battles(
-                rows.head(0 if self.settings.no_text else _SHOWN), pack.judge, found.checked
-            )
-            for rows in (
-                judged.filter(pl.col("vote") < 0.5),
-                judged.filter(pl.col("vote") > 0.5).reverse(),
-            )
-        )
-        return Comparison(
-            model=target.name,
-            baseline=baseline.name,
-            **found.decision._asdict(),
-            gap=gap,
-            low=low if isfinite(low) else None,
-            high=high if isfinite(high) else None,
-            win_rate=rate,
-            prompts=case.prompts,
-            sampling_share=case.gap.sampling_share,
-            changed=likeness.changed,
-            similarity=1 - likeness.distance if likeness.changed else None,
-            trusted=not case.doubts,
-            doubts=list(case.doubts),
-            baseline_doubts=list(case.baseline_doubts),
-            regressions=list(case.regressions),
-            changes=found.changes,
-            slices=list(slices(pairs, labels)),
-            largest_losses=losses,
-            largest_gains=gains,
-            identity=target.identity,
-        )
+            lacking = "It or the baseline has no answer to the rest."
+            why = "Raise --samples." if compared == self.settings.samples else lacking
+            yield f"{name} is compared on {compared} of your {len(self._prompts)} prompts. {why}"
 
 
 def _without_domain(settings: CompareSettings) -> CompareSettings:
