@@ -20,7 +20,7 @@ from autoeval.method.checks import check, findings
 from autoeval.method.gaps import GapEstimate, gap_between
 from autoeval.method.generate import generate
 from autoeval.method.head_to_head import side_by_side, spaced_like, with_votes
-from autoeval.method.likeness import Likeness, likeness_of, variogram_of
+from autoeval.method.likeness import Likeness, likeness_of, sketched, variogram_of
 from autoeval.method.losses import IS_OWN_FAILURE, Losses
 from autoeval.method.own_prompts import facing
 from autoeval.method.pack import Pack
@@ -121,7 +121,7 @@ def _concluded(
             pool.submit(check, side.target.name, side.to_check, reference, placement)
             for side, placement in zip(sides, placements, strict=False)
         ]
-        likeness = likeness_of(ours.answers, theirs.answers)
+        likeness = likeness_of(sketched(ours.answers), sketched(theirs.answers))
         gap = _gap(*placements, likeness=likeness, reference=reference) if placements else _NO_GAP
         checks = [one.result() for one in checking] or [_UNCHECKED] * 2
 

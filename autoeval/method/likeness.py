@@ -9,9 +9,10 @@ from autoeval.checks.pairs import extensions
 from autoeval.data.battles import exchange_texts
 from autoeval.method.calibrate import Reference
 from autoeval.method.losses import IS_OWN_FAILURE
-from autoeval.method.peers import similarities
+from autoeval.method.peers import unit_sketches
 from autoeval.rating.variogram import Variogram
 
+_MOST_READ = 50  # pairs of answers, for additions: a shortlist has many pairs of models
 _FEWEST_SHARED = 10  # prompts, for the distance of a pair of incumbents
 
 
@@ -24,34 +25,38 @@ class Likeness(NamedTuple):
     shortened: float = 0.0  # or the other does
 
 
+def sketched(answers: pl.DataFrame) -> pl.DataFrame:
+    """The answers in seat A, read once for any number of likenesses."""
+    own = answers.unique("context_key").sort("context_key")
+    return own.select(
+        "context_key",
+        "key_a",
+        known=(pl.col("status") == "ok") | IS_OWN_FAILURE,
+        text=exchange_texts(own["conversation_a"])["response"],
+        sketch=pl.Series(unit_sketches(own["prompt_key"], own["conversation_a"])),
+    )
+
+
 def likeness_of(ours: pl.DataFrame, theirs: pl.DataFrame) -> Likeness:
-    """Of the answers in seat A.
+    """Of answers that are `sketched`.
 
     A prompt that only one was asked, or left blank, counts as quite different. One on which a call
     failed is left out, as the bounds allow for it.
     """
-    one, other = (
-        side.filter((pl.col("status") == "ok") | IS_OWN_FAILURE)
-        .unique("context_key")
-        .select("context_key", pl.col("^.*_a$|^prompt_key$"))
-        for side in (ours, theirs)
-    )
-    both = one.join(other, "context_key", suffix="'").sort("context_key")
-    unshared = len(set(ours["context_key"]) ^ set(theirs["context_key"]))
+    both = ours.join(theirs, "context_key", suffix="'", maintain_order="left")
+    unshared, both = ours.height + theirs.height - 2 * both.height, both.filter("known", "known'")
     rows = both.filter(pl.col("key_a") != pl.col("key_a'"))
     if not (changed := rows.height + unshared):
         return Likeness(0.0, 0.0)
     if rows.is_empty():
         return Likeness(changed / (both.height + unshared))
-    sides = rows["conversation_a"], rows["conversation_a'"]
-    alike = similarities(rows["prompt_key"], *sides)
-    extended, shortened = extensions(*(exchange_texts(side)["response"] for side in sides))
-    return Likeness(
-        changed / (both.height + unshared),
-        1 - float(alike.sum()) / changed,
-        float(extended.sum()) / changed,
-        float(shortened.sum()) / changed,
+    alike = float(np.sum(rows["sketch"].to_numpy() * rows["sketch'"].to_numpy(), dtype=np.float64))
+    some = rows.head(_MOST_READ)  # keys are hashes, so these are a random part
+    extended, shortened = (
+        float(found.mean()) * rows.height / changed
+        for found in extensions(some["text"], some["text'"])
     )
+    return Likeness(changed / (both.height + unshared), 1 - alike / changed, extended, shortened)
 
 
 def variogram_of(reference: Reference) -> Variogram:

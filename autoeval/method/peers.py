@@ -81,10 +81,9 @@ class Peers:
         return _spans(self.answers)
 
 
-def similarities(prompt_keys: pl.Series, ours: pl.Series, theirs: pl.Series) -> Floats:
-    """The cosine of the two conversations' answers on each row, as for peers."""
-    one, other = (_sketches(prompt_keys, side).astype(np.float32) for side in (ours, theirs))
-    return np.asarray(np.sum(_normalised(one) * _normalised(other), axis=1), np.float64)
+def unit_sketches(prompt_keys: pl.Series, conversations: pl.Series) -> NDArray[np.float32]:
+    """Of each one's answer. The product of two for one prompt is their cosine, as for peers."""
+    return _normalised(_sketches(prompt_keys, conversations).astype(np.float32))
 
 
 def _answers(battles: pl.DataFrame) -> pl.DataFrame:

@@ -15,7 +15,7 @@ from autoeval.data.readers.names import plain_name
 from autoeval.data.readers.returned import ID_PREFIX
 from autoeval.judges.base import Judge
 from autoeval.method.gaps import gap_between, has_gaps, shortlist
-from autoeval.method.likeness import likeness_of, variogram_of
+from autoeval.method.likeness import likeness_of, sketched, variogram_of
 from autoeval.method.losses import IS_OWN_FAILURE
 from autoeval.method.score import checked_estimates
 from autoeval.rank import RankedTarget
@@ -209,16 +209,18 @@ def shortlist_of(results: list[RankedTarget], link: Link | None, top_k: int) -> 
     """None unless two trusted targets have a score of their own."""
     candidates = [one for one in results if not one.doubts and has_gaps(one.placement)]
     candidates.sort(key=lambda one: (-round(one.placement.headline.score, 6), one.target.name))
-    gaps = {}
+    if len(candidates) < 2:
+        return None
+    gaps, read = {}, {one.target.name: sketched(one.answers) for one in candidates}
     for at, one in enumerate(candidates[:-1]):
         variogram, own = variogram_of(one.reference), one.placement
         for other in candidates[at + 1 :]:
-            likeness = likeness_of(one.answers, other.answers)
+            likeness = likeness_of(read[one.target.name], read[other.target.name])
             gap = gap_between(
                 own, other.placement, likeness, variogram, link.scale if link else None
             )
             gaps[one.target.name, other.target.name] = gap
-    return shortlist(gaps, top_k) if gaps else None
+    return shortlist(gaps, top_k)
 
 
 def shortlist_warnings(compared: Shortlist | None, results: list[RankedTarget]) -> Iterator[str]:
