@@ -76,7 +76,7 @@ def test_each_fault_is_named_also_when_most_answers_are_whole(fault, spoil, shar
     ids=["whole", "terse", "brief", "one word", "refuses often", "far longer", "a copy"],
 )
 def test_a_real_model_stays_trusted(spoil):
-    assert checked(spoil) == ([], [], {}, ())
+    assert checked(spoil) == ([], [], {}, (), set())
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_a_doubt_counts_and_points_to_the_broken_answers():
 def test_what_the_opponents_do_too_is_no_fault_and_is_said_to_be_unchecked():
     answers, opponents = ([text * 3 for text in side] for side in (ANSWERS, OPPONENTS))
     result = check_answers(facing(PROMPTS, answers, opponents))
-    assert result == ([], ["loop", "second_answer"], {}, ())
+    assert result[:4] == ([], ["loop", "second_answer"], {}, ())
 
 
 def test_few_prompts_give_a_doubt_only_if_all_are_broken_and_otherwise_say_so():

@@ -156,7 +156,9 @@ def test_a_loop_or_a_sleep_is_cut_off(code):
 def test_waiting_for_a_busy_cpu_is_not_the_codes_time():
     core = min(os.sched_getaffinity(0))
     work = "import os, time\nos.sched_setaffinity(0, [{}])\nwhile time.process_time() < {}: pass"
-    rivals = [subprocess.Popen([sys.executable, "-S", "-c", work.format(core, 2)]) for _ in "abc"]
+    # Linux may share a core out by session, which would give three rivals in one only half of it.
+    rival_work = [sys.executable, "-S", "-c", work.format(core, 2)]
+    rivals = [subprocess.Popen(rival_work, start_new_session=True) for _ in "abc"]
     try:
         started = time.monotonic()
         finished = inside(work.format(core, 0.3), seconds=0.5)
