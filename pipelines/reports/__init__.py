@@ -5,6 +5,7 @@ from typing import Any
 
 from autoeval.runtime.progress import printable
 from data_schemas.base import Record
+from data_schemas.comparison import Comparisons
 from data_schemas.placement import Ranking
 from pipelines.reports.backtests import backtest_text
 from pipelines.reports.boards import (
@@ -36,7 +37,8 @@ def by_domain(result: Record) -> list[Any]:
 def report(result: Record, *, full_board: bool = False) -> str:
     blocks = []
     for part in by_domain(result):
-        if hasattr(part, "other_domains") and (domain := getattr(part, "domain", None)):
+        # A comparison opens with its verdict, and names its domain under that.
+        if (domain := getattr(part, "domain", None)) and not isinstance(part, Comparisons):
             blocks.append(f"== {printable(domain)} ==")
         blocks += (
             ranking_text(part, full_board=True)

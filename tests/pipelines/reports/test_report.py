@@ -519,3 +519,19 @@ def test_a_reader_in_a_hurry_gets_the_decision_and_the_neighbours(shortlist, ran
     for one in shortlist.shortlist.candidates:
         (line,) = (line for line in rows if f"| `{one.model}` |" in line)
         assert line.endswith(f"| {one.p_best:.0%} |")
+
+
+def test_each_domain_of_a_night_is_printed_under_its_name(ranking):
+    first = night(ranking, domain="overall")
+    coding = DomainBoard(**{name: getattr(first, name) for name in DomainBoard.model_fields})
+    text = printed(changed(first, other_domains=[changed(coding, domain="coding")]))
+    assert [line for line in text.splitlines() if line.startswith("== ")] == [
+        "== overall ==",
+        "== coding ==",
+    ]
+
+
+def test_a_backtest_has_a_table_a_plot_and_a_notebook_view(backtest, tmp_path):
+    assert backtest.table()["live_score"].to_list() == [one.live.score for one in backtest.models]
+    assert "and the live score" in pipelines.plot(backtest, tmp_path / "plot.svg").read_text()
+    assert backtest._repr_html_().count('<th scope="row">') == len(backtest.models)
