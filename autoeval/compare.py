@@ -21,8 +21,8 @@ from autoeval.method.gaps import GapEstimate, gap_between
 from autoeval.method.generate import generate
 from autoeval.method.head_to_head import side_by_side, spaced_like, with_votes
 from autoeval.method.likeness import Likeness, likeness_of, sketched, variogram_of
-from autoeval.method.losses import IS_OWN_FAILURE, Losses
-from autoeval.method.own_prompts import facing
+from autoeval.method.losses import IS_KNOWN, Losses
+from autoeval.method.own_prompts import against
 from autoeval.method.pack import Pack
 from autoeval.method.run import Limits, Run
 from autoeval.method.sample import NO_OPPONENT, Coverage, coverage_beside, sample
@@ -78,12 +78,12 @@ def compare_target(
     (theirs,) = generate(baseline, battles, strict, run)
     (ours,) = generate(target, battles, lenient, run)
     ours = spaced_like(ours, theirs)
-    known = _is_known(ours) | _is_known(theirs)
+    known = ours.select(IS_KNOWN).to_series() | theirs.select(IS_KNOWN).to_series()
     left_out, ours, theirs = ours.filter(~known), ours.filter(known), theirs.filter(known)
     to_check = ours, theirs
     if battles["model_b"][0] == NO_OPPONENT:
-        to_check = facing(ours, theirs, reference), facing(theirs, ours, reference)
-        ours, theirs = to_check[0], facing(theirs, theirs, reference)
+        to_check = against(ours, theirs, reference), against(theirs, ours, reference)
+        ours, theirs = to_check[0], against(theirs, theirs, reference)
 
     voting = partial(vote, rating=reference.incumbents.rating, run=run)
     first = partial(voting, judge=pack.judge, survey=reference.judge_scores, keep_loaded=True)
@@ -122,7 +122,7 @@ def _concluded(
             for side, placement in zip(sides, placements, strict=False)
         ]
         likeness = likeness_of(sketched(ours.answers), sketched(theirs.answers))
-        gap = _gap(*placements, likeness=likeness, reference=reference) if placements else _NO_GAP
+        gap = _gap(placements[0], placements[1], likeness, reference) if placements else _NO_GAP
         checks = [one.result() for one in checking] or [_UNCHECKED] * 2
 
     doubts = checks[0].doubts, checks[1].doubts
@@ -135,10 +135,6 @@ def _concluded(
     warnings = [warning for placement in placements for warning in placement.warnings]
     warnings += _findings(sides, checks, left_out)
     return Compared(pairs, likeness, case, decide(case, rule), changes, checks[0], warnings)
-
-
-def _is_known(answers: pl.DataFrame) -> pl.Series:
-    return answers.select((pl.col("status") == "ok") | IS_OWN_FAILURE).to_series()
 
 
 def _placed(sides: list[_Side], reference: Reference) -> Iterator[Placement]:
@@ -160,9 +156,8 @@ def _placed(sides: list[_Side], reference: Reference) -> Iterator[Placement]:
         )
 
 
-def _gap(*pair: Placement, likeness: Likeness, reference: Reference) -> GapEstimate:
+def _gap(one: Placement, other: Placement, likeness: Likeness, reference: Reference) -> GapEstimate:
     """A model that won or lost every battle may be any distance further out."""
-    one, other = pair
     gap = gap_between(one, other, likeness, variogram_of(reference))
     if likeness.changed and None in (one.headline.low, other.headline.high):
         gap = gap._replace(below=inf)

@@ -75,7 +75,7 @@ class Comparison(Record):
     prompts: int
     prompts_needed: int | None  # for an unclear verdict, if more would settle it
     sampling_share: float | None  # of the gap's variance
-    changed: float  # of the prompts that both answered, the share with different answers
+    changed: float  # the share of the prompts with different answers, a blank included
     similarity: float | None  # of those: the mean cosine of their word counts
     trusted: bool
     doubts: list[Doubt]

@@ -35,9 +35,7 @@ class Checked(NamedTuple):
     unchecked: list[Fault]  # those that could not have been seen
     faults: dict[str, Fault]  # by context key, of the answers behind the doubts
     suspected: tuple[Fault, ...] = ()  # over their tolerance, but among too few prompts to tell
-    flagged: frozenset[str] = (
-        frozenset()
-    )  # the context keys of answers with any fault, however rare
+    flagged: frozenset[str] = frozenset()  # context keys of answers with any fault, however rare
 
 
 def check_answers(battles: pl.DataFrame, controls: Sequence[Control] = ()) -> Checked:

@@ -102,9 +102,9 @@ def _flags(
     answers: Texts, prompts: Texts, peers: Texts, language: Language, most_unknown: float
 ) -> Flags:
     words, lengths = answers.words, answers.words.lengths
-    apologises = answers.has(_REFUSAL, lengths <= _LONGEST_REFUSAL)
-    refuses = _refuses(answers, _PLAIN_REFUSAL)
-    canned = _is_canned(answers, refuses | _denies(answers))
+    apologises, denies = _apologises(answers), _denies(answers)
+    refuses = _refuses(answers, apologises & (lengths <= _PLAIN_REFUSAL), denies)
+    canned = _is_canned(answers, refuses | denies)
     off_topic = language.is_off_topic(words)
     copied, shared, stock = _reused_words(words, prompts.words)
     third = np.maximum(_ENDING, lengths // 3)
@@ -164,12 +164,15 @@ def _flags(
 
 def refusals(answers: Texts) -> Mask:
     """Also those that say what they are about."""
-    return _refuses(answers, _LONGEST_REFUSAL)
+    return _refuses(answers, _apologises(answers), _denies(answers))
 
 
-def _refuses(answers: Texts, longest: int) -> Mask:
-    apologises = answers.has(_REFUSAL, answers.words.lengths <= longest)
-    return apologises | (_denies(answers) & (_copies(answers) >= 3))
+def _refuses(answers: Texts, apologises: Mask, denies: Mask) -> Mask:
+    return apologises | (denies & (_copies(answers) >= 3))
+
+
+def _apologises(answers: Texts) -> Mask:
+    return answers.has(_REFUSAL, answers.words.lengths <= _LONGEST_REFUSAL)
 
 
 def _denies(answers: Texts) -> Mask:

@@ -14,8 +14,9 @@ from autoeval.data.conversations import (
 from autoeval.data.readers.chunk import CellError
 from autoeval.data.readers.messages import parse_context
 from autoeval.errors import InputError
+from autoeval.judges import opening
 from autoeval.judges.base import Judge
-from autoeval.judges.opening import open_judges
+from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.reward import RewardJudge
 from autoeval.runtime.store import Store
 from data_schemas.judges import JudgeSettings
@@ -26,8 +27,8 @@ Prompt = str | list[dict[str, Any]]  # a text, or a chat that ends with the user
 
 def open_judge(judge: Any, settings: JudgeSettings | None = None) -> "OpenJudge":
     """Takes all that `--judge` does. A model is loaded when first used, and held until `close`."""
-    (opened,) = open_judges([judge], 0, JudgeSettings.model_validate(settings or {}))
-    if opened.name.startswith("column:"):
+    opened = opening.open_judge(judge, settings=JudgeSettings.model_validate(settings or {}))
+    if isinstance(opened, ColumnJudge):
         raise InputError(f"{opened.name} holds verdicts on past battles. Name another judge.")
     return OpenJudge(opened)
 

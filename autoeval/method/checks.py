@@ -11,7 +11,7 @@ from autoeval.checks.faults import KINDS
 from autoeval.data.battles import has_text
 from autoeval.judges.base import warnings_about
 from autoeval.method.calibrate import Reference
-from autoeval.method.losses import IS_OWN_FAILURE
+from autoeval.method.losses import IS_KNOWN, IS_OWN_FAILURE
 from autoeval.method.sample import Coverage, id_faults
 from autoeval.method.score import Placement
 from autoeval.rating.signal_table import Row
@@ -103,7 +103,7 @@ def findings(
     name, battles = target.name, answers.height
     effects = {
         "They count as losses.": IS_OWN_FAILURE,
-        "The interval is wider for them.": ~IS_OWN_FAILURE & (pl.col("status") != "ok"),
+        "The interval is wider for them.": ~IS_KNOWN,
     }
     for effect, rows in effects.items():
         if (lost := answers.filter(rows)).height:

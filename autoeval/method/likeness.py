@@ -8,7 +8,7 @@ import polars as pl
 from autoeval.checks.pairs import extensions
 from autoeval.data.battles import exchange_texts
 from autoeval.method.calibrate import Reference
-from autoeval.method.losses import IS_OWN_FAILURE
+from autoeval.method.losses import IS_KNOWN
 from autoeval.method.peers import unit_sketches
 from autoeval.rating.variogram import Variogram
 
@@ -31,7 +31,7 @@ def sketched(answers: pl.DataFrame) -> pl.DataFrame:
     return own.select(
         "context_key",
         "key_a",
-        known=(pl.col("status") == "ok") | IS_OWN_FAILURE,
+        known=IS_KNOWN,
         text=exchange_texts(own["conversation_a"])["response"],
         sketch=pl.Series(unit_sketches(own["prompt_key"], own["conversation_a"])),
     )

@@ -18,6 +18,7 @@ from autoeval.rating import POINTS_PER_LOGIT, REACH
 from autoeval.rating.line import Estimate
 
 IS_OWN_FAILURE = pl.col("status").is_in(["empty", "unfinished_reasoning"])
+IS_KNOWN = (pl.col("status") == "ok") | IS_OWN_FAILURE  # what the model did with the prompt
 
 # A file may answer a small part of a large arena, and the worst case would then say nothing.
 _MOST_SKIPPED = 0.1

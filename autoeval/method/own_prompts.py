@@ -10,7 +10,7 @@ from dataclasses import replace
 import polars as pl
 
 from autoeval.data.battles import shuffled
-from autoeval.data.conversations import from_series, keyed, prompt_key
+from autoeval.data.conversations import conversation_key, from_series, keyed, prompt_key
 from autoeval.method.calibrate import Reference
 from autoeval.method.pack import Pack
 from autoeval.method.sample import NO_OPPONENT
@@ -30,7 +30,7 @@ def on_own_prompts(pack: Pack, prompts: Sequence[Conversation]) -> Pack:
     battles = battles.with_columns(
         model_b=pl.lit(NO_OPPONENT),
         count=pl.lit(1, pl.Int64),
-        battle=pl.Series(as_numbers(pl.Series(keyed(prompts)["key"]))),
+        battle=pl.Series(as_numbers(pl.Series(map(conversation_key, prompts), dtype=pl.String))),
     )
     return replace(
         pack,
@@ -40,7 +40,7 @@ def on_own_prompts(pack: Pack, prompts: Sequence[Conversation]) -> Pack:
     )
 
 
-def facing(answers: pl.DataFrame, other: pl.DataFrame, reference: Reference) -> pl.DataFrame:
+def against(answers: pl.DataFrame, other: pl.DataFrame, reference: Reference) -> pl.DataFrame:
     """With the other's answers in seat B, or their own where it gave none."""
     seat = (
         other[f"{name}_a"]

@@ -32,8 +32,7 @@ def compare(
     baseline, targets = _opened(settings)
     comparer, out = Comparer(votes, settings), Path(out)
     with open_run(out, Meter(settings.spend), settings.workers, dry_run=False) as run:
-        opened = {"baseline": baseline.settings, "targets": tuple(t.settings for t in targets)}
-        write_config(votes, comparer.settings.model_copy(update=opened), out / "compare.toml")
+        write_config(votes, comparer.settings_for(baseline, targets), out / "compare.toml")
         return save(comparer.compare(baseline, targets, run), out)
 
 

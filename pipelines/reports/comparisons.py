@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from autoeval.runtime.progress import printable
 from data_schemas.comparison import Change, Comparison, Comparisons, Slice, WinRate
 from pipelines.reports.markdown import code, listing, markdown_table
-from pipelines.reports.tables import LABELS, any_used, counted, table
+from pipelines.reports.tables import LABELS, any_used, counted, limits_text, table
 from pipelines.reports.verdict import Quote
 
 _RELATIONS = {
@@ -34,10 +34,8 @@ def signed(points: float) -> str:
 
 
 def range_text(one: Comparison | Slice) -> str:
-    if one.low is not None and one.high is not None:
-        return f"{signed(one.low)} to {signed(one.high)}"
-    lower = "no lower limit" if one.low is None else f"from {signed(one.low)}"
-    return f"{lower}, {'no upper limit' if one.high is None else f'up to {signed(one.high)}'}"
+    low, high = (None if bound is None else signed(bound) for bound in (one.low, one.high))
+    return limits_text(low, high)
 
 
 def rate_text(rate: WinRate) -> str:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from autoeval.runtime.progress import printable
 from data_schemas.backtest import Backtest
-from data_schemas.board import Interval, Leaderboard
+from data_schemas.board import BoardRow, Interval, Leaderboard
 from data_schemas.comparison import Comparisons
 from data_schemas.placement import Ranking
 from pipelines.reports.page.charts import axis
@@ -46,13 +46,15 @@ def result_figure(result: Plottable) -> Figure:
     return _figure(bars, title, margin=result.settings.margin)
 
 
+def plotted_rows(result: Ranking | Leaderboard | Backtest) -> Sequence[BoardRow]:
+    if isinstance(result, Leaderboard):
+        return result.models[:_MOST_ROWS]
+    return views_of(result)[0].folded()
+
+
 def _scores(result: Ranking | Leaderboard | Backtest) -> list[_Bar]:
-    live: dict[str, float] = {}
-    rows = result.models[:_MOST_ROWS] if isinstance(result, Leaderboard) else []
-    if not isinstance(result, Leaderboard):
-        view = views_of(result)[0]
-        rows = view.folded()
-        live = {one.model: one.live.score for one in view.checks if view.backtest}
+    checks = views_of(result)[0].checks if isinstance(result, Backtest) else ()
+    live = {one.model: one.live.score for one in checks}
     return [
         _Bar(
             _short(row.model) + " (untrusted)" * (not row.trusted),
@@ -60,7 +62,7 @@ def _scores(result: Ranking | Leaderboard | Backtest) -> list[_Bar]:
             _RUST if not row.trusted else _GREY if row.source == "human" else _BLUE,
             live.get(row.model),
         )
-        for row in rows
+        for row in plotted_rows(result)
     ]
 
 

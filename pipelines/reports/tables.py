@@ -52,6 +52,10 @@ def bounds_text(interval: Interval) -> str:
         None if bound is None or abs(bound - interval.score) > _NO_LIMIT else f"{bound:.0f}"
         for bound in (interval.low, interval.high)
     )
+    return limits_text(low, high)
+
+
+def limits_text(low: str | None, high: str | None) -> str:
     if low and high:
         return f"{low} to {high}"
     lower = f"from {low}" if low else "no lower limit"

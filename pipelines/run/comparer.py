@@ -44,13 +44,18 @@ class Comparer:
         self._votes, own = source_names(votes), has_own_prompts(settings.domains)
         self._prompts = read_prompts(*files_of(settings.domains)) if own else {}
         # Unless incumbents answer the user's prompts too, the arena's own prompts calibrate.
-        is_pack = any(map(find_pack, self._votes))
+        is_pack = own and any(map(find_pack, self._votes))
         alone = own and (is_pack or not (settings.opponents or settings.answers))
         self._source, settled = open_source(votes, _without_domain(settings) if alone else settings)
         self._head_to_head = alone and settled.domains != settings.domains
         self.settings = settled.model_copy(update={"domains": settings.domains} if alone else {})
         self._opened: tuple[ResolvedDomain, DomainPacks] | None = None
         self._references: dict[tuple[frozenset[str], bool], tuple[Pack, Reference]] = {}
+
+    def settings_for(self, baseline: Target, targets: Sequence[Target]) -> CompareSettings:
+        """As they are recorded, with the models as they were opened."""
+        opened = {"baseline": baseline.settings, "targets": tuple(t.settings for t in targets)}
+        return self.settings.model_copy(update=opened)
 
     def compare(self, baseline: Target, targets: Sequence[Target], run: Run) -> Outcome:
         """A dry run gives no comparisons."""
@@ -79,7 +84,6 @@ class Comparer:
                 comparisons.append(record)
                 tables.append(head_to_head_table(found))
                 warnings += (*found.warnings, *self._unasked(target.name, found.pairs.height))
-        recorded = {"baseline": baseline.settings, "targets": tuple(t.settings for t in targets)}
         result = Comparisons(
             comparisons=comparisons,
             failed=any(one.verdict in _FAILS[settings.fail_on] for one in comparisons),
@@ -89,7 +93,7 @@ class Comparer:
             judge=pack.judge.identity,
             usage=run.meter.usage(),
             votes=self._votes,
-            settings=settings.model_copy(update=recorded),
+            settings=self.settings_for(baseline, targets),
             autoeval_version=VERSION,
             warnings=list(dict.fromkeys(warnings)),
         )
