@@ -109,13 +109,20 @@ def filter_tagger(text: str) -> Tagger:
     return tagging
 
 
+def _arena_tagging(table: Table, category: str) -> Tagging | None:
+    """By the first of the category's filters that the file has the columns for."""
+    for text in CATEGORIES.get(category, []):
+        if all(map(table.find, pl.sql_expr(text).meta.root_names())):
+            return filter_tagger(text)(table)
+    return None
+
+
 def category_tagger(name: str) -> Tagger:
     """Arena's category of that name; in a file without its tags, that value of `category`."""
 
     def tagging(table: Table) -> Tagging:
-        for text in CATEGORIES.get(name, []):
-            if all(map(table.find, pl.sql_expr(text).meta.root_names())):
-                return filter_tagger(text)(table)
+        if tagged := _arena_tagging(table, name):
+            return tagged
         if name in _FROM_TEXT and (layout := find_text(table)):
             test = _FROM_TEXT[name]
             return Tagging(
@@ -159,12 +166,7 @@ def _optional(*spellings: str) -> Tagger:
 def _categories(table: Table) -> Tagging:
     """A line for each of Arena's that the file has tags for, and one for its own `category`."""
     own = _optional("category")(table)
-    filters = {
-        name: filter_tagger(text)(table)
-        for name, texts in CATEGORIES.items()
-        for text in texts
-        if all(map(table.find, pl.sql_expr(text).meta.root_names()))
-    }
+    filters = {name: tagged for name in CATEGORIES if (tagged := _arena_tagging(table, name))}
 
     def read(chunk: Chunk) -> pl.Series:
         lines = [own.read(chunk).replace("", None)]

@@ -322,3 +322,13 @@ def test_a_folder_with_one_table_in_two_formats_is_not_counted_twice(tmp_path):
     for name in ("votes.csv", "votes.parquet"):
         write(tmp_path / name, [vote()])
     assert "same rows twice" in refusal(expand_sources, [tmp_path])
+
+
+def test_a_prompt_with_two_tags_for_a_category_is_labelled_by_the_one_a_domain_reads(tmp_path):
+    path = tmp_path / "prompts.jsonl"
+    rows = [
+        {"prompt": text, "category_tag": {"math_v0.1": {"math": tag}}, "math_prompt": not tag}
+        for text, tag in (("Add 2 and 2.", True), ("Name a fruit.", False))
+    ]
+    path.write_text("\n".join(map(json.dumps, rows)))
+    assert [labels["tag.category"] or "" for labels in read_prompts(path).values()] == ["math", ""]
