@@ -49,7 +49,7 @@ lint: $(ENV)
 	$(BIN)/lint-imports
 
 test-vllm: $(VLLM_ENV)
-	$(VLLM_BIN)/pytest -m vllm --capture=no tests/autoeval/targets/test_vllm.py
+	$(VLLM_BIN)/pytest -m vllm --capture=no tests/autoeval/targets/test_vllm*.py
 
 example-arena: $(ENV)
 	$(BIN)/python -m scripts.make_example_arena
