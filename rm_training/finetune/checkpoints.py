@@ -1,6 +1,8 @@
 """Checkpoints as whole tensors in safetensors files, so any number of processes can resume them."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -10,11 +12,12 @@ from torch import Tensor, nn
 
 from autoeval.errors import InputError, refuse_newer
 from autoeval.runtime.files import replacing
+from autoeval.runtime.hashing import digest
 from data_schemas.finetune import Progress
 from rm_training.finetune.processes import placed_like, whole
 from rm_training.launcher import is_main_process
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no checksum
 
 Weights = Mapping[str, nn.Parameter]
 
@@ -43,17 +46,23 @@ class Checkpoints:
                 path.unlink()
 
     def resume(self, weights: Weights, optimiser: torch.optim.Optimizer) -> Progress:
+        trained = [weight for group in optimiser.param_groups for weight in group["params"]]
+        numbers = {id(weight): at for at, weight in enumerate(trained)}
+        state: dict[int, dict[str, Tensor]] = {}
         with _open(self.last) as file:
             _restore(weights, file)
             for key in file.keys():  # noqa: SIM118 (not a dict)
                 name, _, moment = key.partition("/")
                 if moment:
-                    value, weight = file.get_tensor(key).clone(), weights[name]
-                    is_count = moment == "step"
-                    optimiser.state[weight][moment] = (
-                        value if is_count else placed_like(value, weight)
-                    )
-            return Progress.model_validate_json(file.metadata()["progress"])
+                    value, weight = file.get_tensor(key), weights[name]
+                    value = value if moment == "step" else placed_like(value, weight)
+                    # A view would keep the file mapped, and Windows could not replace it.
+                    state.setdefault(numbers[id(weight)], {})[moment] = value.clone()
+            progress = Progress.model_validate_json(file.metadata()["progress"])
+        # The optimiser knows where `step` belongs: a fused one needs it on the weight's device.
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        with _open(self._best(progress)):  # damage must show now, and not after the last step
+            return progress
 
     def restore_best(self, weights: Weights, progress: Progress) -> None:
         with _open(self._best(progress)) as file:
@@ -76,19 +85,41 @@ def _write(tensors: dict[str, Tensor], progress: Progress, path: Path) -> None:
     if is_main_process():
         with replacing(path) as scratch:
             about = {"format_version": str(FORMAT_VERSION), "progress": progress.model_dump_json()}
+            about["checksum"] = _checksum(about, tensors, tensors.__getitem__)
             save_file(tensors, scratch, about)
 
 
-def _open(path: Path) -> safe_open:
+def _checksum(about: dict[str, str], names: Iterable[str], read: Callable[[str], Tensor]) -> str:
+    """Of all that a file says. Within it, the two cannot be parted by a kill or a copy."""
+
+    def summary(tensor: Tensor) -> tuple[str, tuple[int, ...], int]:
+        content = tensor.reshape(-1).view(torch.uint8).numpy()
+        return str(tensor.dtype), tensor.shape, zlib.crc32(content.data)
+
+    return digest([about, {name: summary(read(name)) for name in names}])
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[safe_open]:
+    def damaged(reason: object) -> InputError:
+        return InputError(
+            f"The checkpoint {path} is missing or damaged ({reason}). Restore it, or delete "
+            f"{path.parent} to train from the start."
+        )
+
     try:
         file = safe_open(path, "pt")
     except (OSError, SafetensorError) as error:
-        raise InputError(
-            f"The checkpoint {path} is missing or damaged ({error}). Restore it, or delete "
-            f"{path.parent} to train from the start."
-        ) from error
-    refuse_newer(path, int((file.metadata() or {}).get("format_version", 1)), FORMAT_VERSION)
-    return file
+        raise damaged(error) from error
+    with file:
+        about = file.metadata() or {}
+        version, checksum = about.get("format_version", ""), about.pop("checksum", None)
+        if version.isdecimal():
+            refuse_newer(path, int(version), FORMAT_VERSION)
+        unchecked = version == "1" and checksum is None
+        if not unchecked and checksum != _checksum(about, file.keys(), file.get_tensor):
+            raise damaged("it does not match its checksum")
+        yield file
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
@@ -18,14 +19,26 @@ from rm_training.finetune.tokens import Battle, labels_of_battles
 from rm_training.loss import vote_losses
 
 
-class VoteModel(nn.Module):
-    """Built on the CPU. The same arguments give the same weights in every process."""
+class _HollowBackbone(Backbone):
+    """Its weights have shapes and no values, so they take no memory."""
 
-    def __init__(self, run: FineTuneRun, dtype: torch.dtype) -> None:
+    def load(self, kind: Any, /, *before: Any, **options: Any) -> Any:
+        if "dtype" in options:  # and not a config or a tokenizer
+            options |= {"device_map": "meta", "use_kernels": False}  # kernels refuse that device
+        return super().load(kind, *before, **options)
+
+
+class VoteModel(nn.Module):
+    """Built on the CPU. The same arguments give the same weights in every process.
+
+    A `hollow` one reads no weights, and waits for those of `Processes.shard`.
+    """
+
+    def __init__(self, run: FineTuneRun, dtype: torch.dtype, hollow: bool = False) -> None:
         super().__init__()
         settings = run.settings
         torch.manual_seed(run.seed)
-        backbone = Backbone(
+        backbone = (_HollowBackbone if hollow else Backbone)(
             run.backbone,
             # A branch may move during a run, and an adapter fits only the weights that it began on.
             revision=pinned_weights(run.backbone, run.backbone_version).commit,

@@ -9,7 +9,7 @@ from accelerate import PartialState
 from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 _TIMEOUT = timedelta(hours=12)  # the others wait while the main process tokenises
@@ -44,12 +44,24 @@ class Processes:
         return DistributedDataParallel(module, find_unused_parameters=True)
 
     def shard(self, module: nn.Module, layer_classes: set[str]) -> nn.Module:
-        """FSDP: weights, gradients and optimiser state are split, and gathered layer by layer."""
+        """FSDP: weights, gradients and optimiser state are split, and gathered layer by layer.
+
+        Only the main process's module needs values. It sends each of the others its part.
+        """
+        loaded = {name: weight.detach() for name, weight in module.named_parameters()}
         mesh = init_device_mesh(self.device.type, (self.count,))
         for layer in reversed(list(module.modules())):
             if type(layer).__name__ in layer_classes:
                 fully_shard(layer, mesh=mesh)
         fully_shard(module, mesh=mesh, reshard_after_forward=True)
+        if self.rank:
+            module.to_empty(device=self.device)
+        for name, weight in module.named_parameters():
+            value = loaded.pop(name)
+            value = torch.empty_like(value, device=self.device) if self.rank else value
+            weight.detach().copy_(distribute_tensor(value, mesh, [Shard(0)]))
+        for _, buffer in module.named_buffers(remove_duplicate=False):
+            distributed.broadcast(buffer, src=0)
         return module
 
 

@@ -8,7 +8,7 @@ import polars as pl
 import torch
 
 from autoeval.errors import InputError, needing_room
-from autoeval.models.devices import compute_dtype, free_memory, needing_memory
+from autoeval.models.devices import announce_device, compute_dtype, free_memory, needing_memory
 from autoeval.runtime.progress import note
 from data_schemas.finetune import FineTuned, FineTuneRun, FineTuneSettings, Progress
 from rm_training.dataset import TrainingSet
@@ -88,9 +88,15 @@ def _trainer(
     settings = run.settings
     dtype = compute_dtype(settings.precision, processes.device)
     # Weights that learn stay float32, where small updates survive. FSDP wants a single dtype.
-    all_float32 = settings.tuning == "full" or settings.distribution == "fsdp"
-    model = VoteModel(run, torch.float32 if all_float32 else dtype)
-    if model.network.sees_images and settings.distribution == "fsdp":
+    sharded = settings.distribution == "fsdp"
+    stored = torch.float32 if settings.tuning == "full" or sharded else dtype
+    if is_main_process():
+        what = (
+            f"Each of {processes.count} training processes" if processes.count > 1 else "Training"
+        )
+        announce_device(what, processes.device.type, dtype)
+    model = VoteModel(run, stored, hollow=sharded and processes.rank > 0)
+    if model.network.sees_images and sharded:
         # FSDP takes no scalar like CLIP's scale, and hangs if one process skips the vision tower.
         raise InputError(
             f"{run.backbone} sees images, and cannot be sharded with fsdp. Use ddp, with tuning "

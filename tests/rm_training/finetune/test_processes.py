@@ -13,6 +13,7 @@ import pytest
 
 from data_schemas.finetune import FineTuneSettings
 from rm_training.finetune import checkpoints, fine_tune
+from rm_training.finetune.processes import Processes
 from rm_training.launcher import is_main_process
 from tests.support import ROOT
 from tests.support.tiny_reward_models import (
@@ -63,6 +64,15 @@ def run_killed(root):
 
 
 def run_together(root):
+    shard = Processes.shard
+
+    def noting_what_was_loaded(self, module, *rest):
+        held = sum(weight.nbytes for weight in module.model.parameters() if not weight.is_meta)
+        with (root / f"loaded-{self.rank}").open("a") as file:
+            print(held, file=file)
+        return shard(self, module, *rest)
+
+    Processes.shard = noting_what_was_loaded
     for distribution in ("ddp", "fsdp"):
         for run in ("full", "lora"):
             train(root, f"{distribution}-{run}", run, distribution=distribution)
@@ -115,6 +125,17 @@ def test_two_processes_resume_what_one_began(root, together):
     train(root, "full", "full")
     assert "Resuming after step 3" in together.stderr
     assert weight_gap(root / "full", root / "moved") < 1e-5
+
+
+def test_under_fsdp_only_the_main_process_loads_weights(root, together):
+    main, other = (list(map(int, (root / f"loaded-{at}").read_text().split())) for at in (0, 1))
+    assert min(main) > 70_000
+    assert other == [0, 0, 0]
+
+
+def test_training_names_its_device_and_says_why_it_is_no_gpu(together):
+    assert together.stderr.count("Each of 2 training processes runs on the CPU in float32.") == 1
+    assert together.stderr.count("No GPU is used: ") == 1
 
 
 def test_one_process_is_the_main_one(root, together):
