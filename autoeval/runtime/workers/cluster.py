@@ -46,7 +46,8 @@ class Cluster:
         from autoeval.runtime.workers.pool import Pool
 
         nodes = _node_resources()
-        gpus = gpus if any("GPU" in node for node in nodes) else 0
+        falls_back = gpus > 0 and not any("GPU" in node for node in nodes)
+        gpus = 0 if falls_back else gpus
         if self._pool and self._pool.running and self._pool.gpus == gpus:
             return self._pool
         self._stop_pool()
@@ -59,6 +60,11 @@ class Cluster:
                 "Lower --workers, or add nodes."
             )
         note(f"Starting {self.size} Ray worker{'s' * (self.size > 1)}, with {needs}.")
+        if falls_back:
+            note(
+                "No GPU is used: Ray finds none on any node. If there are some, check nvidia-smi "
+                "and CUDA_VISIBLE_DEVICES there."
+            )
         if ray.available_resources().get(kind, 0) < self.size * each:
             note(
                 f"Some of the cluster's {kind}s are in use. Those workers start once they are free."

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from contextvars import Context
 from functools import partial
 from importlib.util import find_spec
@@ -234,6 +234,20 @@ def test_a_workers_error_is_the_same_message_and_ends_the_workers(workers, files
     diary = watch()
     assert error() == expected
     assert have_ended(diary.read("target loads"))
+
+
+@pytest.mark.parametrize(("gpus", "notes"), [(1, 1), (0, 0)])
+def test_workers_that_would_use_a_gpu_say_that_there_is_none(
+    workers, capsys, monkeypatch, gpus, notes
+):
+    monkeypatch.setattr("autoeval.runtime.workers.pool.Pool", lambda *_: None)
+    with closing(cluster.Cluster(2)) as own:
+        monkeypatch.setattr(own, "_connect", ExitStack)
+        monkeypatch.setattr("ray.available_resources", lambda: {"CPU": 2})
+        own.pool(gpus)
+    said = capsys.readouterr().err
+    assert "Starting 2 Ray workers, with 1 CPU each." in said
+    assert said.count("No GPU is used: Ray finds none") == notes
 
 
 def test_workers_get_their_own_gpus_and_give_them_back(workers, monkeypatch, tmp_path):
