@@ -4,11 +4,11 @@ A table's conversation column holds either the text or, once spooled, where it i
 here and `from_series` take both kinds, and read only the rows that they are given.
 """
 
-import os
 import weakref
 from collections.abc import Callable
 from itertools import count
 from tempfile import TemporaryFile, gettempdir
+from threading import Lock
 from typing import TypeVar
 
 import polars as pl
@@ -32,6 +32,7 @@ class Spool:
 
     def __init__(self) -> None:
         self._file, self._number, self._size = TemporaryFile(buffering=0), next(_numbers), 0  # noqa: SIM115
+        self._seeking = Lock()  # threads share the file's position
         weakref.finalize(self, self._file.close)
         _spools[self._number] = self
 
@@ -57,9 +58,10 @@ class Spool:
     def _append(self, content: bytes) -> None:
         end = self._size + len(content)
         try:
-            while self._size < end:
-                rest = content[self._size - end :]
-                self._size += os.pwrite(self._file.fileno(), rest, self._size)
+            with self._seeking:
+                self._file.seek(self._size)
+                while self._size < end:
+                    self._size += self._file.write(content[self._size - end :])
         except OSError as error:
             raise RunError(
                 f"The text cannot be kept in {gettempdir()} ({error.strerror}). Set TMPDIR to a "
@@ -67,7 +69,9 @@ class Spool:
             ) from error
 
     def _read(self, start: int, size: int) -> bytes:
-        return os.pread(self._file.fileno(), size, start)
+        with self._seeking:
+            self._file.seek(start)
+            return self._file.read(size)
 
 
 def loaded(conversations: pl.Series) -> pl.Series:

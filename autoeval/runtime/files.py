@@ -92,7 +92,7 @@ def replacing_together(folder: Path, last: str, *, served: bool = False) -> Iter
             yield Path(scratch)
             drafts = sorted(Path(scratch).iterdir(), key=lambda draft: draft.name == last)
             for draft in drafts:
-                _sync(draft)
+                (_sync_folder if draft.is_dir() else _sync)(draft)
             for draft in () if served else reversed(drafts):
                 (folder / draft.name).unlink(missing_ok=True)
             for draft in drafts:
@@ -104,8 +104,8 @@ def _outside_drafts(path: Path) -> Path:
     return path.parent.with_name(path.name) if path.parent.suffix == _SCRAP else path
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _sync(path: Path, access: int = os.O_RDWR) -> None:
+    descriptor = os.open(path, access)  # Windows syncs only what is open for writing
     try:
         os.fsync(descriptor)
     finally:
@@ -113,8 +113,8 @@ def _sync(path: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # not every file system can
-        _sync(folder)
+    with suppress(OSError):  # Windows cannot, nor can every file system
+        _sync(folder, os.O_RDONLY)
 
 
 def write_bytes(content: bytes, path: Path, *, durable: bool = True) -> None:

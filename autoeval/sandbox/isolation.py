@@ -3,25 +3,24 @@
 import ctypes
 import json
 import os
-import platform
 import selectors
-import shutil
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
 from autoeval.errors import RunError
 from autoeval.sandbox.bubblewrap import Limits, command_line
+from autoeval.sandbox.machine import NoSandbox, check_machine
 from autoeval.sandbox.runtimes import Runtime
-from autoeval.sandbox.seccomp import MACHINES, call_filter
+from autoeval.sandbox.seccomp import call_filter
 from autoeval.sandbox.usage import usage_of
 
 Cap = Literal["time", "memory", "output"]
+
+# 128 and Linux's SIGABRT, SIGKILL and SIGXCPU. Windows imports this too, and lacks their names.
+ABORTED, KILLED, OUT_OF_CPU_TIME = 134, 137, 152
 
 _STARTED = b"started\n"
 _POLL_SECONDS = 0.05
@@ -29,17 +28,6 @@ _SLOWEST = 60  # waiting for a CPU is charged at one part in this, so that every
 _LONGEST_REPORT = 2**24
 # Linux's numbers. conda's Python has neither their names nor os.memfd_create.
 _ALLOW_SEALING, _ADD_SEALS, _SEAL_GROW, _SEAL_WRITE = 2, 1033, 4, 8
-
-
-class NoSandbox(RunError):
-    """The machine's fault, and never the code's."""
-
-    def __str__(self) -> str:  # and not in __init__, which unpickling would give the whole message
-        return (
-            f"Generated code runs only in a sandbox, and that does not work here: {self.args[0]}. "
-            "It needs Linux with user namespaces and bubblewrap 0.8 or later (`apt install "
-            "bubblewrap`). Or use a judge without --run-code."
-        )
 
 
 class Finished(NamedTuple):
@@ -54,7 +42,7 @@ def run_sandboxed(
     runtimes: Sequence[Runtime],
     job: Mapping[str, object],
     limits: Limits,
-    doubtful: Container[int] = (128 + signal.SIGKILL,),
+    doubtful: Container[int] = (KILLED,),
 ) -> Finished:
     """Runs one of our scripts, which reads `job` as JSON from stdin.
 
@@ -62,7 +50,7 @@ def run_sandboxed(
     touches generated code, so whatever fails earlier is known to be the sandbox's fault. A
     `doubtful` status, which a machine short of memory can cause too, is believed the second time.
     """
-    _check_machine()
+    check_machine()
     with ExitStack() as files:
         calls = files.enter_context(_holding(call_filter()))
         reading, writing = os.pipe()
@@ -91,16 +79,6 @@ def run_sandboxed(
     if process.returncode in doubtful and not cap:
         return run_sandboxed(command, runtimes, job, limits, doubtful=())
     return Finished(process.returncode, cap, reported.removeprefix(_STARTED), output)
-
-
-def _check_machine() -> None:
-    if sys.platform != "linux" or platform.machine() not in MACHINES:
-        raise NoSandbox(f"this is {platform.system()} on {platform.machine()}")
-    for program in ("bwrap", *(("setpriv", "unshare") if os.geteuid() == 0 else ())):
-        if not shutil.which(program):
-            raise NoSandbox(f"there is no `{program}` on PATH")
-    if not Path("/proc/thread-self/children").exists():
-        raise NoSandbox("/proc does not list a process's children, so no cap could be kept")
 
 
 @contextmanager

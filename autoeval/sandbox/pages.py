@@ -2,7 +2,6 @@
 
 import base64
 import json
-import signal
 from math import log1p
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from autoeval.data.images import load_image
 from autoeval.sandbox import runtimes
 from autoeval.sandbox.bubblewrap import Limits
-from autoeval.sandbox.isolation import run_sandboxed
+from autoeval.sandbox.isolation import KILLED, run_sandboxed
 from autoeval.sandbox.scripts import script
 from data_schemas.messages import Part
 
@@ -37,7 +36,7 @@ def render_page(page: str, limits: Limits = LIMITS) -> Render:
         [python, browser],
         {"source": page, "browser": str(browser.command), "viewport": VIEWPORT},
         limits,
-        doubtful=(1, 128 + signal.SIGKILL),
+        doubtful=(1, KILLED),
     )
     if finished.cap or finished.status:
         return Render(None, capped=finished.cap is not None)

@@ -1,12 +1,11 @@
 """Running a Python or JavaScript program, and its tests, in the sandbox."""
 
 import secrets
-import signal
 from typing import Literal, NamedTuple
 
 from autoeval.sandbox import runtimes
 from autoeval.sandbox.bubblewrap import Limits
-from autoeval.sandbox.isolation import run_sandboxed
+from autoeval.sandbox.isolation import ABORTED, KILLED, OUT_OF_CPU_TIME, run_sandboxed
 from autoeval.sandbox.scripts import script
 
 # "braces" and "other" cannot be run: the first are those whose syntax can at least be checked.
@@ -15,7 +14,7 @@ Language = Literal["python", "javascript", "html", "braces", "other"]
 LIMITS = Limits()
 
 # How bwrap reports the kernel's cap on CPU time, and node's on its heap.
-_CAPPED = (128 + signal.SIGXCPU, 128 + signal.SIGKILL, 128 + signal.SIGABRT)
+_CAPPED = (OUT_OF_CPU_TIME, KILLED, ABORTED)
 
 
 class Job(NamedTuple):

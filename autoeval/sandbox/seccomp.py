@@ -2,7 +2,6 @@
 
 import errno
 import platform
-import socket
 import struct
 
 MACHINES = ("x86_64", "aarch64")  # the order of each pair of numbers below
@@ -28,7 +27,7 @@ _REFUSED = {
     "userfaultfd": (323, 282),
 }
 # Those that a network namespace confines. A virtual machine's socket to its host is not one.
-_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, 16)  # 16 is netlink
+_FAMILIES = (1, 2, 10, 16)  # Linux's numbers for Unix sockets, IPv4, IPv6 and netlink
 _X32 = 0x40000000  # a second numbering of x86-64's calls starts here
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06

@@ -4,4 +4,4 @@ from importlib.resources import files
 
 
 def script(name: str) -> str:
-    return files(__name__).joinpath(name).read_text()
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")

@@ -1,5 +1,7 @@
 import gc
-import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -33,12 +35,16 @@ def test_any_rows_come_back_as_they_were():
 
 
 def test_a_full_disk_is_explained(monkeypatch):
-    def full(*_):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(os, "pwrite", full)
+    monkeypatch.setattr(spool, "TemporaryFile", partial(Path("/dev/full").open, "r+b"))
     with pytest.raises(RunError, match=r"No space left.*TMPDIR"):
         Spool().keep(pl.DataFrame({"conversation": to_series(ODD)}))
+
+
+def test_threads_read_their_own_rows():
+    holder = Spool()
+    kept = holder.keep(pl.DataFrame({"conversation": to_series(ODD * 300)}))["conversation"]
+    with ThreadPoolExecutor(4) as threads:
+        assert all(found == ODD * 300 for found in threads.map(from_series, [kept] * 8))
 
 
 def tables_of_text():
