@@ -1,14 +1,24 @@
 """The one place where saved models, tokenizers, processors and configs are loaded."""
 
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pickle import UnpicklingError
+from traceback import walk_tb
 from typing import Any
 
 from safetensors import SafetensorError
 
-from autoeval.errors import InputError, first_line
+from autoeval.errors import InputError, brief, first_line
+
+_READ_TEXT = ("AutoTokenizer", "AutoProcessor")
+# mistral_common's tokenizer, which transformers prefers, has no chat template and no offsets. The
+# tokenizer.json that stands in for it was published with a wrong pattern for splitting words.
+_TEKKEN = {"mistral_format": False, "fix_mistral_regex": True}
+_LOST_DOCSTRING = re.compile(r"cannot import name '(\w+_DOCSTRING)' from '(transformers\.[\w.]+)'")
+_OWN_CODE = ("transformers_modules.", "transformers.dynamic_module_utils")
 
 
 @dataclass(frozen=True)
@@ -21,13 +31,47 @@ class Checkpoint:
 
     def load(self, kind: Any, /, *before: Any, **options: Any) -> Any:
         """`kind` is a class of transformers, diffusers or peft, which wants a base model first."""
-        return kind.from_pretrained(
-            *before,
+        if kind.__name__ in _READ_TEXT and self.file("tekken.json"):
+            options = _TEKKEN | options
+        try:
+            return kind.from_pretrained(
+                *before,
+                self.name,
+                revision=self.revision,
+                trust_remote_code=self.trust_remote_code,
+                **options,
+            )
+        except (ImportError, AttributeError, NameError, SyntaxError) as error:
+            modules = (at.f_globals.get("__name__", "") for at, _ in walk_tb(error.__traceback__))
+            if not any(module.startswith(_OWN_CODE) for module in modules):
+                raise
+            if _restore_docstring(error):
+                return self.load(kind, *before, **options)
+            raise InputError(
+                f"The code that {self.name} brings does not run with transformers "
+                f"{sys.modules['transformers'].__version__}: {brief(error)}. Install what it "
+                "needs, or use a revision or a copy of the model whose code is up to date."
+            ) from error
+
+    def file(self, name: str) -> str | None:
+        """The path of one of its files, if it has that."""
+        from transformers.utils.hub import cached_file
+
+        return cached_file(
             self.name,
+            name,
             revision=self.revision,
-            trust_remote_code=self.trust_remote_code,
-            **options,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,  # offline, only the cache can say
         )
+
+
+def _restore_docstring(error: Exception) -> bool:
+    """Older models' code imports docstrings that transformers has dropped. They compute nothing."""
+    if not (lost := _LOST_DOCSTRING.match(str(error))) or hasattr(sys.modules[lost[2]], lost[1]):
+        return False
+    setattr(sys.modules[lost[2]], lost[1], "")
+    return True
 
 
 @contextmanager
@@ -52,6 +96,8 @@ def loading(name: str, kind: str = "a sequence classifier") -> Iterator[None]:
     try:
         with quietly():
             yield
+    except InputError:
+        raise
     except UnpicklingError as error:
         raise InputError(
             f"The weights of {name} are a pickle that is damaged or holds more than tensors, which "

@@ -18,16 +18,15 @@ from data_schemas.targets import TargetSettings
 def open_format(weights: Weights, settings: TargetSettings) -> ChatFormat:
     """A model whose processor cannot be loaded may still answer text."""
     blind = "is not a model that sees images. Name one that is"
+    processor: Any = None
     try:
         config, _ = PreTrainedConfig.get_config_dict(weights.location, revision=weights.commit)
         if "vision_config" in config:
             processor = weights.checkpoint(settings.trust_remote_code).load(AutoProcessor)
-            if hasattr(processor, "image_processor"):
-                return VisualFormat(processor, load_tokenizer(weights, settings), settings)
-    except InputError:
-        raise
     except (OSError, ValueError, ImportError) as error:
         blind = f"has a processor that cannot be loaded ({brief(error)}). Install what that needs"
+    if hasattr(processor, "image_processor"):
+        return VisualFormat(processor, load_tokenizer(weights, settings), settings)
     if settings.processor_args:
         raise InputError(f"{settings.model} {blind}, or remove processor_args.")
     return ChatFormat(load_tokenizer(weights, settings), settings, blind)
