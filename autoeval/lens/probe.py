@@ -58,6 +58,7 @@ class Probe:
     @needing_memory()
     def run(self, ids: list[int], edits: Mapping[str, Edit] | None = None) -> Trace:
         edits, seen = edits or {}, dict[str, Tensor]()
+        home = self._direction_d.device  # the layers may be on several
         if unknown := edits.keys() - set(self.sites):
             raise InputError(
                 f"There is no site {min(unknown)!r}. Use one of: {', '.join(self.sites)}."
@@ -67,8 +68,10 @@ class Probe:
             """A pre-hook's inputs or a hook's output: a tensor, or a tuple that starts with one."""
             value = values[-1]
             first = value[0] if isinstance(value, tuple) else value
-            seen[site] = edits[site](first[0]) if site in edits else first[0]
-            return (seen[site][None], *value[1:]) if isinstance(value, tuple) else seen[site][None]
+            write_td = first[0].to(home)
+            seen[site] = edits[site](write_td) if site in edits else write_td
+            first = seen[site][None].to(first.device)
+            return (first, *value[1:]) if isinstance(value, tuple) else first
 
         assert self._norm is not None
         with ExitStack() as hooks:
@@ -76,8 +79,8 @@ class Probe:
             hooks.enter_context(self._norm.register_forward_pre_hook(partial(tap, "residual")))
             for site, block in self._writers.items():
                 hooks.enter_context(block.register_forward_hook(partial(tap, site)))
-            tokens = torch.tensor([ids], device=self._direction_d.device)
-            hidden_td = self._decoder(tokens, use_cache=False).last_hidden_state[0]
+            tokens = torch.tensor([ids], device=home)
+            hidden_td = self._decoder(tokens, use_cache=False).last_hidden_state[0].to(home)
         residual_td = seen.pop("residual")
         if (sum(seen.values()) - residual_td).norm() > _TOLERANCE * residual_td.norm():
             raise unsupported(self.name, "its blocks' outputs do not add up to its residual stream")
@@ -86,15 +89,17 @@ class Probe:
     def through_norm(self, residual_d: Tensor) -> tuple[Tensor, float]:
         """u and c with reward = u . residual + c: the final norm, at this residual's own scale."""
         norm: Any = self._norm
+        home, residual_d = residual_d.device, residual_d.to(next(norm.parameters(), residual_d))
+        reward_d = self._direction_d.to(residual_d)
         centring = isinstance(norm, nn.LayerNorm)
         # Read off the module: an RMS norm's gain is its weight in some, and 1 + weight in others.
         gain_d = norm.weight if centring else norm(torch.ones_like(residual_d))
         shift_d = norm.bias if centring and norm.bias is not None else torch.zeros_like(residual_d)
         unscaled_d = gain_d * (residual_d - residual_d.mean() * centring)
         scale = (norm(residual_d) - shift_d) @ unscaled_d / (unscaled_d @ unscaled_d)
-        direction_d = self._direction_d * gain_d * scale
-        constant = float(self._direction_d @ shift_d) + self._bias
-        return direction_d - direction_d.mean() * centring, constant
+        direction_d = reward_d * gain_d * scale
+        constant = float(reward_d @ shift_d) + self._bias
+        return (direction_d - direction_d.mean() * centring).to(home), constant
 
 
 def unsupported(name: str, reason: str) -> InputError:

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from autoeval.errors import InputError
+from autoeval.models.config_checks import check_causal
 from autoeval.models.devices import best_device, compute_dtype, free_memory, needing_memory
 from autoeval.models.encoding import Encoder, check_max_length, reward_template
 from autoeval.models.loading import loading
@@ -24,6 +25,7 @@ class CausalModel:
     ) -> None:
         self.name = name
         self.weights: Weights | None = find_weights(name, "config.json", revision)
+        check_causal(name, self.weights)
         self._checkpoint = self.weights.checkpoint(trusted)
         self._float32 = float32
         self._model: PreTrainedModel | None = None
@@ -93,21 +95,19 @@ class CausalModel:
     def _load_model(self) -> Any:
         from transformers import AutoModelForCausalLM
 
-        device = best_device()
+        from autoeval.models.placement import place
+
         model, report = self._load(
             AutoModelForCausalLM,
-            dtype=compute_dtype("float32" if self._float32 else "auto", device),
+            dtype=compute_dtype("float32" if self._float32 else "auto", best_device()),
             output_loading_info=True,
         )
-        if report["missing_keys"] or any(
-            "Classification" in name for name in model.config.architectures or []
-        ):
+        if report["missing_keys"]:
             raise InputError(
-                f"{self.name} is not a complete causal language model: it lacks weights, or has a "
-                "classifier's head. For a reward model, use rm: instead."
+                f"{self.name} is not a complete causal language model: it lacks weights, such as "
+                f"{min(report['missing_keys'])}. For a reward model, use rm: instead."
             )
-        with needing_memory():
-            return model.to(device).eval()
+        return place(model, self.name).eval()
 
     def _load(self, kind: Any, **options: object) -> Any:
         with loading(self.name, "a causal language model"):

@@ -2,9 +2,10 @@
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from autoeval.errors import RunError, brief
 from autoeval.runtime.progress import note
@@ -12,6 +13,11 @@ from data_schemas.judges import ScoringPrecision
 
 if TYPE_CHECKING:
     import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_FULL = ("out of memory", "can't allocate memory")  # Apple's GPUs and CPUs have only these words
 
 _announced: set[str] = set()
 
@@ -24,19 +30,31 @@ def best_device() -> "torch.device":
 
 def announce_device(what: str, device: "torch.device | str", dtype: object = None) -> None:
     """Says where `what` runs, once however often it is loaded, and why if no GPU was found."""
-    import torch
-
     place = "the CPU" if str(device) == "cpu" else device
     precision = f" in {str(dtype).removeprefix('torch.')}" if dtype else ""
     lines = [f"{what} runs on {place}{precision}."]
-    if str(device) == "cpu" and not torch.accelerator.is_available():
-        lines.append(f"No GPU is used: {_why_no_gpu()}.")
-    if new := [line for line in lines if line not in _announced]:
+    if str(device) == "cpu":
+        lines.append(why_no_gpu())
+    if new := [line for line in lines if line and line not in _announced]:
         _announced.update(new)
         note(" ".join(new))
 
 
-def _why_no_gpu() -> str:
+def announce_model(what: str, model: Any, dtype: object = None) -> None:
+    """For a transformers model or a diffusers pipeline, which may be spread over devices."""
+    places = (getattr(model, "hf_device_map", None) or {"": model.device}).values()
+    names = dict.fromkeys(f"GPU {at}" if isinstance(at, int) else str(at) for at in places)
+    announce_device(what, ", ".join(names), dtype or getattr(model, "base_model", model).dtype)
+
+
+def why_no_gpu() -> str:
+    """The cause and the fix, as a sentence. Empty if there is one."""
+    import torch
+
+    return "" if torch.accelerator.is_available() else f"No GPU is used: {_cause()}."
+
+
+def _cause() -> str:
     import torch
 
     if not torch.backends.cuda.is_built():
@@ -73,12 +91,45 @@ def needing_memory(
     message: str = "The GPU ran out of memory. Lower --judge-max-length, or use a smaller model.",
 ) -> Iterator[None]:
     """Explains a device that is full."""
-    import torch
-
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         raise RunError(message) from error
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    import torch
+
+    worded = type(error) is RuntimeError and any(words in str(error) for words in _FULL)
+    return worded or isinstance(error, torch.OutOfMemoryError)
+
+
+@dataclass
+class Batches:
+    """Their size is halved for good whenever memory runs out. Only a batch of one fails."""
+
+    size: int
+
+    def run(
+        self, items: Sequence[Item], work: Callable[[Sequence[Item]], Sequence[Result]]
+    ) -> Iterator[tuple[Item, Result]]:
+        """A call of `work` that fails must leave its items as they were."""
+        while batch := items[: self.size]:
+            results = None
+            try:
+                results = work(batch)
+            except RuntimeError as error:
+                if len(batch) == 1 or not is_out_of_memory(error):
+                    raise
+            if results is None:  # outside the handler, whose traceback holds the batch's tensors
+                self.size = len(batch) // 2
+                note(f"Out of memory: going on with batches of {self.size}.")
+                free_memory()
+            else:
+                yield from zip(batch, results, strict=True)
+                items = items[len(batch) :]
 
 
 def free_memory() -> None:

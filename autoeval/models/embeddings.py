@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoeval.errors import InputError, brief
-from autoeval.models.devices import best_device, needing_memory
+from autoeval.models.devices import needing_memory
 from autoeval.models.weights import Weights
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.store import Store, computed_once
@@ -35,7 +35,8 @@ def _embedded(texts: list[str], weights: Weights) -> Iterator[NDArray[np.float32
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    device = best_device()
+    from autoeval.models.placement import place
+
     try:
         tokenizer = weights.checkpoint().load(AutoTokenizer)
         model = weights.checkpoint().load(AutoModel, dtype=torch.float32)
@@ -44,13 +45,12 @@ def _embedded(texts: list[str], weights: Weights) -> Iterator[NDArray[np.float32
             f"{weights.location} cannot be loaded ({brief(error)}). Name a sentence encoder as the "
             "domain's embedder."
         ) from error
-    with needing_memory():
-        model.to(device)
+    place(model, weights.location)
     for start in range(0, len(texts), _BATCH):
         batch = texts[start : start + _BATCH]
         tokens = tokenizer(
             batch, padding=True, truncation=True, max_length=_TOKENS, return_tensors="pt"
-        ).to(device)
+        ).to(model.device)
         with torch.inference_mode(), needing_memory():
             states = model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]
         yield from torch.nn.functional.normalize(states.sum(dim=1)).cpu().numpy()

@@ -1,6 +1,6 @@
 """Text to image with a diffusers pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from inspect import signature
 from typing import Any
 
@@ -8,12 +8,11 @@ from pydantic import JsonValue
 
 from autoeval.data.images import as_data_url, encoded
 from autoeval.errors import InputError, brief
-from autoeval.models.devices import needing_memory
+from autoeval.models.devices import announce_model, needing_memory
 from autoeval.models.responder import Responses, image_prompt, sampling_seed
 from autoeval.models.weights import PIPELINE_FILE, find_weights
 from autoeval.runtime.extras import require_extra
 from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens
-from autoeval.runtime.workers import in_portions
 from autoeval.targets.kinds import folder_name
 from autoeval.targets.loadable import LoadableTarget
 from data_schemas.messages import Conversation
@@ -51,17 +50,15 @@ class DiffusersTarget(LoadableTarget):
         return super().generate(contexts, account)
 
     def answer(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
-        size = self.settings.batch_size
         with needing_memory(
-            f"{self.name} ran out of memory at batch_size {size}. Lower it and run again. "
-            "Finished images are kept."
+            f"{self.name} ran out of memory even for one image at a time. Free the device, or "
+            "lower width and height in pipeline_args. Finished images are kept."
         ):
-            pipeline = self._model
+            announce_model(self.name, self._model)
             for wave in account.waves(list(contexts.items()), lambda one: self.most_tokens(one[1])):
-                for batch in in_portions(wave, size):
-                    for key, response in zip(batch, self._draw(pipeline, batch), strict=True):
-                        account.charge(self.most_tokens(batch[key]))
-                        yield key, response
+                for (key, context), response in self._batches.run(wave, self._draw):
+                    account.charge(self.most_tokens(context))
+                    yield key, response
 
     def _load(self) -> Any:
         import torch
@@ -82,10 +79,10 @@ class DiffusersTarget(LoadableTarget):
         pipeline.set_progress_bar_config(disable=True)
         return pipeline.to(device) if device and "device_map" not in options else pipeline
 
-    def _draw(self, pipeline: Any, batch: Mapping[str, Conversation]) -> list[Response]:
+    def _draw(self, batch: Sequence[tuple[str, Conversation]]) -> list[Response]:
         import torch
 
-        prompts = list(map(image_prompt, batch.values()))
+        pipeline, prompts = self._model, [image_prompt(context) for _, context in batch]
         arguments: dict[str, Any] = self.settings.pipeline_args
         # Pipelines ignore an argument that they do not know, and the result would record it.
         for name in sorted(arguments.keys() - signature(pipeline.__call__).parameters.keys()):
@@ -95,7 +92,7 @@ class DiffusersTarget(LoadableTarget):
             for name, text in arguments.items()
             if name.startswith("negative_prompt") and isinstance(text, str)
         }
-        seeds = (sampling_seed(self.settings.seed, key) for key in batch)
+        seeds = (sampling_seed(self.settings.seed, key) for key, _ in batch)
         streams = [torch.Generator().manual_seed(seed) for seed in seeds]
         try:
             output = pipeline(prompt=prompts, generator=streams, **arguments | for_each)

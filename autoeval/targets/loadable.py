@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from autoeval.data.conversations import text_of
-from autoeval.models.devices import free_memory
+from autoeval.models.devices import Batches, free_memory
 from autoeval.models.responder import Responses
 from autoeval.runtime.spend import Account, Tokens, uncapped
 from autoeval.runtime.workers import in_portions, release, spread, worker_count
@@ -54,6 +54,10 @@ class LoadableTarget(Target):
     @cached_property
     def _model(self) -> Any:
         return self._load()
+
+    @cached_property
+    def _batches(self) -> Batches:
+        return Batches(self.settings.batch_size)
 
     @abstractmethod
     def _load(self) -> Any: ...

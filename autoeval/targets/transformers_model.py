@@ -20,7 +20,8 @@ from transformers import (
 )
 
 from autoeval.errors import InputError, RunError, brief
-from autoeval.models.devices import needing_memory
+from autoeval.models.config_checks import check_causal
+from autoeval.models.devices import announce_model, is_out_of_memory, needing_memory
 from autoeval.models.loading import quietly
 from autoeval.models.responder import Responses
 from autoeval.runtime.progress import shows_bars
@@ -38,7 +39,7 @@ class _Row:
     """An answer in the making."""
 
     request: Request
-    random: torch.Generator
+    random: torch.Generator  # moved on only by tokens that are kept
     ids: list[int] = field(default_factory=list)
 
 
@@ -49,6 +50,7 @@ class TransformersTarget(InProcessTarget):
 
     def __init__(self, model: str, settings: TargetSettings) -> None:
         super().__init__(model, settings)
+        check_causal(model, self._weights)
         # Settled here, as a worker on other hardware must give the answers that the identity names.
         # Half precision is many times slower on most CPUs.
         dtype = "auto" if torch.accelerator.is_available() else "float32"
@@ -56,9 +58,10 @@ class TransformersTarget(InProcessTarget):
 
     def answer(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         with needing_memory(
-            f"{self.name} ran out of memory at batch_size {self.settings.batch_size}. Lower it "
-            "and run again. Finished answers are kept."
+            f"{self.name} ran out of memory even for one prompt at a time. Free the device, lower "
+            "--max-tokens, or use a smaller model. Finished answers are kept."
         ):
+            announce_model(self.name, self._model)
             yield from super().answer(contexts, account)
 
     def _context_length(self) -> int:
@@ -76,9 +79,9 @@ class TransformersTarget(InProcessTarget):
                 model, report = self._weights.checkpoint(self.settings.trust_remote_code).load(
                     kind, output_loading_info=True, **options | self._engine_args
                 )
-        except torch.OutOfMemoryError:
-            raise
         except _LOADING_ERRORS as error:
+            if is_out_of_memory(error):
+                raise
             raise InputError(
                 f"{self.settings.model} cannot be loaded: {brief(error)}. Check engine_args, and "
                 "that it is a causal language model with safetensors weights."
@@ -114,7 +117,7 @@ class TransformersTarget(InProcessTarget):
 
     def _run(self, requests: list[Request]) -> Responses:
         stop_ids = self._model.generation_config.eos_token_id or []
-        for batch in _batches(requests, self.settings.batch_size):
+        for batch in _alike(requests, self.settings.batch_size):
             rows = [
                 _Row(request, torch.Generator(self._model.device).manual_seed(request.seed))
                 for request in batch
@@ -122,7 +125,7 @@ class TransformersTarget(InProcessTarget):
             # Rows with more room than the tightest of their batch go on in a further round.
             while rows:
                 unfinished = []
-                for row, new_ids in zip(rows, self._extend(rows), strict=True):
+                for row, new_ids in self._batches.run(rows, self._extend):
                     stop = next((i for i, token in enumerate(new_ids) if token in stop_ids), None)
                     row.ids += new_ids if stop is None else new_ids[: stop + 1]
                     if stop is None and len(row.ids) < row.request.max_tokens:
@@ -134,14 +137,17 @@ class TransformersTarget(InProcessTarget):
 
     def _extend(self, rows: Sequence[_Row]) -> Any:
         """The next tokens of each row, as many as the row with the least room may have."""
-        inputs = self._inputs(rows)
+        inputs, streams = self._inputs(rows), [_copy(row.random) for row in rows]
         output = self._model.generate(
             **inputs,
             max_new_tokens=min(row.request.max_tokens - len(row.ids) for row in rows),
             do_sample=False,
-            logits_processor=LogitsProcessorList([_RowSampler(rows, self.settings)]),
+            logits_processor=LogitsProcessorList([_RowSampler(streams, self.settings)]),
         )
-        return output[:, inputs["input_ids"].shape[1] :].tolist()
+        new_ids = output[:, inputs["input_ids"].shape[1] :].tolist()
+        for row, stream in zip(rows, streams, strict=True):
+            row.random = stream
+        return new_ids
 
     def _inputs(self, rows: Sequence[_Row]) -> Mapping[str, Any]:
         model = self._model
@@ -165,7 +171,7 @@ def stops_only(config: GenerationConfig, tokenizer: Any) -> GenerationConfig:
     return GenerationConfig(eos_token_id=stop_ids or None, pad_token_id=pad, use_cache=True)
 
 
-def _batches(requests: list[Request], size: int) -> Iterator[list[Request]]:
+def _alike(requests: list[Request], size: int) -> Iterator[list[Request]]:
     """Like lengths waste the least on padding, and longest first finds a lack of memory early.
 
     Prompts with images go only with others that have the same room, so they need no second round.
@@ -177,6 +183,10 @@ def _batches(requests: list[Request], size: int) -> Iterator[list[Request]]:
         yield from (group[start : start + size] for start in range(0, len(group), size))
 
 
+def _copy(stream: torch.Generator) -> torch.Generator:
+    return torch.Generator(stream.device).set_state(stream.get_state())
+
+
 class _RowSampler(LogitsProcessor):
     """Turns greedy decoding into sampling, with one random stream a row.
 
@@ -184,8 +194,8 @@ class _RowSampler(LogitsProcessor):
     sampler draws a whole batch from one stream, which makes an answer depend on its neighbours.
     """
 
-    def __init__(self, rows: Sequence[_Row], settings: TargetSettings) -> None:
-        self._streams = [row.random for row in rows]
+    def __init__(self, streams: Sequence[torch.Generator], settings: TargetSettings) -> None:
+        self._streams = streams
         self._settings = settings
 
     def __call__(self, input_ids: torch.LongTensor, scores: Any) -> Any:

@@ -154,7 +154,8 @@ class GenerativeJudge:
     def read_shown(self, question: list[int], readout: Readout, positions: int) -> Tensor:
         """The readout of one question at its last so many positions; 0 is all of them."""
         ids = self.label_ids(readout)
-        logits_tk = self._logits(question, ids, positions)[:, ids].double().cpu()
+        # The move comes first, as Apple's GPUs have no float64.
+        logits_tk = self._logits(question, ids, positions)[:, ids].cpu().double()
         if readout == "rubric":
             values_k = torch.tensor(rubric.values_of(self._labels(readout)), dtype=torch.float64)
             return logits_tk.softmax(dim=-1) @ values_k
@@ -205,7 +206,7 @@ def _in_float32(head: Any, label_ids: list[int]) -> Iterator[None]:
         bias = None if head.bias is None else head.bias[label_ids].float()
         logits = logits.float()
         logits[..., label_ids] = nn.functional.linear(
-            inputs[0].float(), head.weight[label_ids].float(), bias
+            inputs[0].to(logits), head.weight[label_ids].float(), bias
         )
         return logits
 

@@ -16,6 +16,7 @@ from autoeval.judges.generative.readout import GenerativeJudge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer, Scores
 from autoeval.models.causal import CausalModel
+from autoeval.models.devices import announce_model
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note, track
 from autoeval.runtime.spend import Account, Tokens, estimated_tokens, uncapped
@@ -39,6 +40,7 @@ def as_judge(generative: GenerativeJudge) -> Judge:
     kind = _PairVerdicts if generative.readout == "verdict_ab" else VerdictRewards
     judge = kind(_Reader(generative))
     if not generative.causal.version:
+        announce_model(generative.causal.name, generative.causal.model)
         judge.unversioned = "Save its model to a folder, and name that with llm:"
     return judge
 

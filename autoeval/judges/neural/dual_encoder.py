@@ -58,7 +58,7 @@ class DualEncoder(RewardModel):
             verbose=False,
         )
         text_nd = normalize(model.get_text_features(**texts.to(on)).pooler_output.float())
-        reward_n: Tensor = model.logit_scale.exp() * (text_nd * image_nd).sum(dim=1)
+        reward_n: Tensor = model.logit_scale.exp() * (text_nd.to(on) * image_nd.to(on)).sum(dim=1)
         return reward_n + getattr(model, "logit_bias", 0.0)
 
     def head(self) -> list[nn.Parameter]:

@@ -5,8 +5,7 @@ torch and transformers, which is all that the GPU benchmark may assume.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -27,9 +26,11 @@ PACKABLE = frozenset(
 _ALIKE_ON_CPU, _ALIKE_ON_GPU = 0.9, 0.6
 
 
-@dataclass(frozen=True)
-class Packing:
-    """N distinct tokens of S sequences, and how to spread them over P padded places and back."""
+class Packing(NamedTuple):
+    """N distinct tokens of S sequences, and how to spread them over P padded places and back.
+
+    As a tuple, it follows the hidden states from one GPU to the next.
+    """
 
     ids_n: Tensor
     positions_n: Tensor
@@ -85,8 +86,8 @@ def packed_rewards(
         use_cache=False,
         packing=packing,
     )
-    head = cast(nn.Module, model.score)
-    return cast(Tensor, head(output.last_hidden_state[0, packing.last_s])[:, 0])
+    head, state_nd = cast(nn.Module, model.score), output.last_hidden_state[0]
+    return cast(Tensor, head(state_nd[packing.last_s.to(state_nd.device)])[:, 0])
 
 
 def pack(sequences: Sequence[list[int]], on: torch.device) -> Packing:

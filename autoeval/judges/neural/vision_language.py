@@ -11,7 +11,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, AutoProcessor
-from transformers.utils.hub import cached_file
 
 from autoeval.data.conversations import exchange
 from autoeval.data.images import load_image
@@ -59,18 +58,13 @@ class VisionLanguageModel(RewardModel):
         tensors = processed(self.processor, [one.text for one in batch], images).to(on)
         state_ntd: Tensor = self.model.base_model(**tensors, use_cache=False).last_hidden_state
         # By the mask and not by a token's id, since the pad may also close a turn.
-        return state_ntd[range(len(batch)), tensors["attention_mask"].sum(dim=1) - 1]
+        last_n = tensors["attention_mask"].sum(dim=1).to(state_ntd.device) - 1
+        return state_ntd[range(len(batch)), last_n]
 
 
 def head_file(checkpoint: Checkpoint) -> str | None:
     with loading(checkpoint.name, "a vision-language model"):
-        return cached_file(
-            checkpoint.name,
-            HEAD_FILE,
-            revision=checkpoint.revision,
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,  # offline, only the cache can say
-        )
+        return checkpoint.file(HEAD_FILE)
 
 
 def load_vision_language(backbone: Backbone) -> VisionLanguageModel:

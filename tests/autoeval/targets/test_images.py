@@ -167,6 +167,24 @@ def test_a_real_pipeline_draws_by_prompt_and_seed_whatever_the_batch(pipeline):
         ask(pipeline, ["w1"], pipeline_args={"steps": 2})
 
 
+def test_a_pipeline_that_runs_out_of_memory_halves_its_batch(pipeline, monkeypatch, capsys):
+    from diffusers import AutoencoderKL
+
+    decode, settings = AutoencoderKL.decode, {"pipeline_args": {"num_inference_steps": 1}}
+
+    def limited(self, latents, **options):
+        if len(latents) > 1:
+            raise torch.OutOfMemoryError
+        return decode(self, latents, **options)
+
+    expected = ask(pipeline, ["w1", "w2"], batch_size=1, **settings)
+    monkeypatch.setattr(AutoencoderKL, "decode", limited)
+    assert ask(pipeline, ["w1", "w2"], name="halving", **settings) == expected
+    said = capsys.readouterr().err
+    assert "halving runs on the CPU in float32" in said
+    assert "going on with batches of 1" in said
+
+
 def test_rank_with_a_real_pipeline(rank_images, pipeline, tmp_path):
     options = "--target", pipeline, "--pipeline-args", '{"num_inference_steps": 1}'
     assert row(rank_images(*options).json, "tiny-sd")["soft_votes"] == 120

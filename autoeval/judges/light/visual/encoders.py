@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from autoeval.data.images import image_digest, load_image
 from autoeval.errors import InputError, RunError, brief
-from autoeval.models.devices import best_device, needing_memory
+from autoeval.models.devices import needing_memory
 from autoeval.models.weights import Weights
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.store import computed_once
@@ -121,11 +121,12 @@ class Encoder:
         import torch
         from transformers import AutoModel
 
+        from autoeval.models.placement import place
+
         model = self._loaded(AutoModel, dtype=torch.float32)
         if self.reads_text and not hasattr(model, "get_text_features"):
             raise self._unusable("it gives no text embeddings")
-        with needing_memory():
-            return model.to(best_device())
+        return place(model, self.weights.location)
 
     @cached_property
     def _processor(self) -> Any:
