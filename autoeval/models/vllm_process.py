@@ -5,14 +5,19 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields
+from difflib import get_close_matches
+from inspect import signature
 from math import prod
 from typing import Any
 
 from pydantic import JsonValue
 
-from autoeval.errors import InputError, RunError, brief
+from autoeval.errors import AutoEvalError, InputError, RunError, brief
+from autoeval.models.devices import announce_device, why_no_gpu
 from autoeval.models.weights import Weights
 from autoeval.runtime.extras import require_extra
+from autoeval.runtime.workers import worker_count
 
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",  # nothing goes to a host that the user did not name
@@ -33,26 +38,85 @@ def gpus_of(engine_args: Mapping[str, JsonValue]) -> int:
     return prod(size for size in sizes if isinstance(size, int) and size > 0)
 
 
-def start_vllm(weights: Weights, trust_remote_code: bool, options: Mapping[str, JsonValue]) -> Any:
-    try:
-        with _stdout_to_stderr():
-            from vllm import LLM
+def check_engine_args(engine_args: Mapping[str, JsonValue]) -> None:
+    """Refuses what vLLM would refuse only once its turn came."""
+    import torch
 
-            return LLM(
-                weights.location,
-                revision=weights.commit,
-                tokenizer_revision=weights.commit,
-                trust_remote_code=trust_remote_code,
-                **options,
-            )
-    except (TypeError, ValueError) as error:
+    launcher = engine_args.get("distributed_executor_backend")
+    copies = engine_args.get("data_parallel_size")
+    if isinstance(copies, int) and copies > 1 and launcher != "external_launcher":
         raise InputError(
-            f"vLLM refuses {weights.location}: {brief(error)}. Check engine_args."
-        ) from error
-    except (RuntimeError, OSError, ImportError) as error:
+            f"vLLM cannot run data_parallel_size {copies} from one process. Remove it from "
+            f"engine_args, and use --workers {copies}."
+        )
+    elsewhere = launcher or "nnodes" in engine_args or worker_count() or os.getenv("RAY_ADDRESS")
+    if not elsewhere and 0 < (found := torch.accelerator.device_count()) < gpus_of(engine_args):
+        raise InputError(
+            f"engine_args ask for {gpus_of(engine_args)} GPUs, and this process sees {found}. "
+            "Lower tensor_parallel_size or pipeline_parallel_size, or check CUDA_VISIBLE_DEVICES."
+        )
+    if engine_args:  # importing vLLM takes seconds
+        with _explained("these engine_args"):
+            from vllm import LLM, EngineArgs
+
+        known = {*signature(LLM).parameters, *signature(EngineArgs).parameters}
+        for name in sorted(engine_args.keys() - known):
+            like = "".join(f", or write {near}" for near in get_close_matches(name, known, 1))
+            raise InputError(f"vLLM has no argument {name!r}. Remove it from engine_args{like}.")
+
+
+def context_limit(weights: Weights, trusted: bool, options: Mapping[str, JsonValue]) -> int:
+    """The most tokens that vLLM allows this checkpoint, found without loading it."""
+    with _explained(weights.location):
+        from vllm.config import ModelConfig
+
+        own = {
+            field.name: options[field.name]
+            for field in fields(ModelConfig)
+            if field.name in options
+        }
+        return int(ModelConfig(**_naming(weights, trusted), **own).max_model_len)
+
+
+def start_vllm(
+    weights: Weights,
+    trusted: bool,
+    options: Mapping[str, JsonValue],
+    shorter: str = "max_model_len",
+) -> Any:
+    """`shorter` is the setting to lower if the context does not fit."""
+    length = options.get("max_model_len")
+    context = (
+        f" for a context of {length:,} tokens" if isinstance(length, int) and length > 0 else ""
+    )
+    advice = (
+        f" If memory is short{context}, lower {shorter}, or raise gpu_memory_utilization or "
+        "tensor_parallel_size in engine_args. There, a max_model_len of -1 takes the longest "
+        "context that fits."
+    )
+    with _explained(weights.location, advice):
+        from vllm import LLM
+
+        llm = LLM(**_naming(weights, trusted), **options)
+    config, gpus = llm.llm_engine.vllm_config, gpus_of(options)
+    device = config.device_config.device_type + f" ({gpus} devices)" * (gpus > 1)
+    announce_device(f"{weights.location}, on vLLM,", device, config.model_config.dtype)
+    return llm
+
+
+@contextmanager
+def running(name: str, kept: str) -> Iterator[None]:
+    """Explains an engine that refuses a request, or dies."""
+    from vllm.exceptions import VLLMError
+
+    try:
+        yield
+    except AutoEvalError:
+        raise
+    except (VLLMError, ValueError, RuntimeError) as error:
         raise RunError(
-            f"vLLM could not start {weights.location}: {brief(error)}. Its log is above. If "
-            "memory is short, set max_model_len or gpu_memory_utilization in engine_args."
+            f"vLLM failed while running {name}: {brief(error)}. Its log is above. Finished {kept} "
+            "are kept."
         ) from error
 
 
@@ -63,6 +127,32 @@ def stop_vllm(engine: Any) -> None:
     for process in multiprocessing.active_children():
         if process.name.startswith("EngineCore"):
             process.join(_SECONDS_TO_END)
+
+
+def _naming(weights: Weights, trusted: bool) -> dict[str, Any]:
+    pinned = {"revision": weights.commit, "tokenizer_revision": weights.commit}
+    return {"model": weights.location, "trust_remote_code": trusted, **pinned}
+
+
+@contextmanager
+def _explained(what: str, advice: str = "") -> Iterator[None]:
+    """An engine in this process tells of short memory by a ValueError, so both get the advice."""
+    refusals: tuple[type[Exception], ...] = (TypeError, ValueError)
+    try:
+        with _stdout_to_stderr():
+            from vllm.exceptions import VLLMError
+
+            refusals += (VLLMError,)
+            yield
+    except refusals as error:
+        raise InputError(
+            f"vLLM refuses {what}: {brief(error)}. Check engine_args.{advice}"
+        ) from error
+    except (RuntimeError, OSError, ImportError) as error:
+        raise RunError(
+            f"vLLM could not start with {what}: {brief(error)}. Its log is above.{advice} "
+            f"{why_no_gpu()}".rstrip()
+        ) from error
 
 
 @contextmanager

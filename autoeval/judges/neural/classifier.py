@@ -39,8 +39,8 @@ class Classifier(RewardModel):
         # Padding goes on the right, where it moves no token's position.
         ids_nt = pad_sequence([torch.tensor(one.ids) for one in batch], True, -1).to(on)
         ids_nt, mask_nt = ids_nt.masked_fill(ids_nt < 0, pad), ids_nt >= 0
-        logits_n1: Tensor = self.model(input_ids=ids_nt, attention_mask=mask_nt.long()).logits
-        return logits_n1[:, 0]
+        logits: Tensor = self.model(input_ids=ids_nt, attention_mask=mask_nt.long()).logits
+        return logits.reshape(len(batch), -1)[:, 0]  # a model's own code may give one dimension
 
     def batches(
         self, items: Sequence[Sequence[Inputs]], token_budget: int, most: int
@@ -80,6 +80,8 @@ def load_classifier(backbone: Backbone) -> Classifier:
     _settle_padding(model, tokenizer, new_head=bool(new_weights))
     for module in head_modules(model):
         module.float().register_forward_pre_hook(_in_float32)
+    for weight in model.parameters(recurse=False):  # of the head too, though in no module
+        weight.data = weight.data.float()
     model.config.get_text_config().use_cache = False
     if backbone.attention is None:
         enable_packing(model)
@@ -105,7 +107,8 @@ def _settle_padding(
     """A decoder's head reads the last token that is not the config's pad.
 
     A trained head keeps its pad, and so the place that it learnt to read. Otherwise the pad is a
-    special token other than the template's closing one, so that the head reads the very end.
+    special token other than the template's closing one, so that the head reads the very end; if
+    possible, one that the template never writes, as older code reads up to the first pad.
     """
     config = model.config.get_text_config()
     saved = getattr(config, "pad_token_id", None)
@@ -118,8 +121,8 @@ def _settle_padding(
             "config.json."
         )
     if new_head or saved != pads[0]:
-        closing = Encoder(tokenizer, 1 << 20).encode(exchange("Hello", "Hello")).ids[-1]
-        pads.sort(key=lambda pad: pad == closing)
+        written = Encoder(tokenizer, 1 << 20).encode(exchange("Hello", "Hello")).ids
+        pads.sort(key=lambda pad: (pad == written[-1], pad in written))
     config.pad_token_id = pads[0]
     if pads[0] in special:
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(pads[0])

@@ -10,8 +10,16 @@ import numpy as np
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, RunError
+from autoeval.judges.neural.prescribed import AS_IT_IS, Prescription
 from autoeval.judges.scorer import Scorer, Scores
-from autoeval.models.devices import best_device, compute_dtype, free_memory, needing_memory
+from autoeval.models.config_checks import no_reward_model
+from autoeval.models.devices import (
+    best_device,
+    compute_dtype,
+    free_memory,
+    is_out_of_memory,
+    needing_memory,
+)
 from autoeval.models.encoding import Encoder, InputEncoder, Inputs
 from autoeval.runtime.progress import note
 from data_schemas.judges import ScoringPrecision
@@ -42,6 +50,7 @@ class TransformerScorer(Scorer):
         precision: Of the backbone. The head is always float32.
         attention: The `attn_implementation` of transformers. Naming one turns packing off.
         trust_remote_code: Whether the checkpoint's own Python code may run.
+        prescribed: What its authors ask of its input.
     """
 
     model: str | Path
@@ -52,6 +61,7 @@ class TransformerScorer(Scorer):
     precision: ScoringPrecision = "auto"
     attention: str | None = None
     trust_remote_code: bool = False
+    prescribed: Prescription = AS_IT_IS
 
     gpus = 1
     inspectable = True
@@ -62,7 +72,7 @@ class TransformerScorer(Scorer):
             return Scores(rewards, np.zeros(0, dtype=bool))
 
         _, encoder = self._ready
-        inputs = list(map(encoder.encode, conversations))
+        inputs = [encoder.encode(self.prescribed.shown(one)) for one in conversations]
         waiting = list(range(len(inputs)))
         while waiting:
             waiting = self._fill(rewards, inputs, waiting)
@@ -107,7 +117,9 @@ class TransformerScorer(Scorer):
             try:
                 with torch.inference_mode():
                     rewards[batch] = network.rewards([inputs[at] for at in batch], device).tolist()
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 tokens = sum(inputs[at].length for at in batch)
                 if len(batch) == 1:
                     raise RunError(
@@ -130,6 +142,7 @@ class TransformerScorer(Scorer):
         from autoeval.judges.neural.architectures import load_reward_model
         from autoeval.judges.neural.int8 import to_int8
         from autoeval.judges.neural.reward_model import Backbone
+        from autoeval.models.placement import place
 
         device = best_device()
         dtype = compute_dtype(self.precision, device)
@@ -141,10 +154,7 @@ class TransformerScorer(Scorer):
                 if network.saved_labels
                 else f"has no reward head ({min(network.new_weights)} is not in its weights)"
             )
-            raise InputError(
-                f"{self.model} {fault}. Choose a reward model, or train one from it: "
-                f"autoeval train VOTES --backbone {self.model} --out DIR"
-            )
+            raise no_reward_model(self.model, fault)
         if not network.had_template:
             note(
                 f"Warning: {self.model} has no chat template, so a plain one is used. If it was "
@@ -156,5 +166,6 @@ class TransformerScorer(Scorer):
             if network.sees_images:
                 raise InputError(f"int8 is for text models, not {self.model}. Leave it out.")
             to_int8(network.model.base_model, device)
-        torch.nn.Module.to(network.model, device)
-        return network, network.encoder(self.max_length)
+        encoder = network.encoder(self.max_length, self.prescribed.max_length)
+        place(network.model, str(self.model), "int8" if self.precision == "int8" else dtype)
+        return network, encoder

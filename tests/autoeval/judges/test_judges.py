@@ -60,9 +60,8 @@ def test_a_full_gpu_is_explained(models, tmp_path, monkeypatch, capsys, line, me
     saved(votes := battles(20), tmp_path / "votes.parquet")
     saved(answers(votes, 0), tmp_path / "answers.parquet")
     monkeypatch.setattr(torch.nn.Module, method, full)
-    assert command(capsys, *line.format(models).split()).error == (
-        "Error: The GPU ran out of memory. Lower --judge-max-length, or use a smaller model."
-    )
+    fix = "leave --workers out" if method == "to" else "ran out of memory. Lower --judge-max-length"
+    assert fix in command(capsys, *line.format(models).split()).error
 
 
 def own_logits(model, tokenizer, judge, item, readout):

@@ -93,12 +93,13 @@ def test_nor_is_an_embedders(untrusted):
 
 
 def test_the_code_runs_when_it_is_trusted(untrusted, marker):
-    with pytest.raises(AttributeError, match="Own"):
+    with pytest.raises(InputError, match=r"brings does not run.*Own"):
         open_judge("llm:untrusted", settings=JudgeSettings(trust_remote_code=True))
     marker.unlink()
 
 
 def test_rewards_from_a_models_own_code_are_stored_apart(untrusted):
+    edit(untrusted / "config.json", architectures=["OwnForSequenceClassification"])
     trusting = open_judge("rm:untrusted", settings=JudgeSettings(trust_remote_code=True))
     assert trusting.identity != open_judge("rm:untrusted").identity
 

@@ -3,25 +3,32 @@
 import json
 import multiprocessing
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from autoeval.data.conversations import exchange
+from autoeval.data.conversations import exchange, message
 from autoeval.errors import InputError, RunError
 from autoeval.judges.opening import open_judge
+from autoeval.runtime.spend import uncapped
 from autoeval.runtime.workers import on_workers
+from autoeval.targets.opening import open_target
 from benchmarks.speed.generation import ENGINE, LOCAL_ONLY, MODEL
 from data_schemas.judges import JudgeSettings
+from data_schemas.targets import TargetSettings
 from tests.support.pictures import looking_at
 from tests.support.tiny_chat_model import (
     CONTEXT_LENGTH,
     answers_to,
     ask,
+    contexts_of,
     save_adapter,
     save_chat_model,
 )
@@ -30,6 +37,9 @@ from tests.support.tiny_reward_models import planted_pairs, save_tiny_model
 pytestmark = pytest.mark.vllm
 
 COMMANDS = Path(sys.executable).parent
+POSITIONS = 2**18
+TOO_LONG_TO_CACHE = {"num_hidden_layers": 16, "max_position_embeddings": POSITIONS}  # 2 GiB
+UNSIZED = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2**30}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -126,9 +136,58 @@ def test_a_vision_model_sees_its_images_as_on_transformers():
     assert found == answers_to(contexts, model=f"hf:{model}", **settings)
 
 
-def test_an_unknown_engine_argument_is_refused():
-    with pytest.raises(InputError, match="max_len"):
-        ask(f"vllm:{MODEL}", ["Hi"], engine_args={"max_len": 9})
+def test_an_unknown_engine_argument_is_refused_on_opening(tmp_path):
+    wrong = {"max_len": 9}
+    with pytest.raises(InputError, match=r"no argument 'max_len'.*write max_model_len"):
+        open_target(TargetSettings(model=f"vllm:{MODEL}", engine_args=wrong))
+    model = save_tiny_model(tmp_path, "llama", labels=1)
+    with pytest.raises(InputError, match="no argument 'max_len'"):
+        open_judge(f"rm:{model}", settings=JudgeSettings(engine="vllm", engine_args=wrong))
+
+
+def test_the_context_fits_the_job_where_the_checkpoints_would_not_fit(tmp_path, capfd):
+    config = AutoConfig.from_pretrained(save_chat_model(tmp_path), **TOO_LONG_TO_CACHE)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    greedy = {"temperature": 0, "max_tokens": 6}
+    target = open_target(TargetSettings(model=f"vllm:{tmp_path}", engine_args=UNSIZED, **greedy))
+
+    def answered(*prompts):
+        found = dict(target.answer(contexts_of(prompts), uncapped()))
+        return [found[key] for key in contexts_of(prompts)], target._model
+
+    with closing(target):
+        (short, endless), first = answered("Hi", "x" * POSITIONS)
+        assert (endless.status, first.model_config.max_model_len // 100) == ("too_long", 10)
+        assert f"holds {POSITIONS}" in endless.error
+        assert answered("A somewhat longer one")[1] is first
+        (again, long), second = answered("Hi", "x" * 1500)
+        assert second.model_config.max_model_len // 100 == 25
+        assert again == short
+        target.settings = target.settings.model_copy(update={"temperature": 2.01})
+        with pytest.raises(RunError, match=r"temperature must be in \[0, 2\]"):
+            answered("Hi")
+    assert multiprocessing.active_children() == []
+    assert capfd.readouterr().err.count("on vLLM, runs on the CPU in float32") == 1
+    expected = ask(f"hf:{tmp_path}", ["Hi", "x" * 1500], **greedy)
+    assert [short.text.strip(), long.text.strip()] == [one.text.strip() for one in expected]
+    with pytest.raises(RunError, match=r"context of 201,0\d\d tokens, lower --max-tokens"):
+        ask(f"vllm:{tmp_path}", ["Hi"], engine_args=UNSIZED, max_tokens=200_000)
+
+
+def test_a_judges_context_is_its_length_or_else_what_fits(tmp_path):
+    sizes = TOO_LONG_TO_CACHE | {"hidden_size": 64, "head_dim": 32, "num_key_value_heads": 2}
+    skywork = save_tiny_model(tmp_path / "Skywork-Reward-V2", "llama", labels=1, **sizes)
+    other = shutil.copytree(skywork, tmp_path / "other")
+    conversations = [(message("system", "w1 w2"), *exchange("w3", "good"))]
+    engine = JudgeSettings(engine="vllm", engine_args=UNSIZED)
+    for model, room in (skywork, range(16_384, 16_385)), (other, range(16_385, POSITIONS)):
+        expected = open_judge(f"rm:{model}").scorer.score(conversations).rewards
+        with closing(open_judge(f"rm:{model}", settings=engine).scorer) as scorer:
+            assert scorer.score(conversations).rewards == pytest.approx(expected, abs=1e-4)
+            assert scorer._room in room
+            if model == other:
+                with pytest.raises(RunError, match="Set --judge-max-length"):
+                    scorer.score([exchange("w1", "w2 " * scorer._room)])
 
 
 def test_a_real_server_gives_the_room_left_and_names_its_model(base_url):
