@@ -20,7 +20,9 @@ from data_schemas.judges import JudgeSettings
 
 def rm_judge(model: str, settings: JudgeSettings) -> Judge:
     weights = find_weights(model, "config.json", settings.revision)
-    check_reward_model(model, weights, settings.max_length, bool(settings.trust_remote_code))
+    # vLLM's hf_overrides can give it more positions than its config does.
+    length = None if "hf_overrides" in (settings.engine_args or {}) else settings.max_length
+    check_reward_model(model, weights, length, bool(settings.trust_remote_code))
     trained_on = training_data_of(weights)
     # One that was trained here has learnt to read what it is given, whatever it began as.
     prescribed = AS_IT_IS if trained_on.prompts.size else prescription_for(model, weights)

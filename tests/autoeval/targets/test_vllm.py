@@ -130,7 +130,7 @@ def test_a_vision_model_sees_its_images_as_on_transformers():
     model = "HuggingFaceTB/SmolVLM-256M-Instruct"
     contexts = [looking_at(colour, text="Which colour is this?") for colour in ("red", "blue")]
     settings = {"temperature": 0, "max_tokens": 4, "processor_args": {"do_image_splitting": False}}
-    engine = ENGINE | {"limit_mm_per_prompt": {"image": 1}, "skip_mm_profiling": True}
+    engine = UNSIZED | {"limit_mm_per_prompt": {"image": 1}, "skip_mm_profiling": True}
     found = answers_to(contexts, model=f"vllm:{model}", engine_args=engine, **settings)
     assert ("red" in found[0].lower(), "blue" in found[1].lower()) == (True, True)
     assert found == answers_to(contexts, model=f"hf:{model}", **settings)

@@ -1,6 +1,7 @@
 """vLLM brings mistral_common, which changes the tokenizer that transformers picks."""
 
 import json
+import os
 import shutil
 from importlib.resources import files
 
@@ -12,6 +13,7 @@ from transformers import AutoConfig, AutoProcessor, AutoTokenizer
 from autoeval.data.conversations import exchange
 from autoeval.judges.opening import open_judge
 from autoeval.models.loading import Checkpoint
+from benchmarks.speed.generation import ENGINE, LOCAL_ONLY
 from data_schemas.judges import JudgeSettings
 from tests.support.tiny_chat_model import ask
 
@@ -22,7 +24,7 @@ TEMPLATE = (
     "{% else %}{{ turn.content }}</s>{% endif %}{% endfor %}"
 )
 TEXT = "He said 'The iPhone' isn't 12345 a/b\n\nÉté"
-SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
+SIZES = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 32}
 SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 131_072}
 
 
@@ -57,6 +59,16 @@ def test_a_target_and_a_generative_judge_read_what_mistral_common_would(folder):
     assert (response.status, response.prompt_tokens) == ("ok", len(ids))
     judge = open_judge(f"llm:{folder}")
     assert judge.generative.encoder.encode(exchange(TEXT, "")).ids[:-1] == ids
+
+
+def test_vllm_answers_as_transformers_does(folder, monkeypatch):
+    for variable, value in LOCAL_ONLY.items():
+        monkeypatch.setenv(variable, os.environ.get(variable, value))
+    with_model(folder, transformers.AutoModelForCausalLM, initializer_range=0.3)
+    greedy = {"temperature": 0, "max_tokens": 6}
+    found = ask(f"vllm:{folder}", [TEXT], engine_args=ENGINE, **greedy)
+    assert found[0].status == "ok"
+    assert found == ask(f"hf:{folder}", [TEXT], **greedy)
 
 
 def test_a_reward_model_cuts_at_its_offsets(folder):
