@@ -6,7 +6,7 @@ DATA = $(or $(AUTOEVAL_DATA),$(error Set AUTOEVAL_DATA to the folder of real dat
 VLLM_BIN := .venv-vllm/bin
 VLLM_ENV := .venv-vllm/.installed
 
-.PHONY: demo test lint test-slow test-install test-vllm freeze example-arena backtest signals coverage trust compare shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu
+.PHONY: demo test lint test-slow test-install test-vllm freeze example-arena backtest signals coverage trust compare shortlist rewardbench folds second-tier memory arenas parity bench bench-vllm bench-gpu check-gpu
 
 $(ENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -50,6 +50,19 @@ lint: $(ENV)
 
 test-vllm: $(VLLM_ENV)
 	$(VLLM_BIN)/pytest -m vllm --capture=no tests/autoeval/targets/test_vllm*.py
+
+# No constraints: they pin the torch of the CPU tests. vLLM brings the CUDA build that it needs.
+.venv-gpu/.installed: pyproject.toml
+	@nvidia-smi --list-gpus || { echo "Nothing was checked: nvidia-smi finds no GPU." \
+		"Name a Python that has one with GPU_PYTHON=, or rehearse with REHEARSE=1."; exit 1; }
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet --editable ".[dev,vllm]"
+	touch $@
+
+# GPU_PYTHON=python installs nothing, REHEARSE=1 runs on the CPU, and PATHS="vllm fsdp" picks some.
+GPU_VENV := $(if $(REHEARSE),.venv,.venv-gpu)
+check-gpu: $(if $(GPU_PYTHON),,$(GPU_VENV)/.installed)
+	@$(or $(GPU_PYTHON),$(GPU_VENV)/bin/python) -m scripts.check_gpu $(if $(REHEARSE),--rehearse) $(PATHS)
 
 example-arena: $(ENV)
 	$(BIN)/python -m scripts.make_example_arena

@@ -97,6 +97,20 @@ def test_bf16_learns_and_its_rewards_are_float32(tmp_path, llama, monkeypatch, t
     assert accuracy(TransformerScorer(tmp_path)) >= 0.95
 
 
+def test_fine_tuning_makes_no_float64_tensor_which_apple_gpus_lack(tmp_path, llama):
+    dtypes = set()
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **options or {})
+            dtypes.add(getattr(result, "dtype", None))
+            return result
+
+    with Watching():
+        train(llama, tmp_path, FEW, max_steps=1)
+    assert {torch.float32, torch.float64} & dtypes == {torch.float32}
+
+
 def test_head_tuning_leaves_the_backbone_alone(tmp_path, llama):
     train(llama, tmp_path, FEW, tuning="head", max_steps=2)
     tuned = load_file(tmp_path / "model.safetensors")

@@ -25,6 +25,7 @@ from tests.support.tiny_reward_models import (
 
 # 49 training battles: an epoch ends on a batch of one, which leaves a process without work.
 COMMON = {"batch_size": 8, "epochs": 2, "learning_rate": 1e-3, "checkpoint_every": 3}
+COMMON["precision"] = "float32"  # tests/gpu makes these runs too
 RUNS = {
     "full": {"micro_batch_tokens": 100},
     "lora": {"tuning": "lora", "gradient_checkpointing": True},
@@ -76,15 +77,16 @@ def run_together(root):
     for distribution in ("ddp", "fsdp"):
         for run in ("full", "lora"):
             train(root, f"{distribution}-{run}", run, distribution=distribution)
+    train(root, "fsdp-bf16", "full", distribution="fsdp", precision="bf16")
     train(root, "moved", "full", distribution="fsdp")
     (root / f"main-{is_main_process()}").touch(exist_ok=False)
 
 
-def start(root, job, *launcher):
+def start(root, job, *launcher, environment=ENVIRONMENT):
     program = ["-m", "tests.rm_training.finetune.test_processes", job, str(root)]
     command = [sys.executable, *launcher, *program]
     return subprocess.run(
-        command, env=ENVIRONMENT, cwd=ROOT, capture_output=True, text=True, timeout=600
+        command, env=environment, cwd=ROOT, capture_output=True, text=True, timeout=600
     )
 
 
@@ -95,8 +97,7 @@ def root(tmp_path_factory):
     return root
 
 
-@pytest.fixture(scope="module")
-def together(root):
+def launch_two(root, environment=ENVIRONMENT):
     """One launch for all runs, since starting processes takes longer than training."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(checkpoints, "_write", dying_at(6, sys.exit))
@@ -108,9 +109,14 @@ def together(root):
         "-m accelerate.commands.launch --multi_gpu --num_processes 2 "
         f"--main_process_ip 127.0.0.1 --main_process_port {port}"
     )
-    finished = start(root, "together", *launcher.split())
+    finished = start(root, "together", *launcher.split(), environment=environment)
     assert finished.returncode == 0, finished.stderr
     return finished
+
+
+@pytest.fixture(scope="module")
+def together(root):
+    return launch_two(root)
 
 
 @pytest.mark.parametrize("run", ["full", "lora"])
@@ -119,6 +125,13 @@ def test_two_processes_reach_the_weights_of_one(root, together, distribution, ru
     alone, name = train(root, run, run), f"{distribution}-{run}"
     assert weight_gap(root / run, root / name) < 1e-5
     assert train(root, name, run).model_dump() == pytest.approx(alone.model_dump(), abs=1e-5)
+
+
+def test_fsdp_in_bf16_comes_close_to_float32(root, together):
+    found = train(root, "fsdp-bf16", "full", precision="bf16")
+    assert found.precision == "bf16"
+    exact = train(root, "full", "full")
+    assert found.validation_loss == pytest.approx(exact.validation_loss, abs=0.01)
 
 
 def test_two_processes_resume_what_one_began(root, together):
@@ -130,7 +143,7 @@ def test_two_processes_resume_what_one_began(root, together):
 def test_under_fsdp_only_the_main_process_loads_weights(root, together):
     main, other = (list(map(int, (root / f"loaded-{at}").read_text().split())) for at in (0, 1))
     assert min(main) > 70_000
-    assert other == [0, 0, 0]
+    assert other == [0] * 4
 
 
 def test_training_names_its_device_and_says_why_it_is_no_gpu(together):
