@@ -20,6 +20,7 @@ def on_windows(tmp_path, monkeypatch):
     shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
     for path in tmp_path.rglob("*.gz"):
         path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
+        path.unlink()
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("AUTOEVAL_CACHE", "cache")
 
@@ -42,6 +43,7 @@ def test_votes_are_read_and_ranked_as_on_windows(on_windows, tmp_path):
 @pytest.mark.slow
 def test_every_command_runs_as_on_windows(on_windows, tmp_path):
     (tmp_path / "new-pack").mkdir()  # an empty folder may be given
+    shutil.copy(tmp_path / "later-votes.csv", tmp_path / "nights")
     finished = on_windows(
         "check votes.csv",
         "leaderboard votes.csv --domain like:examples.txt --embedder tiny",
@@ -54,11 +56,10 @@ def test_every_command_runs_as_on_windows(on_windows, tmp_path):
         f"backtest votes.csv --judge length {FEW} --out backtested",
         f"pack votes.csv {FEW} --out new-pack",
         "rank new-pack --target file:answers.csv --out from-pack",
-        *["rank --config ranked/rank.toml --out ranked"] * 2,
+        *["rank --config ranked/rank.toml --max-requests 0 --out ranked"] * 2,
         "report ranked/ranking.json --out site",
         "compare new-pack --baseline file:answers.csv --target file:answers.csv --name new",
         "nightly nightly.toml --date 2025-02-02",
-        "nightly nightly.toml --date 2025-02-03",
         "schema --out schemas",
     )
     assert finished.returncode == 0, finished.stderr

@@ -85,6 +85,8 @@ def _refusing(event, arguments):
             _require_legal(target)
             if Path(target).is_dir():
                 raise PermissionError(errno.EACCES, "Windows replaces no folder", target)
+        case "socket.connect", (_, address):  # an input may name a server that is not the test's
+            sys.exit(f"A test may not contact {address}")
         case "os.mkdir", (path, *_):
             _require_legal(path)
         case "open", (str() | Path() as path, _, flags) if flags & os.O_CREAT:
