@@ -21,7 +21,7 @@ from autoeval.judges.base import Refittable
 from autoeval.method.arena import Arena
 from autoeval.method.calibrate import Evidence, Reference, SurveyedJudge, build_reference
 from autoeval.method.checks import check
-from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.judge_scores import judge_incumbents, try_judges
 from autoeval.method.losses import Losses
 from autoeval.method.run import Run
 from autoeval.method.sample import sample_recorded
@@ -132,6 +132,7 @@ def _reference(
         incumbents = rate_incumbents(release.before.votes, settings)
     except InputError:
         return None  # such as the one baseline that every other model met
+    try_judges(incumbents, release.before.pool, release.judges, settings, run)
     survey = partial(
         judge_incumbents, run=run, samples=settings.calibration_samples, seed=settings.seed
     )

@@ -3,12 +3,13 @@
 from datetime import date
 from typing import Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from data_schemas.base import WITH_DOUBTS, Record, Stored, Tabular
 from data_schemas.board import Interval
 from data_schemas.doubts import Doubt
 from data_schemas.judges import Reliability
+from data_schemas.keys import Identity
 from data_schemas.placement import PlacementSettings
 from data_schemas.signals import NamedSignal, SignalPart
 from data_schemas.spend import Purpose, Usage
@@ -106,8 +107,8 @@ class Backtest(Stored, Tabular):
     fused: FusedAgreement | None
     reliability: Reliability | None  # None in a replay, whose battles nobody voted on
     signals: list[SignalAgreement] = []
-    judge: dict[str, JsonValue]
-    other_judges: list[dict[str, JsonValue]] = []
+    judge: Identity
+    other_judges: list[Identity] = []
     usage: dict[Purpose, Usage]
     votes: list[str]
     settings: BacktestSettings

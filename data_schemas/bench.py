@@ -1,9 +1,10 @@
 """How judges are benchmarked, and what `bench` reports."""
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from data_schemas.base import Record, Seed, Settings, Stored
 from data_schemas.judges import JudgeSettings, JudgeSpec
+from data_schemas.keys import Identity
 from data_schemas.reading import ReadSettings
 from data_schemas.spend import Purpose, SpendSettings, Usage
 
@@ -40,7 +41,7 @@ class Scorecard(Record):
 
 class JudgeResult(Scorecard):
     judge: str
-    identity: dict[str, JsonValue]
+    identity: Identity
     intervals: dict[str, tuple[float, float]]  # 95%, of accuracy, overall and each section
     no_verdict: int  # comparisons, counted as wrong
     equal: int  # comparisons in which it preferred neither

@@ -2,11 +2,12 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from data_schemas.base import Record, Stored, Tabular
 from data_schemas.board import StyleFeature
 from data_schemas.doubts import Doubt, Fault
+from data_schemas.keys import Identity
 from data_schemas.placement import NoText, PackSettings, ShownBattle
 from data_schemas.spend import Purpose, Usage
 from data_schemas.targets import TargetSettings
@@ -85,7 +86,7 @@ class Comparison(Record):
     slices: list[Slice]
     largest_losses: list[ShownBattle]  # these two are empty under `no_text`
     largest_gains: list[ShownBattle]
-    identity: dict[str, JsonValue]
+    identity: Identity
 
 
 class Comparisons(Stored, Tabular):
@@ -101,8 +102,8 @@ class Comparisons(Stored, Tabular):
     failed: bool  # `fail_on` is met
     confidence: float  # behind each verdict: over 95% where there are several
     domain: str | None
-    baseline: dict[str, JsonValue]  # its identity
-    judge: dict[str, JsonValue]
+    baseline: Identity  # its identity
+    judge: Identity
     usage: dict[Purpose, Usage]
     votes: list[str]
     settings: CompareSettings

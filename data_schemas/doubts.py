@@ -6,6 +6,7 @@ from data_schemas.base import Record
 
 # What can be wrong with one answer.
 Fault = Literal[
+    "reasoning",
     "template_tokens",
     "invented_turns",
     "same_answer",
@@ -15,6 +16,7 @@ Fault = Literal[
     "nonsense",
     "off_topic",
     "padding",
+    "run_together",
     "cut_off",
     "second_answer",
     "blank_picture",

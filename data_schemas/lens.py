@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from pydantic import JsonValue
-
 from data_schemas.base import Record, Stored
+from data_schemas.keys import Identity
 
 Instrument = Literal["tokens", "layers", "depth", "attribution", "patching", "gradients", "hvp"]
 
@@ -28,7 +27,7 @@ class PlantedCheck(Record):
 
 
 class Inspection(Stored):
-    judge: dict[str, JsonValue]
+    judge: Identity
     rewards: dict[str, float]  # of "chosen" and "rejected"
     readings: dict[str, Reading]
     check: PlantedCheck | None

@@ -3,10 +3,11 @@
 import datetime
 from typing import Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from data_schemas.base import WITH_DOUBTS, Record, Settings, Stored
 from data_schemas.board import BoardRow, Interval
+from data_schemas.keys import Identity
 from data_schemas.placement import SamplingSettings, TargetReport, TargetRow
 from data_schemas.spend import Purpose, SpendSettings, Usage
 from data_schemas.targets import TargetSettings, Text
@@ -108,7 +109,7 @@ class Nightly(DomainBoard, Stored):
     human_votes: int
     repeated_votes: int  # seen more than once, and counted once
     failures: list[Failure]
-    judge: dict[str, JsonValue]
+    judge: Identity
     refreshes: list[RefreshAttempt]  # oldest first
     usage: dict[Purpose, Usage]
     votes: list[str]

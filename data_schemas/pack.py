@@ -1,11 +1,10 @@
 """A reference pack: what is learned about the incumbents once, for any number of targets."""
 
-from pydantic import JsonValue
-
 from data_schemas.base import WITH_DOUBTS, Record, Stored
 from data_schemas.board import Leaderboard, StyleFeature
 from data_schemas.doubts import Control
 from data_schemas.judges import Reliability
+from data_schemas.keys import Identity
 from data_schemas.placement import CalibrationReport, PackSettings
 from data_schemas.spend import Purpose, Usage
 from data_schemas.training import FeatureSettings
@@ -35,7 +34,7 @@ class Survey(Record):
 
 class PackedJudge(Record):
     name: str
-    identity: dict[str, JsonValue]
+    identity: Identity
     models: list[str]  # that it was trained on
     features: FeatureSettings | None = None  # of the light model, whose weights are in the pack
     feature_versions: dict[str, str] = {}

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, model_validator
 
 from data_schemas.base import WITH_DOUBTS, Record, Seed, Settings, Stored, Tabular
 from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, RatingSettings
 from data_schemas.domains import Domains
 from data_schemas.doubts import Control, Fault
 from data_schemas.judges import JudgeSettings, JudgeSpec, Reliability
+from data_schemas.keys import Identity
 from data_schemas.messages import Conversation
 from data_schemas.reading import ReadSettings
 from data_schemas.signals import SignalPart, SignalSkill
@@ -160,8 +161,8 @@ SHOWN_BATTLES = ("best_battles", "worst_battles", "doubted_battles")  # the fiel
 class TargetReport(Record):
     model: str
     settings: TargetSettings
-    identity: dict[str, JsonValue]
-    judge: dict[str, JsonValue]
+    identity: Identity
+    judge: Identity
     battles: int
     prompts: int
     statuses: dict[str, int]  # of the sampled battles
@@ -180,7 +181,7 @@ class TargetReport(Record):
     doubted_battles: list[ShownBattle] = []
     family: str | None = None
     signals: list[SignalPart] = []
-    other_judges: list[dict[str, JsonValue]] = []
+    other_judges: list[Identity] = []
     unchecked: list[Fault | Literal["controls"]] = list(get_args(Fault))  # all, in format 1
 
 
@@ -237,3 +238,4 @@ class PromptExport(Stored):
     file: str
     prompts: int
     warnings: list[str]
+    batch: bool = False  # they are requests in OpenAI's Batch format

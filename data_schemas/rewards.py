@@ -1,8 +1,7 @@
 """What `score` reports."""
 
-from pydantic import JsonValue
-
 from data_schemas.base import Record, Stored
+from data_schemas.keys import Identity
 
 
 class Reward(Record):
@@ -16,5 +15,5 @@ class Rewards(Stored):
     """One entry for each row of the file, in its order."""
 
     rewards: list[Reward]
-    judge: dict[str, JsonValue]
+    judge: Identity
     warnings: list[str]

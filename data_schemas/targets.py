@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from data_schemas.base import Record, Settings, import_path
+from data_schemas.keys import without_keys
 
 Status = Literal[
     "ok",
@@ -33,11 +34,15 @@ def _without_null(value: JsonValue) -> JsonValue:
     return value
 
 
-Arguments = dict[str, Annotated[JsonValue, AfterValidator(_without_null)]]
+Arguments = Annotated[
+    dict[str, Annotated[JsonValue, AfterValidator(_without_null)]],
+    PlainSerializer(without_keys, dict[str, JsonValue], when_used="json"),
+]
 Text = Annotated[str, Field(min_length=1)]
 
 
 TABLE, MODEL = "<table>", "<model>"
+THINK_TAGS = ("<think>", "</think>")
 
 
 def target_spec(model: Any) -> str:
@@ -63,17 +68,21 @@ TargetSpec = Annotated[
 
 
 class TargetSettings(Settings):
-    """One model to place. Results record all of this, so no secret belongs in it."""
+    """One model to place. Results record all of this, but for any key among the arguments."""
 
     model: TargetSpec = Field(description="A model to place.")
     name: Text | None = Field(None, description="Its name on the board.")
     temperature: float = Field(0.7, ge=0, description="0 is greedy.")
     top_p: float = Field(1.0, gt=0, le=1, description="Nucleus sampling.")
-    max_tokens: int = Field(4096, ge=1, description="The longest answer, with its reasoning.")
+    max_tokens: int = Field(
+        4096,
+        ge=1,
+        description="The longest answer, with its reasoning. Unset, a thinking model gets 32768.",
+    )
     seed: int = Field(0, ge=0, description="Fixes its sampling alone, in place of --seed.")
     system_prompt: Text | None = Field(None, description="Put before every prompt.")
     reasoning_tags: tuple[Text, Text] = Field(
-        ("<think>", "</think>"), description="The tags that open and close its reasoning."
+        THINK_TAGS, description="The tags around its reasoning, if of no known format."
     )
     revision: Text | None = Field(
         None,
@@ -92,7 +101,7 @@ class TargetSettings(Settings):
     extra_body: Arguments = Field({}, description="Added to each request.")
     concurrency: int = Field(8, ge=1, description="Requests at once.")
     retries: int = Field(4, ge=0, description="Further tries after a passing fault.")
-    timeout: float = Field(600.0, gt=0, description="Seconds for a request.")
+    timeout: float = Field(600.0, gt=0, description="Seconds for each try of a request.")
 
     @model_validator(mode="before")
     @classmethod
@@ -114,3 +123,6 @@ class Response(Record):
     first_tokens: list[tuple[str, dict[str, float]]] | None = None
     last_tokens: list[tuple[str, dict[str, float]]] | None = None
     error: str | None = None
+    reasoned: bool = False  # by the server's count of tokens, whether or not it shows the reasoning
+    strange_tokens: bool = False  # special tokens of no known use stood inside the text
+    changed: list[str] = []  # the settings that did not have their default: refused, or raised

@@ -94,6 +94,8 @@ def _flagged(battles: pl.DataFrame) -> tuple[list[Conversation], Flags, Flags]:
         [text_of(turns[-1]) for turns in theirs],
         [text_of(others.get(k, own)[-1]) for k, own in zip(first["prompt_key"], ours, strict=True)],
     )
+    if "strange_tokens" in first.columns:
+        flags["reasoning"] = flags["reasoning"] | first["strange_tokens"].to_numpy()
     if "truncated" in first.columns:
         # An opponent about as short may have had the same limit, which nothing records.
         own, other = (response_lengths(first[f"conversation_{seat}"]) for seat in "ab")

@@ -19,11 +19,18 @@ class Kind(NamedTuple):
 
 
 KINDS: dict[Fault, Kind] = {
+    "reasoning": Kind(
+        "reasoning in the answer",
+        "hold markers that are of no known format of reasoning",
+        "Its reasoning was probably judged with its answer. Name the markers around it with "
+        "--reasoning-tags OPENING,CLOSING, or serve the model with a reasoning parser.",
+        None,
+    ),
     "template_tokens": Kind(
         "template tokens",
         "hold tokens of a chat template or a tokenizer",
         "Special tokens are probably decoded as text, or the template is another model's. Check "
-        "the chat template, and decode without special tokens.",
+        "the chat template. Special tokens around reasoning go in --reasoning-tags.",
         None,
     ),
     "invented_turns": Kind(
@@ -82,6 +89,14 @@ KINDS: dict[Fault, Kind] = {
         "The model probably runs past its stop token, or was rewarded for length. Check the stop "
         "token, and remove whatever a system prompt or a server adds to each answer.",
         "padding",
+    ),
+    "run_together": Kind(
+        "texts run together",
+        "run one sentence into the next, with no space",
+        "Its reasoning was probably judged with its answer, as the markers between them were "
+        "dropped. Decode with special tokens, or serve the model with a reasoning parser.",
+        None,
+        0.1,
     ),
     "cut_off": Kind(
         "unfinished answers",

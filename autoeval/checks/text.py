@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from autoeval.checks.language import Language
+from autoeval.checks.markers import REASONING_MARKER, SEAM, opens_with_block
 from autoeval.checks.words import Words, among, first_seen, occurrences, words_of
 from autoeval.rating import Floats, Integers, Mask
 from data_schemas.doubts import Fault
@@ -133,6 +134,7 @@ def _flags(
     pairs = zip(prompts.text, answers.text, strict=True)
     holds_prompt = np.array([prompt.strip() in answer for prompt, answer in pairs])
     flags: Flags = {
+        "reasoning": unasked(REASONING_MARKER) | (_has_block(answers) & ~_has_block(peers)),
         "template_tokens": unasked(_TEMPLATE_TOKEN),
         "invented_turns": unasked(_NEW_TURN),
         "same_answer": canned | (off_topic & (2 * shared > lengths) & ~apologises & ~refuses),
@@ -156,10 +158,15 @@ def _flags(
                 | (((shared >= 30) | (stock >= 10)) & ~apologises),
             ]
         ),
+        "run_together": unasked(SEAM),
         "cut_off": stops_short(answers, language),
         "second_answer": _begins_again(words, peers.words),
     }
     return flags | {fault: found & ~refuses for fault, found in of_attempts.items()}
+
+
+def _has_block(answers: Texts) -> Mask:
+    return np.array(list(map(opens_with_block, answers.text)), bool)
 
 
 def refusals(answers: Texts) -> Mask:

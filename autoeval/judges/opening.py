@@ -7,6 +7,7 @@ from typing import Any
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge
 from autoeval.judges.kinds import JUDGE_KINDS, judge_kind
+from autoeval.runtime.keys import refuse_left_out
 from data_schemas.judges import JudgeSettings, judge_name
 
 
@@ -17,6 +18,7 @@ def open_judge(spec: Any, seed: int = 0, settings: JudgeSettings | None = None) 
 
 def open_judges(specs: Sequence[Any], seed: int, settings: JudgeSettings) -> list[Judge]:
     """Each judge gets the settings that its kind takes. One that none takes is an error."""
+    refuse_left_out(settings)
     given, readout = settings.model_dump(exclude_none=True), settings.readout
     kinds = [judge_kind(spec) for spec in specs]
     for name in sorted(set(given).difference(*(kind.honours(readout) for kind, _ in kinds))):

@@ -14,6 +14,7 @@ from autoeval.method.calibrate import Reference
 from autoeval.method.losses import IS_KNOWN, IS_OWN_FAILURE
 from autoeval.method.sample import Coverage, id_faults
 from autoeval.method.score import Placement
+from autoeval.models.responder import OWN_TEMPERATURE
 from autoeval.rating.signal_table import Row
 from autoeval.targets.target import Target
 from data_schemas.doubts import Doubt
@@ -23,7 +24,9 @@ _LARGE_PART = 0.5
 
 
 class Finding(NamedTuple):
-    kind: Literal["lost_answers", "unmatched", "unpaired_ids", "truncated", "judging", "unchecked"]
+    kind: Literal[
+        "lost_answers", "unmatched", "unpaired_ids", "truncated", "sampling", "judging", "unchecked"
+    ]
     message: str
 
 
@@ -140,6 +143,8 @@ def findings(
             f"{truncated} of {name}'s {battles} answers reached the token limit and were judged "
             "unfinished, which lowers its score. Raise --max-tokens to let them end.",
         )
+    if answers["own_temperature"].any():
+        yield Finding("sampling", OWN_TEMPERATURE.format(name))
     for warning in warnings_about(votes, f"{name}'s"):
         yield Finding("judging", warning)
     if checked.suspected:

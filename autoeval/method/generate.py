@@ -29,7 +29,7 @@ def generate(
     """
     for size in _rounds(battles.height, limits.stop_early):
         asked = battles.head(size)
-        answers = _seated(asked, target.name, _ask(target, asked, limits, run))
+        answers = seated(asked, target.name, _ask(target, asked, limits, run))
         failed = answers.filter(pl.col("status") != "ok")
         if not limits.exceeded(failed.height, answers.height):
             yield answers
@@ -57,14 +57,18 @@ def _rounds(most: int, stop_early: bool) -> Iterator[int]:
     yield most
 
 
-def _ask(target: Target, battles: pl.DataFrame, limits: Limits, run: Run) -> dict[str, Response]:
+def expected_tokens(battles: pl.DataFrame) -> int:
+    """Of a target's answer: as many as its opponents use."""
     opponents = [text_of(turns[-1]) for turns in from_series(battles["conversation_b"])]
-    mean_length = estimated_tokens("".join(opponents)) // len(opponents)
-    contexts = contexts_of(battles)
+    return estimated_tokens("".join(opponents)) // len(opponents)
+
+
+def _ask(target: Target, battles: pl.DataFrame, limits: Limits, run: Run) -> dict[str, Response]:
+    contexts, mean_length = contexts_of(battles), expected_tokens(battles)
 
     def first_look(responses: Mapping[str, Response]) -> None:
         answered = battles.filter([key in responses for key, _ in contexts])
-        answers = _seated(answered, target.name, responses).filter(status="ok")
+        answers = seated(answered, target.name, responses).filter(status="ok")
         faults = [doubt.message for doubt in check_answers(answers).doubts]
         failed = Counter(one.status for one in responses.values() if one.status != "ok")
         if limits.exceeded(failed.total(), len(responses)):
@@ -83,7 +87,7 @@ def _ask(target: Target, battles: pl.DataFrame, limits: Limits, run: Run) -> dic
     return run.responses(target, dict(contexts), mean_length, look, gives_up=limits.gives_up)
 
 
-def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> pl.DataFrame:
+def seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> pl.DataFrame:
     contexts = contexts_of(battles)
     responses = [by_key[key] for key, _ in contexts]
     conversations = [(*turns, as_message(by_key[key])) for key, turns in contexts]
@@ -94,6 +98,8 @@ def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) ->
         status=pl.Series([response.status for response in responses]),
         truncated=pl.Series([response.truncated for response in responses]),
         reasoning=pl.Series([response.reasoning for response in responses], dtype=pl.String),
+        strange_tokens=pl.Series([response.strange_tokens for response in responses]),
+        own_temperature=pl.Series(["temperature" in response.changed for response in responses]),
         error=pl.Series([response.error for response in responses], dtype=pl.String),
     )
 

@@ -1,7 +1,7 @@
 """The expensive part: the judge places every incumbent, just as it will the target."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import polars as pl
@@ -12,15 +12,17 @@ from autoeval.boards.incumbents import Incumbents, inner_settings
 from autoeval.boards.judge_board import fit_judge_board, votes_of_each
 from autoeval.data.battles import both_ways, draw, involves, single_turn, without_text
 from autoeval.errors import RunError
-from autoeval.judges.base import Judge, Refit, warnings_about
+from autoeval.judges.base import Judge, Refit, Refittable, warnings_about
 from autoeval.judges.reward import soft_votes
 from autoeval.method.controls import judge_controls
+from autoeval.method.first_try import try_judge
 from autoeval.method.run import Run
 from autoeval.rating import POINTS_PER_LOGIT
 from autoeval.rating.line import MIN_INCUMBENTS
 from autoeval.rating.reliability import reliability, reward_scale
 from data_schemas.judges import Reliability
 from data_schemas.pack import Survey
+from data_schemas.placement import PlacementSettings
 
 FEWEST_JUDGED = 20  # votes, for an incumbent's judge score to be worth calibrating on
 
@@ -42,9 +44,7 @@ def judge_incumbents(
     """
     shown, voted, known = [], [], set[str]()
     for member, battles in _panels(incumbents, pool, judge, refit):
-        if member.costly:
-            each = battles.partition_by("model_a")
-            battles = pl.concat(draw(own, samples, "calibration", seed) for own in each)
+        battles = _drawn(battles, samples, seed) if member.costly else battles
         shown.append(battles)
         voted.append(without_text(run.votes(member, battles, "calibration")))
         known |= member.training_data.models.intersection(battles["model_a"].unique())
@@ -88,6 +88,28 @@ def judge_incumbents(
         warnings=warnings,
         controls=tested,
     )
+
+
+def try_judges(
+    incumbents: Incumbents,
+    pool: pl.DataFrame,
+    judges: Sequence[Refittable],
+    settings: PlacementSettings,
+    run: Run,
+) -> None:
+    """Each votes on one of its calibration's battles, before any is paid for them all."""
+    for judge, refit in judges:
+        if judge.costly and not refit and judge not in run.tried:
+            for _, battles in _panels(incumbents, pool, judge, None):
+                drawn = _drawn(battles, settings.calibration_samples, settings.seed)
+                try_judge(judge, drawn, run, "calibration")
+            if len(judges) > 1:
+                judge.close()
+
+
+def _drawn(battles: pl.DataFrame, samples: int, seed: int) -> pl.DataFrame:
+    each = battles.partition_by("model_a")
+    return pl.concat(draw(own, samples, "calibration", seed) for own in each)
 
 
 def reliability_of(judged: pl.DataFrame) -> Reliability | None:

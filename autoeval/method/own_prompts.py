@@ -19,8 +19,18 @@ from data_schemas.messages import Conversation
 
 
 def on_own_prompts(pack: Pack, prompts: Sequence[Conversation]) -> Pack:
+    battles = own_battles(pack.battles, prompts, pack.settings.seed)
+    return replace(
+        pack,
+        battles=battles,
+        prompts=battles["prompt_key"].unique(),
+        evidence=replace(pack.evidence, resemblance=False),
+    )
+
+
+def own_battles(eligible: pl.DataFrame, prompts: Sequence[Conversation], seed: int) -> pl.DataFrame:
     """Until the baseline has answered, any answer shows what kind and length the arena wants."""
-    (example,) = from_series(pack.battles["conversation_b"].head(1))
+    (example,) = from_series(eligible["conversation_b"].head(1))
     battles = pl.DataFrame(
         {
             **keyed([(*prompt, example[-1]) for prompt in prompts], "_b"),
@@ -32,12 +42,7 @@ def on_own_prompts(pack: Pack, prompts: Sequence[Conversation]) -> Pack:
         count=pl.lit(1, pl.Int64),
         battle=pl.Series(as_numbers(pl.Series(map(conversation_key, prompts), dtype=pl.String))),
     )
-    return replace(
-        pack,
-        battles=shuffled(battles, "sample", pack.settings.seed),
-        prompts=battles["prompt_key"].unique(),
-        evidence=replace(pack.evidence, resemblance=False),
-    )
+    return shuffled(battles, "sample", seed)
 
 
 def against(answers: pl.DataFrame, other: pl.DataFrame, reference: Reference) -> pl.DataFrame:

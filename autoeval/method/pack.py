@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
 from autoeval.boards.families import Families
-from autoeval.boards.incumbents import rate_incumbents
+from autoeval.boards.incumbents import Incumbents, rate_incumbents
 from autoeval.boards.signal_files import SignalFiles
 from autoeval.boards.stand_in import Scores, shown_board
 from autoeval.data.battles import has_text, involves
 from autoeval.judges.base import Judge, Refittable, TrainingData
 from autoeval.method.arena import Arena
 from autoeval.method.calibrate import Evidence, Reference, SurveyedJudge, build_reference
-from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.judge_scores import judge_incumbents, try_judges
 from autoeval.method.peers import Peers
 from autoeval.method.run import Run
 from autoeval.method.sample import eligible_battles
@@ -61,17 +62,18 @@ class Pack:
         return any(model in judge.training_data.models for judge in self.judges)
 
 
-def build_pack(
-    arena: Arena,
-    hidden: frozenset[str],
-    judges: Sequence[Refittable],
-    barred: TrainingData,
-    families: Families,
-    files: SignalFiles,
-    settings: PackSettings,
-    run: Run,
-) -> Pack:
-    """Orders the battles and judges the incumbents. A `hidden` model is a target, and not one.
+class Lineup(NamedTuple):
+    """What is known of a pack before any judge is trained or asked."""
+
+    before: Arena  # without the targets
+    incumbents: Incumbents
+    battles: pl.DataFrame
+
+
+def line_up(
+    arena: Arena, hidden: frozenset[str], barred: TrainingData, settings: PackSettings
+) -> Lineup:
+    """Orders the battles. A `hidden` model is a target, and not an incumbent.
 
     No target gets a `barred` prompt. Those that this judge has seen would not do: it saw none of
     the target's own voted prompts, which would then fill the sample.
@@ -81,6 +83,21 @@ def build_pack(
     battles = eligible_battles(
         arena.pool, incumbents, barred, multi_turn=settings.multi_turn, seed=settings.seed
     )
+    return Lineup(before, incumbents, battles)
+
+
+def build_pack(
+    arena: Arena,
+    lineup: Lineup,
+    judges: Sequence[Refittable],
+    families: Families,
+    files: SignalFiles,
+    settings: PackSettings,
+    run: Run,
+) -> Pack:
+    """Judges the incumbents."""
+    before, incumbents, battles = lineup
+    try_judges(incumbents, before.pool, judges, settings, run)
     surveyed = []
     for judge, refit in judges:
         survey = judge_incumbents(

@@ -25,6 +25,7 @@ class Run:
     store: Store
     meter: Meter
     dry_run: bool = False
+    tried: set[Judge] = field(default_factory=set)  # those that have given a verdict
     _planned: dict[Judge, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def responses(

@@ -2,21 +2,49 @@
 
 import json
 import math
+import re
+from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator
 
+from autoeval.errors import brief
+from autoeval.runtime.keys import keyless
 from data_schemas.targets import Response
 
 # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
 _Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
 
 _AT_EACH_END = 8  # tokens whose alternatives are kept
+_MOST_TOKENS = 2**21  # past any model's context
+
+# Endings, in lower case. Any other is a failure.
+_WHOLE = {"", "stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete"}
+_CUT = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
+_FILTERED = re.compile(
+    r"content.?filter|safety|recitation|blocklist|prohibited|spii|sensitive|refusal|guardrail|toxic"
+)
+
+
+def _count(given: Any) -> int | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 < float(given) <= _MOST_TOKENS:
+            return math.ceil(float(given))
+    return None
+
+
+Count = Annotated[int | None, BeforeValidator(_count)]  # of tokens; None if it cannot be true
 
 
 class _Part(BaseModel):
     type: str
     text: _Text = ""
+    thinking: "_Text | list[_Part]" = ""
+
+    def thoughts(self) -> str:
+        if isinstance(self.thinking, list):
+            return "".join(part.text for part in self.thinking)
+        return self.thinking or (self.text if self.type == "reasoning" else "")
 
 
 class _Message(BaseModel):
@@ -24,6 +52,7 @@ class _Message(BaseModel):
     refusal: _Text | None = None
     reasoning: _Text | None = None
     reasoning_content: _Text | None = None
+    tool_calls: list[Any] | None = None
 
 
 class _Token(BaseModel):
@@ -43,20 +72,32 @@ class _Choice(BaseModel):
 
 
 class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
+    prompt_tokens: Count = None
+    completion_tokens: Count = None
+    total_tokens: Count = None
+    completion_tokens_details: Any = None
 
     def counts(self) -> dict[str, Any]:
         """Some servers count reasoning only in the total."""
-        beyond_prompt = (self.total_tokens or 0) - (self.prompt_tokens or 0)
-        completion = max(self.completion_tokens or 0, beyond_prompt) or self.completion_tokens
-        return {"prompt_tokens": self.prompt_tokens, "completion_tokens": completion}
+        shown, details = self.completion_tokens or 0, self.completion_tokens_details
+        completion = max(shown, (self.total_tokens or 0) - (self.prompt_tokens or 0))
+        hidden = _count(details.get("reasoning_tokens")) if isinstance(details, dict) else None
+        return {
+            "prompt_tokens": self.prompt_tokens,
+            "completion_tokens": completion or None,
+            "reasoned": bool(hidden or (self.prompt_tokens and 0 < shown < completion)),
+        }
 
 
 class _Completion(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
+    usage: _Usage = _Usage()
+
+    @field_validator("usage", mode="before")
+    @classmethod
+    def _of_any_shape(cls, usage: object) -> object:
+        """An answer that is paid for is not lost over its bill."""
+        return usage if isinstance(usage, dict) else {}
 
 
 def read_reply(body: str) -> Response:
@@ -64,24 +105,25 @@ def read_reply(body: str) -> Response:
         completion = _Completion.model_validate(json.loads(body))
     except (ValueError, RecursionError):
         return Response(status="error", error="the reply is not a chat completion")
-    message, ending = completion.choices[0].message, completion.choices[0].finish_reason
-    usage = (completion.usage or _Usage()).counts()
-    if ending == "content_filter":
-        return Response(status="filtered", error="the provider's filter ended the answer", **usage)
-    if ending in ("abort", "error"):
+    message, usage = completion.choices[0].message, completion.usage.counts()
+    said = "tool_calls" if message.tool_calls else completion.choices[0].finish_reason or ""
+    if (ending := said.strip().lower()) not in _WHOLE | _CUT:
         return Response(
-            status="error", error=f"the server ended the answer with {ending!r}", **usage
+            status="filtered" if _FILTERED.search(ending) else "error",
+            error=f"the server ended the answer with {brief(keyless(said))!r}",
+            **usage,
         )
-    content = message.content
+    content, thoughts = message.content, None
     if isinstance(content, list):
+        thoughts = "".join(part.thoughts() for part in content) or None
         content = "".join(part.text for part in content if part.type == "text")
     logprobs = completion.choices[0].logprobs
     tokens = (logprobs and logprobs.content) or []
     return Response(
         # A refusal in the model's own words is an answer: a voter would have seen it.
         text=content or message.refusal or "",
-        reasoning=message.reasoning or message.reasoning_content,
-        truncated=ending == "length",
+        reasoning=message.reasoning or message.reasoning_content or thoughts,
+        truncated=ending in _CUT,
         first_tokens=_alternatives(tokens[:_AT_EACH_END]),
         last_tokens=_alternatives(tokens[-_AT_EACH_END:]),
         **usage,

@@ -7,9 +7,10 @@ from contextlib import closing
 from autoeval.data.conversations import instructed, text_of
 from autoeval.data.images import as_data_url, encoded, images_in
 from autoeval.errors import RunError
-from autoeval.models.reasoning import strip_reasoning
+from autoeval.models.reasoning import strip_reasoning, with_cut_reasoning
 from autoeval.models.responder import Responder
 from autoeval.runtime.hashing import digest
+from autoeval.runtime.keys import keyless
 from autoeval.runtime.progress import track
 from autoeval.runtime.spend import IMAGE_TOKENS, Account, Tokens, estimated_tokens, uncapped
 from autoeval.runtime.store import Namespace, Store
@@ -19,7 +20,7 @@ from data_schemas.targets import Response, Status
 Look = Callable[[Mapping[str, Response]], None]
 
 _FIRST_ANSWERS = 32
-_ENOUGH_TO_TELL = 20  # responses, before "most of them fail" means anything
+ENOUGH_TO_TELL = 20  # responses, before "most of them fail" means anything
 
 _TOKENS_A_MESSAGE = 8  # added by a chat template, roughly
 
@@ -64,9 +65,12 @@ def collect_responses(
     if wanted:
         with closing(model.generate(wanted, account or uncapped())) as arriving:
             for key, raw in track(arriving, f"Asking {model.name}", len(contexts), len(responses)):
-                response = responses[key] = strip_reasoning(raw, model.settings.reasoning_tags)
-                if response.status != "error" and not model.recorded:
-                    namespace.put({key: response.model_dump_json()})
+                response = responses[key] = _cleaned(raw, model)
+                if not model.recorded:
+                    if model.keeps(response):
+                        namespace.put({key: response.model_dump_json()})
+                    else:
+                        store.lacks_some = True
                 tally[response.status] += 1
                 if gives_up:
                     _stop_if_most_fail(model, responses, tally, len(contexts), store)
@@ -78,7 +82,16 @@ def collect_responses(
             f"{model.name} gave {len(responses)} responses to {len(contexts)} prompts. Run again "
             "to ask for the rest."
         )
-    return {key: responses[key] for key in contexts}
+    return with_cut_reasoning({key: responses[key] for key in contexts})
+
+
+def _cleaned(response: Response, model: Responder) -> Response:
+    """Without keys, and with its reasoning set apart."""
+    texts = {name: getattr(response, name) for name in ("text", "reasoning", "error")}
+    if (hidden := {name: text and keyless(text) for name, text in texts.items()}) != texts:
+        # The tokens at its ends could spell part of the key.
+        response = response.model_copy(update=hidden | {"first_tokens": None, "last_tokens": None})
+    return strip_reasoning(response, model.settings.reasoning_tags)
 
 
 def plan_responses(
@@ -130,7 +143,9 @@ def _stored(
     if model.recorded:  # which file answers which prompt can change with the votes' ids
         return {}
     stored = _namespace(model, store).get(contexts)
-    return {key: Response.model_validate_json(response) for key, response in stored.items()}
+    # Again, as an earlier release knew fewer formats of reasoning, and kept more.
+    read = {key: _cleaned(Response.model_validate_json(one), model) for key, one in stored.items()}
+    return {key: response for key, response in read.items() if model.keeps(response)}
 
 
 def _namespace(model: Responder, store: Store) -> Namespace[str]:
@@ -148,13 +163,18 @@ def _stop_if_most_fail(
     # Only these two foretell the rest. The other failures take no time, so they arrive first.
     hopeless = 2 * (tally["error"] + tally["unfinished_reasoning"]) > seen
     already_lost = 2 * (seen - tally["ok"]) > total
-    if seen < _ENOUGH_TO_TELL or not (hopeless or already_lost):
-        return
+    if seen >= ENOUGH_TO_TELL and (hopeless or already_lost):
+        raise giving_up(model, responses, store)
+
+
+def giving_up(model: Responder, responses: Mapping[str, Response], store: Store) -> RunError:
+    """The error that names the commonest failure. The next run asks again for all that failed."""
+    seen, tally = len(responses), Counter(response.status for response in responses.values())
     forget(model, [key for key, response in responses.items() if response.status != "ok"], store)
     commonest = max(_FIXES, key=lambda status: tally[status])
     example = next(response for response in responses.values() if response.status == commonest)
     detail = f" ({example.error})" if example.error else ""
-    raise RunError(
+    return RunError(
         f"Stopped asking {model.name}: {seen - tally['ok']} of {seen} prompts got no answer, most "
         f"often with status {commonest}{detail}. {_FIXES[commonest]} Finished answers are kept.",
         quote=example.error,

@@ -1,13 +1,14 @@
 """One request to an OpenAI-compatible images endpoint. It fails in the ways that a chat does."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from autoeval.data.images import BadImage, data_url, from_base64, image_part
 from autoeval.models.chat_client import ChatClient
+from autoeval.models.chat_reply import Count
 from autoeval.runtime.spend import IMAGE_TOKENS
 from data_schemas.targets import Response
 
@@ -18,8 +19,8 @@ class _Image(BaseModel):
 
 
 class _Usage(BaseModel):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
+    input_tokens: Count = None
+    output_tokens: Count = None
 
 
 class _Reply(BaseModel):
@@ -31,6 +32,8 @@ _ONLY_A_LINK = "the reply holds a link, which is not fetched, in place of b64_js
 
 
 class ImageClient(ChatClient):
+    draws = True
+
     @staticmethod
     def read(body: str) -> Response:
         try:
@@ -51,14 +54,14 @@ class ImageClient(ChatClient):
         except BadImage as error:
             return Response(status="error", error=str(error), **counts)
 
-    def _fields(self, seed: int, limited: bool) -> dict[str, Any]:
+    def _fields(self, seed: int, limit: int | None, refused: Collection[str]) -> dict[str, Any]:
         fields = {"response_format": "b64_json", "seed": seed}
-        return {name: value for name, value in fields.items() if name not in self._refused_fields}
+        return {name: value for name, value in fields.items() if name not in refused}
 
     def _post(self, prompt: Any, fields: Mapping[str, Any]) -> str:
         return self._client.images.with_raw_response.generate(
             model=self._model,
             prompt=prompt,
-            extra_body={**fields, **self._settings.extra_body},
-            extra_headers=self._headers(),
+            extra_body={**fields, **self._extra_body},
+            extra_headers=self._headers,
         ).text

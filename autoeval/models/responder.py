@@ -15,6 +15,8 @@ from data_schemas.targets import Response, TargetSettings
 
 Responses = Generator[tuple[str, Response], None, None]
 
+OWN_TEMPERATURE = "{} refuses the default temperature, and sampled at its own."
+
 
 class Responder(ABC):
     """It holds no weights and no connection between calls.
@@ -35,6 +37,10 @@ class Responder(ABC):
     @abstractmethod
     def identity(self) -> dict[str, JsonValue]:
         """Everything that determines the answers, and nothing that only sets the pace."""
+
+    def keeps(self, response: Response) -> bool:
+        """Whether a later run may be given this response, and need not ask again."""
+        return response.status != "error"
 
     @abstractmethod
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:

@@ -7,13 +7,17 @@ from functools import cache
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
+from autoeval.runtime.keys import keyless
+
 if TYPE_CHECKING:
     from rich.console import Console
 
 T = TypeVar("T")
 
 _SECONDS_A_LINE = 60
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+)  # these last reorder a line
 
 
 @cache
@@ -29,7 +33,7 @@ def printable(text: str) -> str:
 
 
 def note(text: str) -> None:
-    _console().print(printable(text), soft_wrap=True)
+    _console().print(printable(keyless(text)), soft_wrap=True)
 
 
 def shows_bars() -> bool:

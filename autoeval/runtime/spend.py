@@ -67,11 +67,12 @@ class Meter:
     def stop(self, amount: NDArray[np.float64]) -> CapReached:
         cap = int(np.argmax(self.spent + amount > self.caps))
         requests, tokens, cost = self.spent
+        fits = requests and (amount <= self.caps).all()
         return CapReached(
             f"Stopped at the cap: one more request could pass --{_CAPS[cap].replace('_', '-')} "
             f"{self.caps[cap]:g}. This run used {requests:,.0f} requests and {tokens:,.0f} tokens"
             f"{f', costing {cost:.4g}' if cost else ''}. Finished work is kept: run it again"
-            f"{'' if requests else ' with a higher cap'} to go on."
+            f"{'' if fits else ' with a higher cap'} to go on."
         )
 
 

@@ -17,6 +17,7 @@ from autoeval.errors import StoreError, refuse_newer
 from autoeval.runtime.files import replacing
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note, track
+from data_schemas.keys import recordable
 
 FORMAT_VERSION = 1
 DAMAGED_FILE = "damaged-store.sqlite"
@@ -57,11 +58,15 @@ class Store:
     """Results keyed by the content they are about and by everything that produced them.
 
     Without a path the store lives in memory.
+
+    Attributes:
+        lacks_some: Since it was opened, a model gave a failure that a later run must ask again.
     """
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
         self.used: set[tuple[str, str]] | None = None
+        self.lacks_some = False
         if path is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
         with self._explaining_faults():
@@ -94,12 +99,24 @@ class Store:
 
     def namespace(self, producer: Mapping[str, JsonValue], kind: type[Value]) -> "Namespace[Value]":
         """The results of one producer, which must list all that can change them."""
-        producer_id = digest(producer)
+        producer_id = digest(recorded := recordable(producer))
         with self.transaction() as database:
             database.execute(
-                "INSERT OR IGNORE INTO producers VALUES (?, ?)", (producer_id, json.dumps(producer))
+                "INSERT OR IGNORE INTO producers VALUES (?, ?)", (producer_id, json.dumps(recorded))
             )
+        if recorded != producer:
+            self._move(digest(producer), producer_id)
         return Namespace(self, producer_id)
+
+    def _move(self, old: str, new: str) -> None:
+        """Release 0.1.0 kept results under a description that held the key."""
+        with self.transaction() as database:
+            rows = database.execute("SELECT item FROM results WHERE producer = ?", (old,))
+            items = [item for (item,) in rows]
+            database.execute("DELETE FROM producers WHERE id = ?", (old,))
+        former = Namespace[str](self, old)
+        Namespace[str](self, new).put(former.get(items))
+        former.clear()
 
     def watch(self) -> None:
         """From now on, notes each result that is asked for or kept."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,14 +13,16 @@ from autoeval.data.conversations import chat_messages, message
 from autoeval.data.images import images_in
 from autoeval.data.readers.decoding import read_text
 from autoeval.errors import InputError, brief
+from autoeval.models.reasoning import THINKING_TOKENS, marker_tokens, may_think, opened_by
 from autoeval.models.weights import Weights
+from autoeval.runtime.hashing import digest
 from data_schemas.messages import Conversation, Part
 from data_schemas.targets import TargetSettings
 
 
 class Prompt(NamedTuple):
     ids: list[int]
-    opens_reasoning: bool  # the template itself wrote the opening tag
+    opening: str  # the marker of reasoning that the template itself wrote, if any
     text: str
     images: list[Part]
 
@@ -40,13 +43,28 @@ class ChatFormat:
         """`blind` says why it takes no images, and the fix."""
         self.tokenizer, self._settings, self._blind = tokenizer, settings, blind
         self.template = self._choose_template()
-        self._check_template()
-        # Reasoning tags are often special tokens, and must outlive decoding to be split on.
-        self._hidden_ids = {
-            token_id
-            for token_id, token in self.tokenizer.added_tokens_decoder.items()
-            if token.special and not any(token.content in tag for tag in settings.reasoning_tags)
+        tags = settings.reasoning_tags
+        self._thinks = may_think(self.template, self._checked_prompt(), tags)
+        added = self.tokenizer.added_tokens_decoder
+        special = {token.content: at for at, token in added.items() if token.special}
+        markers = marker_tokens(special, tags)
+        self._hidden_ids = {at for token, at in special.items() if token not in markers}
+        self._further_markers = sorted(m for m in markers if not any(m in tag for tag in tags))
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Its part of a target's. Answers that were stored without their markers cannot serve."""
+        return {
+            "chat_template": digest(self.template),
+            "chat_template_args": self._settings.chat_template_args,
+            **({"reasoning_markers": self._further_markers} if self._further_markers else {}),
         }
+
+    def suited(self, settings: TargetSettings) -> TargetSettings:
+        """With room for reasoning, if the model may think and the user set no limit."""
+        if self._thinks and "max_tokens" not in settings.model_fields_set:
+            return settings.model_copy(update={"max_tokens": THINKING_TOKENS})
+        return settings
 
     def encode(self, context: Conversation) -> Prompt:
         """Raises TemplateError if the template refuses the conversation."""
@@ -55,12 +73,18 @@ class ChatFormat:
         text = self._render(context)
         # The template has written the start token already.
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        return Prompt(ids, text.rstrip().endswith(self._settings.reasoning_tags[0]), text, images)
+        opened = opened_by(text, self._settings.reasoning_tags)
+        return Prompt(ids, opened.opening if opened else "", text, images)
 
     def decode(self, prompt: Prompt, ids: Sequence[int]) -> str:
-        opening = self._settings.reasoning_tags[0] if prompt.opens_reasoning else ""
         shown = [token_id for token_id in ids if token_id not in self._hidden_ids]
-        return opening + str(self.tokenizer.decode(shown, clean_up_tokenization_spaces=False))
+        text = self.tokenizer.decode(shown, clean_up_tokenization_spaces=False)
+        return prompt.opening + str(text)
+
+    def has_strange_tokens(self, ids: Sequence[int]) -> bool:
+        """Whether a token that decoding drops parts the text in two, as a marker would."""
+        runs = [hidden for hidden, _ in groupby(ids, self._hidden_ids.__contains__)]
+        return runs.count(False) > 1
 
     def _render(self, context: Conversation) -> str:
         return str(
@@ -98,7 +122,7 @@ class ChatFormat:
                 f"({brief(error)}). Give the template, or its path."
             ) from error
 
-    def _check_template(self) -> None:
+    def _checked_prompt(self) -> str:
         settings = self._settings
         subject = f"The chat template of {settings.model}"
         for argument in settings.chat_template_args:
@@ -117,3 +141,4 @@ class ChatFormat:
         for part, words in ("prompt", question), ("system prompt", settings.system_prompt or ""):
             if words.strip() not in text:
                 raise InputError(f"{subject} leaves out the {part}. Set another chat_template.")
+        return text

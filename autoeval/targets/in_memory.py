@@ -10,7 +10,6 @@ from transformers import PreTrainedTokenizerBase
 
 from autoeval.errors import InputError
 from autoeval.models.responder import Responses, sampling_identity
-from autoeval.runtime.hashing import digest
 from autoeval.runtime.spend import Account
 from autoeval.targets.chat_format import ChatFormat
 from autoeval.targets.kinds import folder_name
@@ -39,6 +38,7 @@ class InMemoryTarget(TransformersTarget):
             self._format = VisualFormat(reader, tokenizer, settings)
         else:
             self._format = ChatFormat(tokenizer, settings, "has no processor. Give that with it")
+        self.settings = self._format.suited(settings)
 
     @property
     def identity(self) -> dict[str, JsonValue]:
@@ -46,8 +46,7 @@ class InMemoryTarget(TransformersTarget):
             "kind": "memory",
             "model": self._held.name_or_path,
             "version": self._version,
-            "chat_template": digest(self._format.template),
-            "chat_template_args": self.settings.chat_template_args,
+            **self._format.identity,
             **sampling_identity(self.settings),
         }
 

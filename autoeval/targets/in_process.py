@@ -10,7 +10,6 @@ from pydantic import JsonValue
 from autoeval.errors import InputError, brief
 from autoeval.models.responder import Responses, sampling_identity, sampling_seed
 from autoeval.models.weights import find_weights
-from autoeval.runtime.hashing import digest
 from autoeval.runtime.spend import Account, Tokens
 from autoeval.targets.chat_format import Prompt
 from autoeval.targets.kinds import folder_name
@@ -55,6 +54,7 @@ class InProcessTarget(LoadableTarget):
             find_weights(settings.lora, "adapter_config.json") if settings.lora else None
         )
         self._format = open_format(self._weights, settings)
+        self.settings = self._format.suited(settings)
         self.name = settings.name or "+".join(
             folder_name(one) for one in (model, settings.lora) if one
         )
@@ -71,8 +71,7 @@ class InProcessTarget(LoadableTarget):
             "kind": self.kind,
             "model": self._weights.version,
             "lora": self._adapter.version if self._adapter else None,
-            "chat_template": digest(self._format.template),
-            "chat_template_args": self.settings.chat_template_args,
+            **self._format.identity,
             "processor_args": self.settings.processor_args,
             "trust_remote_code": self.settings.trust_remote_code,
             "engine_args": dict(self._engine_args),
@@ -110,8 +109,10 @@ class InProcessTarget(LoadableTarget):
 
     def _response(self, request: Request, ids: Sequence[int], *, truncated: bool) -> Response:
         """`ids` end with the stop token, unless the answer was truncated."""
+        written = ids if truncated else ids[:-1]
         return Response(
-            text=self._format.decode(request.prompt, ids if truncated else ids[:-1]),
+            text=self._format.decode(request.prompt, written),
+            strange_tokens=self._format.has_strange_tokens(written),
             truncated=truncated,
             prompt_tokens=len(request.prompt.ids),
             completion_tokens=len(ids),

@@ -6,18 +6,22 @@ from pkgutil import resolve_name
 
 from autoeval.data.readers.names import Names
 from autoeval.errors import InputError, listed
+from autoeval.runtime.keys import refuse_left_out
 from autoeval.targets.kinds import OBJECT_KINDS, TARGET_KINDS, settings_taken, target_kind
 from autoeval.targets.target import Target
+from data_schemas.keys import without_keys
 from data_schemas.reading import ReadSettings
 from data_schemas.targets import TargetSettings, target_spec
 
 
 def check_settings(settings: TargetSettings) -> None:
+    refuse_left_out(settings)
     for setting, value in settings.model_dump(exclude_defaults=True).items():
         if setting not in settings_taken(settings.model):
+            (shown,) = without_keys({setting: value}).values()
             takers = [f"{key}:" for key, kind in TARGET_KINDS.items() if setting in kind.settings]
             raise InputError(
-                f"The target {target_spec(settings.model)} cannot honour {setting} = {value!r}, "
+                f"The target {target_spec(settings.model)} cannot honour {setting} = {shown!r}, "
                 f"which is for {', '.join(takers)} targets. Remove the setting."
             )
 

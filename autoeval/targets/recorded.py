@@ -1,22 +1,25 @@
 """Answers that were generated elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
 from pydantic import JsonValue
 
-from autoeval.data.conversations import from_series, loose_key, message, text_of, unix_lines
+from autoeval.data.conversations import from_series, loose_key, text_of, unix_lines
 from autoeval.data.images import data_url, images_in
 from autoeval.data.readers import Reader, as_sources, read_answers
-from autoeval.data.readers.returned import read_returned
+from autoeval.data.readers.answers import FAILED_CALL, open_answers
+from autoeval.data.readers.returned import ReturnedFile
 from autoeval.data.readers.sources import Source
+from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import LABELS
-from autoeval.errors import InputError
+from autoeval.errors import InputError, NoRows
 from autoeval.models.responder import Responses
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note
 from autoeval.runtime.spend import Account
+from autoeval.targets.batch import BatchFile
 from autoeval.targets.image_folder import ImageFolder, image_files
 from autoeval.targets.target import Target, wants_images
 from data_schemas.messages import Conversation, Message
@@ -31,8 +34,8 @@ def file_targets(
     if isinstance(source, str) and (files := image_files(source)):
         return [ImageFolder(files, settings)]
     reader, (source,) = Reader(reading), as_sources(source)
-    answers = read_returned(source, reader)
-    answers = read_answers(source, reader, LABELS) if answers is None else answers
+    split = returned_files(open_answers(source, reader))
+    answers = read_returned(split, reader) if split else read_answers(source, reader, LABELS)
     for warning in reader.warnings:  # the result counts a skipped answer as missing
         note(warning)
     by_model = {model: own for (model,), own in answers.partition_by("model", as_dict=True).items()}
@@ -53,6 +56,22 @@ def file_targets(
         RecordedTarget(model, by_model[model], settings.model_copy(update={"name": model}))
         for model in sorted(by_model)
     ]
+
+
+def returned_files(tables: Sequence[Table]) -> list[BatchFile | ReturnedFile]:
+    """The files of a split run, which name prompts by their ids. None, unless all are such."""
+    kinds = [next((k for k in (BatchFile, ReturnedFile) if k.fits(one)), None) for one in tables]
+    return [kind(table) for kind, table in zip(kinds, tables, strict=True) if kind and all(kinds)]
+
+
+def read_returned(files: Sequence[BatchFile | ReturnedFile], reader: Reader) -> pl.DataFrame:
+    """A request that failed names no model. It is its file's, or else that of all the files."""
+    only = pl.col("model").drop_nulls().unique()
+    named = pl.col("model").fill_null(pl.when(only.len() == 1, "failed").then(only.first()))
+    frames = [list(file.frames(reader)) for file in files]
+    if not (tables := [pl.concat(some).with_columns(named) for some in frames if some]):
+        raise NoRows(f"No answer is left. {' '.join(reader.warnings)}")
+    return pl.concat(tables).with_columns(named)
 
 
 class RecordedTarget(Target):
@@ -92,10 +111,10 @@ class RecordedTarget(Target):
         names = {key: key if self.exported else loose_key(turns) for key, turns in contexts.items()}
         rows = self._answers.filter(pl.col("context_key").is_in(list(names.values())))
         if self.exported:
-            answers = [message("assistant", text) for text in rows["response"]]
+            responses = map(Response.model_validate_json, rows["response"])
         else:
             answers = [turns[-1] for turns in from_series(rows["conversation"])]
-        responses = map(_response, answers, rows["failed"], rows["blank"])
+            responses = map(_response, answers, rows["failed"], rows["blank"])
         found = dict(zip(rows["context_key"], responses, strict=True))
         for key, name in names.items():
             yield key, found.get(name, Response(status="missing"))
@@ -105,7 +124,7 @@ def _response(answer: Message, failed: bool, blank: bool) -> Response:
     if blank:
         return Response(status="empty")
     if failed:
-        return Response(status="error", error="recorded as a failed call")
+        return FAILED_CALL
     if images := images_in((answer,)):
         return Response(image=data_url(images[0]))
     return Response(text=unix_lines(text_of(answer)))

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 
 from autoeval.errors import needing_room
-from autoeval.runtime.progress import note
+from autoeval.runtime.progress import note, printable
 from data_schemas.base import Record
 
 
@@ -15,7 +15,7 @@ def show(result: Record, as_json: bool, *, full_board: bool = False) -> None:
     if as_json:  # escaped, as JSON must stay JSON in a locale that lacks a model's letters
         _print(json.dumps(json.loads(result.model_dump_json()), indent=2))
     else:
-        _print(report(result, full_board=full_board))
+        _print("\n".join(map(printable, report(result, full_board=full_board).split("\n"))))
     for part in by_domain(result):
         domain = getattr(part, "domain", None)
         for warning in part.warnings:

@@ -173,4 +173,5 @@ def _like(saved: Sequence[TargetSettings], model: str) -> TargetSettings:
             f"The config's targets differ in their settings, so {model} cannot follow them. Add it "
             "to the config's [[targets]] instead."
         )
-    return TargetSettings.model_validate({"model": model, **(inherited[0] if inherited else {})})
+    chosen = saved[0].model_dump(include=shared, exclude_unset=True) if saved else {}
+    return TargetSettings.model_validate({"model": model, **chosen})

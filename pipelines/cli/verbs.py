@@ -55,6 +55,9 @@ def rank(
     export_prompts: Annotated[
         Path | None, _option("Only write the prompts to this file, to answer elsewhere.")
     ] = None,
+    batch: Annotated[
+        bool, _option("Export them as OpenAI Batch requests to --target api:MODEL.", "--batch")
+    ] = False,
     full_board: Annotated[
         bool, _option("Print every model, not only the targets' neighbours.", "--full-board")
     ] = False,
@@ -64,7 +67,9 @@ def rank(
     """Give new models an Arena score with an interval, beside the human board."""
     votes, settings = values.configured(RankSettings, votes, given)
     if export_prompts:
-        show(pipelines.export_prompts(votes, export_prompts, settings, out), as_json)
+        show(pipelines.export_prompts(votes, export_prompts, settings, out, batch=batch), as_json)
+    elif batch:
+        raise InputError("--batch writes a file of requests. Name it with --export-prompts FILE.")
     else:
         result = (pipelines.dry_run if dry_run else pipelines.rank)(votes, settings, out)
         show(result, as_json, full_board=full_board)

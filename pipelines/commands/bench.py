@@ -21,6 +21,8 @@ from autoeval.errors import InputError
 from autoeval.judges.base import Judge, warnings_about
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judges
+from autoeval.method.first_try import try_judge
+from autoeval.method.run import Run
 from autoeval.runtime.files import replacing_together, write_record, write_table
 from autoeval.runtime.hashing import as_numbers, digest, lottery
 from autoeval.runtime.spend import Meter
@@ -40,6 +42,10 @@ def bench(files: Sources, settings: BenchSettings, out: str | Path = DEFAULT_FOL
     is_benchmark = "item" in battles.columns
     with run_store(out) as store:
         write_config(files, settings, out / "bench.toml")
+        for judge in judges[1:]:  # the first tries itself
+            if judge.costly:
+                try_judge(judge, _shown_to(judge, battles).head(1), Run(store, meter), "judge")
+                judge.close()
         judged = []
         for judge in judges:
             judged.append(judge.vote(_shown_to(judge, battles), store, meter.accounts["judge"]))

@@ -13,17 +13,25 @@ from autoeval.data.readers.battles import BattleFile
 from autoeval.data.readers.filters import NO_VOTE
 from autoeval.data.readers.layouts import ANSWER_LAYOUTS, VOTE_LAYOUTS, own_columns
 from autoeval.data.readers.mapping import find_field
+from autoeval.data.readers.returned import ReturnedFile
 from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import VOTE_ID, VOTER
+from autoeval.errors import NoRows
+from autoeval.models.reasoning import strip_reasoning
+from autoeval.targets.batch import BatchFile
+from autoeval.targets.recorded import read_returned, returned_files
 from data_schemas.board import RatingSettings
 from data_schemas.check import Check, CheckedFile
 from data_schemas.reading import ReadSettings
+from data_schemas.targets import THINK_TAGS, Response
+from pipelines.run.answers import without_reasoning
 
 _VOTE_COLUMNS = (
     "model_a model_a_name model_0 winner chosen chosen_model label_0 response_a response_1 "
     "conversation_a image_a"
 )
-_ANSWER_COLUMNS = "prompt response output messages conversation choices file_name image"
+_ANSWER_COLUMNS = "prompt response output messages conversation choices file_name image custom_id"
+_RETURNED = {BatchFile: "Batch results", ReturnedFile: "answers to exported prompts"}
 _TELLS_APART = ("id", "key_a", "time", "visit_id")
 
 
@@ -32,8 +40,10 @@ def check(files: Sources, reading: ReadSettings | None = None) -> Check:
     settings = (reading or ReadSettings()).model_copy(update={"skip_bad_rows": True})
     reader = Reader(settings)
     if _holds_answers(tables := open_answers(files, reader)):
+        if not tables[0].find("prompt", "messages") and (returned := returned_files(tables)):
+            return _result("answers", returned, _about_returned(returned, reader))
         answers = [AnswerFile(table) for table in tables]
-        frames = [frame.drop("conversation") for file in answers for frame in file.frames(reader)]
+        frames = [_judged_part(frame) for file in answers for frame in file.frames(reader)]
         return _result("answers", answers, _about_answers(pl.concat(frames)) if frames else {})
     votes = load_votes(files, reader, names=False, tags={"id": VOTE_ID, "voter": VOTER})
     frames = list(map(without_text, votes.chunks()))
@@ -48,12 +58,16 @@ def _holds_answers(tables: Sequence[Table]) -> bool:
     return not votes and all(table.find(*_ANSWER_COLUMNS.split()) for table in tables)
 
 
-def _result(holds: str, files: Sequence[BattleFile | AnswerFile], figures: dict[str, Any]) -> Check:
+def _result(
+    holds: str,
+    files: Sequence[BattleFile | AnswerFile | BatchFile | ReturnedFile],
+    figures: dict[str, Any],
+) -> Check:
     checked = [
         CheckedFile(
             file=file.table.name,
             format=file.table.kind,
-            layout=_layout(file.table, holds),
+            layout=_RETURNED.get(type(file)) or _layout(file.table, holds),
             columns=list(dict.fromkeys(file.columns)),
             rows=file.table.rows,
             rows_without_vote=file.table.left_out[NO_VOTE.reason],
@@ -75,9 +89,35 @@ def _layout(table: Table, holds: str) -> str:
     return next((layout.name for layout in layouts if layout.fits(table)), "votes without text")
 
 
+def _judged_part(answers: pl.DataFrame) -> pl.DataFrame:
+    stripped = without_reasoning(answers)
+    return stripped.drop("conversation").with_columns(reasoned=stripped["key"] != answers["key"])
+
+
+def _about_returned(files: Sequence[BatchFile | ReturnedFile], reader: Reader) -> dict[str, Any]:
+    try:
+        answers = read_returned(files, reader)
+    except NoRows:
+        return {}
+    read = (Response.model_validate_json(response) for response in answers["response"])
+    responses = [strip_reasoning(response, THINK_TAGS) for response in read]
+    failed = pl.Series([response.status != "ok" for response in responses])
+    reasoned = pl.Series([bool(response.reasoning) for response in responses])
+    figures = _about_answers(answers.with_columns(failed=failed, reasoned=reasoned))
+    if cut := sum(response.truncated for response in responses):
+        figures["warnings"].append(
+            f"{cut:,} of {len(responses):,} answers reached the token limit."
+        )
+    errors = [response.error for response in responses if response.error]
+    figures["warnings"] += [f"{len(errors):,} requests failed, as in: {one}." for one in errors[:1]]
+    return figures
+
+
 def _about_answers(answers: pl.DataFrame) -> dict[str, Any]:
-    failed = int(answers["failed"].sum())
+    failed, reasoned = (int(answers[name].sum()) for name in ("failed", "reasoned"))
+    set_apart = f"{reasoned:,} of {answers.height:,} answers have reasoning, which is not judged."
     return {
+        "warnings": [set_apart] if reasoned else [],
         "models": _most_first(dict(answers["model"].drop_nulls().value_counts().iter_rows())),
         "outcomes": {"answered": answers.height - failed, "failed": failed},
         "prompts": answers["context_key"].n_unique(),

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -19,8 +21,10 @@ from autoeval.method.run import Run
 from autoeval.method.sample import contexts_of
 from autoeval.runtime.files import replacing_together, write_bytes, write_record, write_table
 from autoeval.runtime.spend import Meter
+from autoeval.targets.batch import batch_request, batch_target
 from autoeval.targets.kinds import target_name
 from autoeval.targets.opening import open_targets
+from autoeval.targets.target import Target, wants_images
 from autoeval.version import VERSION
 from data_schemas.messages import Conversation
 from data_schemas.placement import SHOWN_BATTLES, PromptExport, Ranking, RankSettings
@@ -28,7 +32,7 @@ from data_schemas.spend import DryRun
 from pipelines.reports.publishing import publish, without_text
 from pipelines.run.config import write_config
 from pipelines.run.domain_runs import REFUSALS, board_for, in_each, over_domains, warnings_of_each
-from pipelines.run.driver import DomainRun, open_run, place
+from pipelines.run.driver import DomainRun, open_run, place, try_first
 from pipelines.run.pack_sources import PackSource, open_source
 from pipelines.run.ranking_results import (
     board_rows,
@@ -88,7 +92,8 @@ def _placed(
     with open_run(out, meter, settings.workers, dry_run=dry_run) as run:
         if not dry_run:
             write_config(votes, settings, out / "rank.toml")
-        job = _Job(source_names(votes), source, [t.name for t in targets], settings, run)
+        job = _Job(source_names(votes), source, targets, settings, run)
+        try_first(targets, list(job.open.values()), settings, run)
         for target in targets:
             place(target, list(job.open.values()), settings, run, on_refusal=job.close)
         yield job
@@ -101,7 +106,7 @@ class _Job:
         self,
         votes: list[str],
         source: PackSource,
-        targets: list[str],
+        targets: list[Target],
         settings: RankSettings,
         run: Run,
     ) -> None:
@@ -112,10 +117,12 @@ class _Job:
         self._refusals: dict[str | None, AutoEvalError] = {}
         for domain in self.domains:
             try:
-                one = self.open[domain.name] = DomainRun(domain, source.within(domain, run))
+                one = self.open[domain.name] = DomainRun(
+                    domain, source.within(domain, run, targets)
+                )
                 # These come first: if they fail, it must cost nothing.
-                for name in targets:
-                    one.packs.check_signals(name)
+                for target in targets:
+                    one.packs.check_signals(target.name)
                 if settings.board and votes and not run.dry_run:
                     board = board_for(domain, settings.board, len(self.domains))
                     self._links[domain.name] = Link.between(
@@ -173,32 +180,44 @@ def export_prompts(
     file: str | Path,
     settings: RankSettings | None = None,
     out: str | Path = DEFAULT_FOLDER,
+    *,
+    batch: bool = False,
 ) -> PromptExport:
-    """Writes the prompts that `rank` would ask with these settings, as JSON Lines."""
-    source, settings = open_source(votes, settings or RankSettings())
+    """Writes the prompts that `rank` would ask with these settings, as JSON Lines.
+
+    With `batch`, each is a request to the settings' one target, in OpenAI's Batch format.
+    """
+    settings = settings or RankSettings()
+    row = partial(batch_request, target=batch_target(settings.targets)) if batch else _prompt_row
+    source, settings = open_source(votes, settings)
 
     # A target with early votes takes over its own side of a battle, and the other's history.
     today = Names(settings.reading)
     names = [name and today(name) for name in map(target_name, settings.targets)] or [None]
 
     def sample(domain: ResolvedDomain) -> list[tuple[str, Conversation]]:
-        pack_for = source.within(domain, run).pack_for
-        packs = (pack_for(name, split_run=True) for name in names)
-        return [one for pack in packs for one in contexts_of(pack.battles.head(settings.samples))]
+        battles_for = source.within(domain, run).battles_for
+        samples = [battles_for(name, split_run=True).head(settings.samples) for name in names]
+        if batch and wants_images(samples[0]):
+            raise InputError(
+                "A batch asks for text, and this arena is of images. Leave --batch out."
+            )
+        return [one for battles in samples for one in contexts_of(battles)]
 
     with open_run(Path(out), Meter(), None, dry_run=True) as run:
         write_config(votes, settings, Path(out) / "rank.toml")
         samples, failures = in_each(source.domains(run.store), sample)
-    rows = [
-        {
-            "prompt_id": ID_PREFIX + key,
-            "prompt": text_of(turns[-1]),
-            "messages": chat_messages(turns),
-        }
-        for key, turns in dict(chain(*samples)).items()
-    ]
+    rows = [row(key, turns) for key, turns in dict(chain(*samples)).items()]
     content = "".join(json.dumps(row) + "\n" for row in rows).encode()
     if (file := Path(file)).exists() and not (file.is_file() and file.read_bytes() == content):
         raise InputError(f"{file} exists, and may hold answers. Name a new file for the prompts.")
     write_bytes(content, file)
-    return PromptExport(file=str(file), prompts=len(rows), warnings=failures)
+    return PromptExport(file=str(file), prompts=len(rows), warnings=failures, batch=batch)
+
+
+def _prompt_row(key: str, context: Conversation) -> dict[str, Any]:
+    return {
+        "prompt_id": ID_PREFIX + key,
+        "prompt": text_of(context[-1]),
+        "messages": chat_messages(context),
+    }

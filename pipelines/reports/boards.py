@@ -200,10 +200,14 @@ def _shortlist(shortlist: Shortlist) -> Iterator[str]:
 
 
 def export_text(export: PromptExport) -> Iterator[str]:
+    returned = (
+        "Run them with a provider's Batch API or `vllm run-batch`, and rank the results"
+        if export.batch
+        else "Return prompt_id and response, or a folder of images named by prompt_id, and rank it"
+    )
     yield (
-        f"Wrote {export.prompts:,} prompts to {printable(export.file)}. Return prompt_id and "
-        "response, or a folder of images named by prompt_id, and rank that as --target file:PATH, "
-        "with the same settings."
+        f"Wrote {export.prompts:,} prompts to {printable(export.file)}. {returned} as --target "
+        "file:PATH, with the same settings."
     )
 
 

@@ -18,14 +18,14 @@ from autoeval.data.readers.answers import answers_table, iter_answers
 from autoeval.data.readers.tags import Tagger
 from autoeval.data.spool import Spool, with_text
 from autoeval.errors import InputError
+from autoeval.method.first_try import try_answering
 from autoeval.method.run import Run
 from autoeval.models.reasoning import strip_reasoning
 from autoeval.targets.target import Target, as_message
 from data_schemas.messages import Conversation
-from data_schemas.targets import Response, TargetSettings
+from data_schemas.targets import THINK_TAGS, Response
 
 _EXPECTED_TOKENS = 500  # of an answer, in a dry run
-_TAGS = TargetSettings.model_fields["reasoning_tags"].default
 
 
 def load_answers(
@@ -35,19 +35,24 @@ def load_answers(
     spool: Spool | None = None,
 ) -> pl.DataFrame:
     """The answers without their reasoning, as a target's are. One that is all reasoning failed."""
-    chunks = map(_stripped, iter_answers(sources, reader, tags))
+    chunks = map(without_reasoning, iter_answers(sources, reader, tags))
     return pl.concat(map(spool.keep, chunks) if spool else chunks)
 
 
-def _stripped(answers: pl.DataFrame) -> pl.DataFrame:
+def without_reasoning(answers: pl.DataFrame) -> pl.DataFrame:
     conversations, failed = from_series(answers["conversation"]), answers["failed"].to_list()
     for row, conversation in enumerate(conversations):
         text = text_of(conversation[-1])
-        if any(tag in text for tag in _TAGS):
-            response = strip_reasoning(Response(text=text), _TAGS)
+        if text and (response := strip_reasoning(Response(text=text), THINK_TAGS)).text != text:
             conversations[row] = (*conversation[:-1], message("assistant", response.text))
             failed[row] = response.status != "ok"
     return answers.with_columns(**keyed(conversations), failed=pl.Series(failed))
+
+
+def try_own_prompts(prompts: Sequence[Conversation], models: Sequence[Target], run: Run) -> None:
+    contexts = {context_key(context): context for context in prompts}
+    for model in models:
+        try_answering(model, contexts, _EXPECTED_TOKENS, run, must_answer=False)
 
 
 def own_answers(

@@ -13,10 +13,12 @@ from autoeval.data.readers.tags import LABELS
 from autoeval.errors import InputError
 from autoeval.method.calibrate import Reference
 from autoeval.method.domains import ResolvedDomain, files_of, has_own_prompts
-from autoeval.method.own_prompts import on_own_prompts
+from autoeval.method.first_try import try_target
+from autoeval.method.own_prompts import on_own_prompts, own_battles
 from autoeval.method.pack import Pack
 from autoeval.method.pack_folder import find_pack
-from autoeval.method.run import Run
+from autoeval.method.run import Limits, Run
+from autoeval.method.sample import sample
 from autoeval.method.verdict import Rule
 from autoeval.targets.target import Target
 from autoeval.version import VERSION
@@ -59,7 +61,8 @@ class Comparer:
 
     def compare(self, baseline: Target, targets: Sequence[Target], run: Run) -> Outcome:
         """A dry run gives no comparisons."""
-        domain, packs = self._opened = self._opened or self._open(run)
+        is_first = self._opened is None
+        domain, packs = self._opened = self._opened or self._open([baseline, *targets], run)
         settings, names = self.settings, [target.name for target in targets]
         for name in (baseline.name, *names):
             packs.check_signals(name)
@@ -72,6 +75,8 @@ class Comparer:
         own = [{"prompt_key": prompt_key(turns), **tags} for turns, tags in self._prompts.items()]
         labels = [pl.DataFrame(own, _LABELLED), baseline.labels]
 
+        if is_first:
+            self._try_first(baseline, targets, packs, run)
         comparisons, tables = [], []
         for target in targets:
             hidden = frozenset(on_board).intersection([target.name, baseline.name])
@@ -99,11 +104,29 @@ class Comparer:
         )
         return Outcome(result, pl.concat(tables or [pl.DataFrame()], how="diagonal_relaxed"))
 
-    def _open(self, run: Run) -> tuple[ResolvedDomain, DomainPacks]:
+    def _try_first(
+        self, baseline: Target, targets: Sequence[Target], packs: DomainPacks, run: Run
+    ) -> None:
+        """A target's failures are a verdict, so only a baseline must answer."""
+        limits = Limits(self.settings.samples, stop_early=False, max_lost=1.0)
+        asks = any(judge.costly for judge in packs.judges)
+        for target in (one for one in targets if asks or not (one.recorded and baseline.recorded)):
+            pair = baseline.name, target.name
+            eligible = packs.battles_for(
+                *pair, split_run=bool(target.exported or baseline.exported)
+            )
+            if self._head_to_head:
+                eligible = own_battles(eligible, list(self._prompts), self.settings.seed)
+            asked = [one.suited_to(eligible) for one in (baseline, target)]
+            battles = sample(eligible, asked[::-1], limits)
+            for one in asked:
+                try_target(one, battles, packs.judges, run, must_answer=one is asked[0])
+
+    def _open(self, models: Sequence[Target], run: Run) -> tuple[ResolvedDomain, DomainPacks]:
         if len(domains := self._source.domains(run.store)) > 1:
             raise InputError(_one_domain(len(domains)))
         try:
-            return in_each(domains, lambda domain: (domain, self._source.within(domain, run)))[0][0]
+            return in_each(domains, lambda one: (one, self._source.within(one, run, models)))[0][0]
         except InputError as error:
             if error.setting != "opponents" or self.settings.opponents:
                 raise

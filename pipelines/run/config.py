@@ -10,12 +10,16 @@ from pydantic import BaseModel, ValidationError
 
 from autoeval.errors import InputError, refuse_newer
 from autoeval.targets.kinds import settings_taken
+from data_schemas.keys import without_keys
+from data_schemas.targets import TargetSettings
 from data_schemas.training import LIGHT
 
 if TYPE_CHECKING:
     from autoeval.data.readers import Sources
 
 CONFIG_FORMAT_VERSION = 1
+
+_YIELDING = {"temperature", "max_tokens"}
 
 SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
@@ -63,11 +67,18 @@ def honoured(settings: BaseModel) -> dict[str, Any]:
     values = settings.model_dump(mode="json", exclude_none=True)
     if values.get("backbone") == LIGHT:
         del values["fine_tune"]
-    baseline = filter(None, [values.get("baseline")])
-    for target in (*values.get("targets", ()), *values.get("opponents", ()), *baseline):
-        for name in target.keys() - settings_taken(target["model"]):
-            del target[name]
+    for field in values.keys() & {"targets", "opponents"}:
+        values[field] = list(map(_honoured_by_target, getattr(settings, field)))
+    if baseline := getattr(settings, "baseline", None):
+        values["baseline"] = _honoured_by_target(baseline)
     return values
+
+
+def _honoured_by_target(target: TargetSettings) -> dict[str, Any]:
+    """A default that yields to a server stays unset: saved, it would be the user's choice."""
+    values = target.model_dump(mode="json", exclude_none=True)
+    yielding = _YIELDING - target.model_fields_set if values["model"].startswith("api:") else set()
+    return {k: v for k, v in values.items() if k in settings_taken(values["model"]) - yielding}
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,7 +105,8 @@ def validated(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
         elif fault["type"] == "missing":
             message = f"The setting {place} is missing. Add it."
         else:
-            message = f"{place} cannot be {fault['input']!r}. {fault['msg']}."
+            (shown,) = without_keys({place: fault["input"]}).values()
+            message = f"{place} cannot be {shown!r}. {fault['msg']}."
         raise InputError(message) from error
 
 

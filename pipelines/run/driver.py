@@ -7,8 +7,10 @@ from pathlib import Path
 
 from autoeval.errors import AutoEvalError
 from autoeval.method.domains import ResolvedDomain
+from autoeval.method.first_try import try_target
 from autoeval.method.generate import generate_ahead
 from autoeval.method.run import Limits, Run
+from autoeval.method.sample import sample
 from autoeval.rank import RankedTarget, rank_target
 from autoeval.runtime.spend import Meter
 from autoeval.runtime.workers import on_workers
@@ -36,6 +38,30 @@ def open_run(
 ) -> Iterator[Run]:
     with on_workers(None if dry_run else workers), run_store(out) as store:
         yield Run(store, meter, dry_run)
+
+
+def try_first(
+    targets: Sequence[Target], domains: Sequence[DomainRun], settings: SamplingSettings, run: Run
+) -> None:
+    """Each target and judge gets one prompt, in the first domain that has one for it.
+
+    A lone target needs no trial where nothing slow comes before or after it.
+    """
+    limits = Limits(settings.samples, stop_early=False, max_lost=settings.max_lost)
+    live = [target for target in targets if not target.recorded]
+    if len(live) < 2 and not any(one.packs.is_slow for one in domains):
+        return
+    asks = any(judge.costly for one in domains for judge in one.packs.judges)
+    for target in live or targets[:asks]:  # a recorded one's answers can try the judges
+        for packs in (one.packs for one in domains):
+            try:
+                packs.check_signals(target.name)
+                eligible = packs.battles_for(target.name, split_run=bool(target.exported))
+                battles = sample(eligible, [asked := target.suited_to(eligible)], limits)
+            except REFUSALS:  # which `place` will meet, and report
+                continue
+            try_target(asked, battles, packs.judges, run, must_answer=True)
+            break
 
 
 def place(

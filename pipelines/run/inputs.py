@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 from typing import Self
 
@@ -31,13 +31,14 @@ from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.trained import TrainedJudge
 from autoeval.method.arena import Arena
 from autoeval.method.domains import ResolvedDomain, has_own_prompts, resolve_domains, taggers
+from autoeval.method.first_try import try_judge
 from autoeval.method.run import Run
 from autoeval.runtime.store import Store
 from autoeval.targets.opening import open_targets
 from autoeval.targets.target import Target
 from data_schemas.placement import PlacementSettings
 from data_schemas.training import LIGHT, TrainSettings
-from pipelines.run.answers import load_answers, own_answers
+from pipelines.run.answers import load_answers, own_answers, try_own_prompts
 from pipelines.run.named_judges import NamedJudges, named_judges
 from rm_training.dataset import SPLIT, TrainingSet
 from rm_training.index import index_battles, with_splits
@@ -131,12 +132,18 @@ class Inputs:
             self.settings.domains, self.battles, pool, self.settings.min_votes, store
         )
 
-    def within(self, domain: ResolvedDomain, run: Run) -> Self:
-        """With the votes and the pool of one domain."""
+    def within(self, domain: ResolvedDomain, run: Run, targets: Sequence[Target] = ()) -> Self:
+        """With the votes and the pool of one domain. `targets` are tried before any opponent."""
         rating, warnings = self.settings.rating, list(self.warnings)
         arena = replace(self.arena, votes=domain.votes_in(self.arena.votes))
         if prompts := domain.own_prompts:
             opponents = [opponent.suited_to(arena.pool) for opponent in self.opponents]
+            if not all(opponent.recorded for opponent in opponents):
+                suited = [target.suited_to(arena.pool) for target in targets]
+                try_own_prompts(prompts, [*suited, *opponents], run)
+                for judge in self.named if has_text(arena.pool) else ():
+                    try_judge(judge, single_turn(arena.pool), run, "calibration")
+                    judge.close()
             answers = own_answers(prompts, self.answers, opponents, run)
             arena = arena.replaying(self.spool.keep(answers), rating)
             warnings = list(_unused_answers(answers, arena))
@@ -167,16 +174,19 @@ class Inputs:
     def named(self) -> list[Judge]:
         return NamedJudges(self.named_judge, self.other_judges).given
 
-    def judges_without(
-        self, hidden: frozenset[str], store: Store
-    ) -> tuple[list[Refittable], TrainingData]:
-        """As `judges_knowing`, and the prompts that no target gets, whoever is hidden."""
-        like = None
-        if hidden and self.named_judge is None:
-            like = _unreserved(self.battles, self._default_training())
-        judges = self.judges_knowing(~involves(hidden), store, like)
-        default = [] if self.named_judge else [like or judges[0].judge.training_data]
-        return judges, reduce(or_, [*default, *(judge.training_data for judge in self.named)])
+    @cached_property
+    def barred(self) -> TrainingData:
+        """The prompts that no target gets, whoever is hidden."""
+        default = [] if self.named_judge else [self._default_learns]
+        return reduce(or_, [*default, *(judge.training_data for judge in self.named)])
+
+    def judges_without(self, hidden: frozenset[str], store: Store) -> list[Refittable]:
+        like = self._default_learns if hidden and self.named_judge is None else None
+        return self.judges_knowing(~involves(hidden), store, like)
+
+    @cached_property
+    def _default_learns(self) -> TrainingData:
+        return _unreserved(self.battles, self._default_training())
 
     def judges_knowing(
         self, known: pl.Expr, store: Store, like: TrainingData | None = None

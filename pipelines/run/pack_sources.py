@@ -1,6 +1,6 @@
 """The pack that `rank` works from: a saved one, or one built from votes in passing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,13 +15,13 @@ from autoeval.boards.stand_in import as_leaderboard
 from autoeval.data.battles import has_text, models_in
 from autoeval.data.readers import Sources, source_names
 from autoeval.errors import InputError
-from autoeval.judges.base import Judge, Refittable, TrainingData
+from autoeval.judges.base import Judge, Refittable
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judges
 from autoeval.judges.trained import check_consent
 from autoeval.method.arena import Arena
 from autoeval.method.domains import ResolvedDomain
-from autoeval.method.pack import Pack, build_pack
+from autoeval.method.pack import Lineup, Pack, build_pack, line_up
 from autoeval.method.pack_folder import (
     embedded_judge,
     find_pack,
@@ -31,9 +31,11 @@ from autoeval.method.pack_folder import (
 )
 from autoeval.method.run import Run
 from autoeval.runtime.store import Store
+from autoeval.targets.target import Target
 from data_schemas.base import WITH_DOUBTS
 from data_schemas.board import Leaderboard
 from data_schemas.comparison import CompareSettings
+from data_schemas.keys import recordable
 from data_schemas.pack import PackedJudge, PackManifest
 from data_schemas.placement import PackSettings
 from data_schemas.targets import TargetSettings
@@ -64,6 +66,9 @@ class DomainPacks:
     warnings: list[str]
     files: SignalFiles
     pack_for: Callable[..., Pack]  # from the names of the models to hide, and `split_run`
+    battles_for: Callable[..., pl.DataFrame]  # those of that pack, before it is paid for
+    judges: Sequence[Judge]  # that are at hand without training
+    is_slow: bool  # a judge is trained or asked, before a target has answered or after
 
     def check_signals(self, target: str) -> None:
         self.files.check(target, [row.model for row in self.human.models])
@@ -91,15 +96,17 @@ class BuiltPacks:
                 "model's answers. Use it with `backtest`, and name another judge here."
             )
         self._inputs, self._settings = inputs, settings
-        self._judges: dict[frozenset[str], tuple[list[Refittable], TrainingData]] = {}
+        self._judges: dict[frozenset[str], list[Refittable]] = {}
         self._models = models_in(inputs.arena.votes)
         self.trained_on = _trained_on(inputs.named)  # as the user named them, before any refit
 
     def domains(self, store: Store) -> list[ResolvedDomain]:
         return self._inputs.domains(store)
 
-    def within(self, domain: ResolvedDomain, run: Run) -> DomainPacks:
-        inputs, settings = self._inputs.within(domain, run), self._settings
+    def within(
+        self, domain: ResolvedDomain, run: Run, targets: Sequence[Target] = ()
+    ) -> DomainPacks:
+        inputs, settings = self._inputs.within(domain, run, targets), self._settings
         arena = inputs.arena
         if not has_text(arena.pool):
             raise InputError(
@@ -107,23 +114,34 @@ class BuiltPacks:
                 "with --answers, or votes with prompt, response_a and response_b."
             )
 
+        @cache
+        def lineup_without(hidden: frozenset[str], split_run: bool) -> Lineup:
+            barred = self._inputs.barred
+            if not split_run:  # whose export may not have known the target
+                barred = inputs.barring_held_out(barred, hidden)
+            return line_up(arena, hidden, barred, settings)
+
         @cache  # so targets that the votes do not know share one pack
         def pack_without(hidden: frozenset[str], split_run: bool) -> Pack:
             if hidden not in self._judges:
                 self._judges[hidden] = inputs.judges_without(hidden, run.store)
-            judges, barred = self._judges[hidden]
-            if not split_run:  # whose export may not have known the target
-                barred = inputs.barring_held_out(barred, hidden)
-            families, files = inputs.families, inputs.files
-            return build_pack(arena, hidden, judges, barred, families, files, settings, run)
+            lineup, judges = lineup_without(hidden, split_run), self._judges[hidden]
+            return build_pack(arena, lineup, judges, inputs.families, inputs.files, settings, run)
 
         def pack_for(*targets: str | None, split_run: bool = False) -> Pack:
             hidden = frozenset(self._models.intersection(targets))
             return pack_without(hidden, split_run and bool(hidden))
 
-        human = _human_board(arena, settings)
+        def battles_for(*targets: str | None, split_run: bool = False) -> pl.DataFrame:
+            hidden = frozenset(self._models.intersection(targets))
+            return lineup_without(hidden, split_run and bool(hidden)).battles
+
+        human, named = _human_board(arena, settings), inputs.named
         warnings = [*human.warnings, *inputs.warnings]
-        return DomainPacks(arena.votes, human, warnings, inputs.files, pack_for)
+        is_slow = not inputs.named_judge or any(judge.costly for judge in named)
+        return DomainPacks(
+            arena.votes, human, warnings, inputs.files, pack_for, battles_for, named, is_slow
+        )
 
 
 class SavedPack:
@@ -152,11 +170,21 @@ class SavedPack:
     def domains(self, store: Store) -> list[ResolvedDomain]:
         return [self._domain]
 
-    def within(self, domain: ResolvedDomain, run: Run) -> DomainPacks:
+    def within(
+        self, domain: ResolvedDomain, run: Run, targets: Sequence[Target] = ()
+    ) -> DomainPacks:
         store_rewards(self._pack, run.store)
         pack, human = self._pack, _human_board(self._pack, self.settings)
-        files = pack.evidence.files
-        return DomainPacks(pack.votes, human, self.warnings, files, lambda *_, **__: pack)
+        return DomainPacks(
+            pack.votes,
+            human,
+            self.warnings,
+            pack.evidence.files,
+            pack_for=lambda *_, **__: pack,
+            battles_for=lambda *_, **__: pack.battles,
+            judges=pack.judges,
+            is_slow=any(judge.costly for judge in pack.judges),
+        )
 
     def _judges(self, folder: Path, manifest: PackManifest, asked: PackSettings) -> list[Judge]:
         """The run names all of the pack's judges in order, or just those that it must."""
@@ -191,7 +219,7 @@ class SavedPack:
         return [judges[at] for at in range(len(packed))]
 
     def _check_same(self, judge: Judge, packed: PackedJudge) -> None:
-        ours, theirs = judge.identity, packed.identity
+        ours, theirs = recordable(judge.identity), packed.identity
         changed = sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key))
         if changed == ["base_url"]:
             self.warnings.append(

@@ -16,8 +16,10 @@ from autoeval.data.readers.tags import Tagger
 from autoeval.errors import InputError
 from data_schemas.messages import Conversation, Message
 from data_schemas.tables import ANSWERS
+from data_schemas.targets import Response
 
 FAILURE_MARKS = ("", "$ERROR$")
+FAILED_CALL = Response(status="error", error="recorded as a failed call")
 
 Cells = pl.Series | Sequence[str] | None
 

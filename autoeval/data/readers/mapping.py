@@ -52,6 +52,10 @@ class MappedTable(Table):
                     f"{ours}: write fields and places in lists with dots, as in turns.0.text."
                 )
 
+    @property
+    def unmapped(self) -> Table:
+        return self._table
+
     def find(self, *names: str) -> str | None:
         """What the mapping says of one spelling also stands for the others."""
         return super().find(*([name for name in names if plain(name) in self._hidden] or names))

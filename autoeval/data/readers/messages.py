@@ -4,6 +4,7 @@ import re
 from pathlib import PurePath
 from typing import Any
 
+from autoeval.data.conversations import without_lone_surrogates
 from autoeval.data.readers.attachments import unread_images
 from autoeval.data.readers.chunk import CellError, as_text
 from autoeval.data.readers.notation import parse_nested
@@ -17,6 +18,7 @@ _ROLES: dict[str, Role] = {
     "assistant": "assistant",
     "gpt": "assistant",
 }
+_REASONING = ("thinking", "redacted_thinking", "reasoning")  # types of a part
 _MESSAGES = re.compile(r"""(?s)\[\s*\{(?=.*?["'](?:role|from)["']\s*:).*\}\s*\]""")
 
 
@@ -75,9 +77,28 @@ def parse_conversation(column: str, cell: object) -> Conversation:
 
 
 def parse_content(column: str, content: object) -> tuple[Part, ...]:
-    """Text, or a list of parts. No content at all is the empty text."""
+    """Text, or a list of parts, of which any reasoning is left out. None is the empty text."""
     parts = content if isinstance(content, list) else [content]
-    return tuple(_part(column, part) for part in parts or [""])
+    shown = [part for part in parts if not _is_reasoning(part)]
+    return tuple(_part(column, part) for part in shown or [""])
+
+
+def reasoning_in(content: object) -> str:
+    """What `parse_content` leaves out."""
+    parts = content if isinstance(content, list) else [content]
+    return "".join(_words(part) for part in parts if _is_reasoning(part))
+
+
+def _is_reasoning(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") in _REASONING
+
+
+def _words(value: object) -> str:
+    if isinstance(value, dict):
+        value = [value.get(key) for key in ("thinking", "reasoning", "summary", "text")]
+    if isinstance(value, list):
+        return "".join(map(_words, value))
+    return without_lone_surrogates(value) if isinstance(value, str) else ""
 
 
 def _message(column: str, item: object) -> Message:
@@ -109,7 +130,7 @@ def _part(column: str, part: object) -> Part:
     if "answer" in part:  # Arena-Hard
         return Part("text", as_text(column, part["answer"]) or "")
     kind = part.get("type") or "text"
-    if kind == "text" and "text" in part:
+    if kind in ("text", "input_text", "output_text") and "text" in part:
         return Part("text", as_text(column, part["text"]) or "")
     if kind in ("image", "image_url"):
         source = part.get(kind) or part.get("url") or part.get("path")

@@ -1,48 +1,65 @@
 """The answers of a split run, which name their prompts by the ids of the export."""
 
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from autoeval.data.readers.answers import FAILURE_MARKS, open_answers
+from autoeval.data.conversations import unix_lines
+from autoeval.data.readers.answers import FAILED_CALL, FAILURE_MARKS
 from autoeval.data.readers.cells import read_names
 from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.reader import Reader
-from autoeval.data.readers.sources import Source
+from autoeval.data.readers.table import Table
 from autoeval.runtime.hashing import digest
+from data_schemas.targets import Response
 
 ID_PREFIX = "autoeval-"  # then the context's key; it also keeps a spreadsheet from seeing a number
 
-
-def read_returned(source: Source, reader: Reader) -> pl.DataFrame | None:
-    """As an ANSWERS table, with `response` for its conversation; None without exported ids."""
-    frames: list[pl.DataFrame] = []
-    for table in open_answers(source, reader):
-        ids, model = table.find("prompt_id", "id"), table.find("model")
-        if ids is None or not any(table.scan([ids], partial(_has_exported_id, ids=ids))):
-            return None
-        if not table.find("response") and table.find("prompt"):
-            return None  # images, which are matched by their prompts
-        response = table.require("response")
-        convert = partial(_frame, ids=ids, model=model, response=response)
-        read = table.read([column for column in (ids, model, response) if column], convert)
-        frames += (reader.names.applied(frame, table.name) for frame in read)
-    return pl.concat(frames) if frames else None
+_IDS = ("prompt_id", "custom_id", "id")
 
 
-def _has_exported_id(chunk: Chunk, ids: str) -> bool:
-    return chunk.text(ids).str.starts_with(ID_PREFIX).any()
-
-
-def _frame(chunk: Chunk, ids: str, model: str | None, response: str) -> pl.DataFrame:
-    chunk.refuse(chunk.text(ids).is_null(), ids, "Give the id of the exported prompt.")
-    texts = chunk.series(response).cast(pl.String).fill_null("")
+def returned_table(
+    ids: pl.Series, models: pl.Series, responses: Sequence[Response], texts: pl.Series | None = None
+) -> pl.DataFrame:
+    """As an ANSWERS table, with each whole `response` as JSON in place of its conversation."""
+    whole = [response.model_dump_json() for response in responses]
     columns = {
-        "model": read_names(chunk, model) if model else chunk.nulls(),
-        "context_key": chunk.text(ids).str.strip_prefix(ID_PREFIX),
-        "response": texts,
-        "key": [digest(row) for row in zip(chunk.text(ids), texts, strict=True)],
-        "failed": texts.str.strip_chars().is_in(FAILURE_MARKS),
-        "blank": texts.str.strip_chars() == "",
+        "model": models,
+        "context_key": ids.str.strip_prefix(ID_PREFIX),
+        "response": whole,
+        "key": [digest(row) for row in zip(ids, whole if texts is None else texts, strict=True)],
+        "failed": [not response.text.strip() for response in responses],
     }
     return pl.DataFrame(columns)
+
+
+class ReturnedFile:
+    """An id and a response in each row."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self._model = table, table.find("model")
+        self._ids, self._response = table.require(*_IDS), table.require("response")
+        self.columns = list(filter(None, (self._ids, self._model, self._response)))
+
+    @staticmethod
+    def fits(table: Table) -> bool:
+        if not (ids := table.find(*_IDS)) or (table.find("prompt") and not table.find("response")):
+            return False  # images are matched by their prompts
+        return any(table.scan([ids], lambda some: some.text(ids).str.starts_with(ID_PREFIX).any()))
+
+    def frames(self, reader: Reader) -> Iterator[pl.DataFrame]:
+        for frame in self.table.read(self.columns, self._frame):
+            yield reader.names.applied(frame, self.table.name)
+
+    def _frame(self, chunk: Chunk) -> pl.DataFrame:
+        ids = chunk.text(self._ids)
+        chunk.refuse(ids.is_null(), self._ids, "Give the id of the exported prompt.")
+        texts = chunk.series(self._response).cast(pl.String).fill_null("")
+        models = read_names(chunk, self._model) if self._model else chunk.nulls()
+        return returned_table(ids, models, list(map(_response, texts)), texts)
+
+
+def _response(text: str) -> Response:
+    if not text.strip():
+        return Response(status="empty")
+    return FAILED_CALL if text.strip() in FAILURE_MARKS else Response(text=unix_lines(text))

@@ -41,6 +41,10 @@ class Table(ABC):
     def rows_kept(self) -> int:
         return self.rows - len(self.bad_rows) - self.left_out.total()
 
+    @property
+    def unmapped(self) -> "Table":
+        return self
+
     @abstractmethod
     def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]: ...
 

@@ -6,8 +6,10 @@ It compares two answers in both orders, or grades each answer alone.
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import compress
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -21,6 +23,7 @@ from autoeval.judges.generative.prompts import TWO_ANSWERS, filled, read_prompt,
 from autoeval.judges.reward import RewardJudge, as_stored
 from autoeval.judges.scorer import Scorer, Scores
 from autoeval.models.collect import collect_responses, plan_responses
+from autoeval.models.responder import OWN_TEMPERATURE
 from autoeval.models.served import ServedModel
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note
@@ -35,7 +38,6 @@ PROMPT = (
     + "Reply only with [[A]] if answer A is better, [[B]] if answer B is better, or [[tie]]."
 )
 
-_DEFAULTS = {"temperature": 0.0, "max_tokens": 1024}
 _MARKED = re.compile(r"\[\[\s*([^\[\]]{1,8}?)\s*\]\]")
 _WORDS = {"a": 1.0, "b": 0.0, "c": 0.5, "tie": 0.5}
 _GRADED = {"a>>b": 1.0, "a>b": 1.0, "a=b": 0.5, "b>a": 0.0, "b>>a": 0.0}  # Arena-Hard's
@@ -47,6 +49,11 @@ def api_judge(model: str, settings: JudgeSettings) -> Judge:
     return (ServerGrades if settings.readout == "rubric" else ServerJudge)(model, settings)
 
 
+class _ServerSettings(TargetSettings):
+    temperature: float = 0.0
+    max_tokens: int = 1024
+
+
 def _server_settings(model: str, settings: JudgeSettings) -> TargetSettings:
     if not (settings.base_url or os.environ.get("OPENAI_BASE_URL")):
         raise InputError(
@@ -54,9 +61,33 @@ def _server_settings(model: str, settings: JudgeSettings) -> TargetSettings:
             "http://localhost:8000/v1."
         )
     shared = settings.model_dump(exclude={"prompt", "readout", "labels"}, exclude_none=True)
-    return TargetSettings.model_validate(
-        {"model": f"api:{model}", "name": f"the judge {model}", **_DEFAULTS, **shared}
-    )
+    return _ServerSettings(model=f"api:{model}", name=f"the judge {model}", **shared)
+
+
+class _Asked(ServedModel):
+    """A reply without a verdict is not stored: the server may only have been busy."""
+
+    def __init__(
+        self, model: str, settings: TargetSettings, read: Callable[[Response], object]
+    ) -> None:
+        super().__init__(model, settings, logprobs=True)
+        self._read = read
+        # A run comes back to the same battles, and asks about each only once.
+        self._unread: WeakKeyDictionary[Store, dict[str, Response]] = WeakKeyDictionary()
+
+    def keeps(self, response: Response) -> bool:
+        return super().keeps(response) and self._read(response) is not None
+
+    def replies(
+        self, questions: Mapping[str, Conversation], store: Store, account: Account | None = None
+    ) -> dict[str, Response]:
+        unread = self._unread.setdefault(store, {})
+        new = {key: question for key, question in questions.items() if key not in unread}
+        replies = collect_responses(self, new, store, account)
+        unread |= {
+            k: one for k, one in replies.items() if one.status != "error" and not self.keeps(one)
+        }
+        return {key: replies.get(key) or unread[key] for key in questions}
 
 
 class ServerJudge(Judge):
@@ -65,7 +96,7 @@ class ServerJudge(Judge):
     def __init__(self, model: str, settings: JudgeSettings) -> None:
         name, asked = f"api:{model}", _server_settings(model, settings)
         self._prompt = read_prompt(settings.prompt, PROMPT)
-        self._server = ServedModel(model, asked, logprobs=True)
+        self._server = _Asked(model, asked, read_verdict)
         super().__init__(
             name, {"judge": name, **self._server.identity, "prompt": digest(self._prompt)}
         )
@@ -74,7 +105,8 @@ class ServerJudge(Judge):
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
     ) -> pl.DataFrame:
         keys, questions = self._questions(battles)
-        replies = collect_responses(self._server, questions, store, account)
+        replies = self._server.replies(questions, store, account)
+        _caution(self, OWN_TEMPERATURE.format(self.name), _at_own_temperature(replies))
         return in_both_orders(battles, [read_verdict(replies[key]) for key in keys])
 
     def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:
@@ -117,7 +149,8 @@ class ServerGrades(RewardJudge):
     def _score_missing(
         self, missing: pl.DataFrame, store: Store, account: Account
     ) -> dict[str, str]:
-        replies = collect_responses(self._grader, self._questions(missing), store, account)
+        replies = self._grader.replies(self._questions(missing), store, account)
+        _caution(self, OWN_TEMPERATURE.format(self.name), _at_own_temperature(replies))
         grades = {key: rubric.read_grade(one, self._grader.labels) for key, one in replies.items()}
         if failed := [replies[key] for key, grade in grades.items() if grade is None]:
             self._show(failed, len(grades))
@@ -126,8 +159,7 @@ class ServerGrades(RewardJudge):
             f"{self.name} gave no probabilities with most of its grades. Its rewards are the "
             "written grades, so more battles are ties."
         )
-        if 2 * sum(weighed) < len(weighed) and caution not in self.cautions:
-            self.cautions.append(caution)
+        _caution(self, caution, 2 * sum(weighed) < len(weighed))
         return {
             key: as_stored(grade.value if grade else None, cut=False)
             for key, grade in grades.items()
@@ -149,12 +181,13 @@ class ServerGrades(RewardJudge):
             )
 
 
-class _Grader(ServedModel, Scorer):
+class _Grader(_Asked, Scorer):
     """Its replies are stored by the answer's key, so the rubric is in its identity."""
 
     def __init__(self, model: str, settings: JudgeSettings) -> None:
-        super().__init__(model, _server_settings(model, settings), logprobs=True)
         self.labels = rubric.distinct_labels(settings.labels or rubric.GRADES)
+        read = partial(rubric.read_grade, labels=self.labels)
+        super().__init__(model, _server_settings(model, settings), read)
         self._prompt = read_prompt(settings.prompt, rubric.default_prompt(self.labels))
 
     @property
@@ -176,10 +209,19 @@ class _Grader(ServedModel, Scorer):
         keys = list(map(conversation_key, conversations))
         questions = self.questions(dict(zip(keys, conversations, strict=True)))
         with Store() as store:
-            replies = collect_responses(self, questions, store)
+            replies = self.replies(questions, store)
         grades = (rubric.read_grade(replies[key], self.labels) for key in keys)
         rewards = np.array([grade.value if grade else np.nan for grade in grades], np.float64)
         return Scores(rewards, np.zeros(len(keys), bool))
+
+
+def _caution(judge: Judge, text: str, is_due: bool) -> None:
+    if is_due and text not in judge.cautions:
+        judge.cautions.append(text)
+
+
+def _at_own_temperature(replies: Mapping[str, Response]) -> bool:
+    return any("temperature" in reply.changed for reply in replies.values())
 
 
 def read_verdict(reply: Response) -> float | None:

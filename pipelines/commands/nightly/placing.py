@@ -12,13 +12,14 @@ from autoeval.data.readers.names import Names
 from autoeval.errors import AutoEvalError, CapReached, InputError, RunError, StoreError, brief
 from autoeval.method.domains import ResolvedDomain
 from autoeval.method.run import Run
+from autoeval.runtime.keys import keyless
 from autoeval.runtime.spend import Meter, total_usage
 from data_schemas.nightly import DomainBoard, Failure, NightlySettings, NightlyState
 from data_schemas.spend import Purpose, Usage
 from pipelines.commands.nightly.record import DomainRecord
 from pipelines.commands.nightly.roster import Entrant, Roster
 from pipelines.run.domain_runs import in_each
-from pipelines.run.driver import DomainRun, place
+from pipelines.run.driver import DomainRun, place, try_first
 from pipelines.run.pack_sources import BuiltPacks
 from pipelines.run.ranking_results import (
     board_rows,
@@ -37,7 +38,8 @@ def failing_alone(name: str, failures: list[Failure]) -> Iterator[None]:
         raise
     except Exception as error:  # an engine can raise anything, such as when memory runs out
         ours = isinstance(error, AutoEvalError)
-        reason = str(error) if ours else f"{type(error).__name__}: {brief(error)}."
+        said = keyless(str(error))
+        reason = said if ours else f"{type(error).__name__}: {brief(said)}."
         failure = Failure(target=name, reason=reason, capped=isinstance(error, CapReached))
         if failure not in failures:
             failures.append(failure)
@@ -85,6 +87,7 @@ class Placing:
                 target = entrant.target
                 meter = self._meters[name] = Meter(entrant.spend, self._run.meter.foreseen)
                 run, refused = replace(self._run, meter=meter), partial(self._refused, name)
+                try_first([target], domains, self._settings, run)
                 place(target, domains, self._settings, run, on_refusal=refused)
 
     def look_ahead(self) -> None:

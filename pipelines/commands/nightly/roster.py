@@ -61,7 +61,8 @@ def find_roster(settings: NightlySettings, aliases: Names) -> Roster:
 
 
 def _entrant(target: NightlyTarget, settings: NightlySettings, aliases: Names) -> Entrant:
-    own = TargetSettings.model_validate(target.model_dump(include=set(TargetSettings.model_fields)))
+    given = target.model_fields_set & TargetSettings.model_fields.keys()
+    own = TargetSettings.model_validate(target.model_dump(include=given))
     _refuse_secrets(own)
     check_settings(own)
     if (name := target_name(own)) is None:
@@ -80,7 +81,7 @@ def _refuse_secrets(target: TargetSettings) -> None:
             "such as PARTNER_KEY, and give that name."
         )
     if target.base_url:
-        from autoeval.models.chat_client import find_base_url
+        from autoeval.models.server_access import find_base_url
 
         find_base_url(target)
 

@@ -23,6 +23,7 @@ from autoeval.runtime.workers import on_workers
 from autoeval.targets.opening import open_targets
 from autoeval.version import VERSION
 from data_schemas.base import WITH_DOUBTS
+from data_schemas.keys import recordable
 from data_schemas.nightly import Failure, Nightly, NightlySettings, NightlyState
 from data_schemas.spend import DryRun
 from data_schemas.training import TrainSettings
@@ -139,7 +140,7 @@ class _Night:
         placed = {target.model: target.identity for board in boards for target in board.targets}
         try:
             return all(
-                entrant.target.identity == placed[entrant.name]
+                recordable(entrant.target.identity) == placed[entrant.name]
                 for entrant in self._roster.entrants
                 if entrant.name in placed
             )
@@ -178,7 +179,8 @@ class _Night:
                 self._placed(source, dry_run=True).look_ahead()
 
         ledger.forget_what_is_gone(placing.own_prompts, state.judge != before.judge, plan_again)
-        done = {"inputs": None if result.failures else self._inputs, "result": result}
+        complete = not (result.failures or store.lacks_some)  # or the next night asks again
+        done = {"inputs": self._inputs if complete else None, "result": result}
         # Format 2 only adds to format 1, whose rows have no doubts.
         write_record(
             state.model_copy(update=done | {"format_version": WITH_DOUBTS}), self.out / STATE_FILE

@@ -11,8 +11,8 @@ import pytest
 
 from autoeval.data.conversations import conversation_key, message
 from autoeval.errors import InputError, RunError
-from autoeval.models.chat_client import find_key
 from autoeval.models.collect import collect_responses
+from autoeval.models.server_access import find_key
 from autoeval.runtime.store import Store
 from autoeval.targets.opening import open_target
 from data_schemas.targets import TargetSettings

@@ -253,7 +253,7 @@ def test_each_target_takes_its_own_settings_from_a_config(rank, tmp_path):
         )
         assert len(rank("--config", config, "--top-p", 0.9).json["targets"]) == 2
     sent = [(request.body["temperature"], request.body["top_p"]) for request in server.requests]
-    assert sent == [(0.0, 0.9)] * 5 + [(1.0, 0.9)] * 5
+    assert sorted(sent) == [(0.0, 0.9)] * 5 + [(1.0, 0.9)] * 5
     config.write_text('sample = 5\n[[targets]]\nmodel = "hf:x"')
     assert "closest name is samples" in rank("--config", config).error
 

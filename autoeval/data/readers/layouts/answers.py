@@ -1,17 +1,26 @@
 """Recorded answers: as messages, as a prompt and a response, or as an image."""
 
-from autoeval.data.conversations import exchange, message
+import re
+from contextlib import suppress
+
+from autoeval.data.conversations import message, text_of
 from autoeval.data.readers.attachments import Row, unread_images
 from autoeval.data.readers.chunk import CellError, Chunk, as_text
 from autoeval.data.readers.layouts.layout import TextColumns
 from autoeval.data.readers.messages import (
     is_messages,
+    parse_content,
     parse_context,
     parse_conversation,
+    parse_list,
     parse_prompt,
+    reasoning_in,
 )
+from autoeval.data.readers.notation import parse_nested
 from autoeval.data.readers.table import Table
-from data_schemas.messages import Message
+from data_schemas.messages import Conversation, Message
+
+_PARTS = re.compile(r"""\[\s*\{\s*["']type["']:\s*["'](?:thinking|reasoning)["']""")
 
 
 def in_messages(table: Table) -> TextColumns:
@@ -24,20 +33,47 @@ def _chats(chunk: Chunk, columns: tuple[str, ...]) -> list[Row]:
 
     def answered(messages: object, cell: object) -> Row:
         turns = parse_context(columns[0], messages)
-        response = message("assistant", as_text(columns[1], cell) or "")
+        response = _response(columns[1], cell := _unpacked(cell))
         if turns[-1].role == "assistant" and turns[-1] != response:
             advice = f"{columns[0]} ends with another one. Keep only the one to be judged."
             raise CellError(columns[1], cell, advice)
-        return (turns if turns[-1] == response else (*turns, response),)
+        return _reasoned(turns if turns[-1] == response else (*turns, response), cell)
 
-    if len(columns) == 1:
-        return chunk.convert(lambda cell: (parse_conversation(columns[0], cell),), *columns)
-    return chunk.convert(answered, *columns)
+    def whole(cell: object) -> Row:
+        messages = parse_list(columns[0], cell)
+        turns, last = parse_conversation(columns[0], messages), messages[-1]
+        return _reasoned(turns, last.get("content") if isinstance(last, dict) else None)
+
+    return chunk.convert(whole if len(columns) == 1 else answered, *columns)
+
+
+def _response(column: str, cell: object) -> Message:
+    """A list of texts could be turns or samples, and is refused."""
+    if isinstance(cell, list) and cell and all(isinstance(part, dict) for part in cell):
+        return Message("assistant", parse_content(column, cell))
+    return message("assistant", as_text(column, cell) or "")
+
+
+def _unpacked(response: object) -> object:
+    """A CSV cell holds parts as text. Only those with reasoning are told from an answer in JSON."""
+    if isinstance(response, str) and _PARTS.match(response):
+        with suppress(ValueError):
+            return parse_nested(response)
+    return response
+
+
+def _reasoned(turns: Conversation, content: object) -> Row:
+    """Parts that are reasoning go in front, in tags, to be set apart as all reasoning is."""
+    if not (reasoning := reasoning_in(content).replace("</think>", "")):
+        return (turns,)
+    answer = message("assistant", f"<think>{reasoning}</think>{text_of(turns[-1])}")
+    return ((*turns[:-1], answer),)
 
 
 def texts(chunk: Chunk, columns: tuple[str, ...]) -> list[Row]:
     def read(prompt: object, response: object) -> Row:
-        return (exchange(parse_prompt(columns[0], prompt), as_text(columns[1], response) or ""),)
+        answer = _response(columns[1], response := _unpacked(response))
+        return _reasoned((message("user", parse_prompt(columns[0], prompt)), answer), response)
 
     if all(map(is_messages, chunk.values(columns[0]))):
         return _chats(chunk, columns)

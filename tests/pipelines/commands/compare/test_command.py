@@ -301,4 +301,5 @@ def test_a_log_has_no_bar_of_a_library_either(prose_pack, tmp_path):
         text=True,
         check=True,
     )
-    assert [line for line in done.stderr.splitlines() if not line.startswith("Warning: ")] == []
+    (device,) = (line for line in done.stderr.splitlines() if not line.startswith("Warning: "))
+    assert device.startswith("model runs on ")

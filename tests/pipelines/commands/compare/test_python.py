@@ -40,7 +40,7 @@ def test_a_function_is_asked_again_unless_it_has_a_revision(compared):
         asked.clear()
         for _ in range(2):
             compared({"model": counting, "batch_size": 50, "system_prompt": "Hi", **more})
-        assert list(map(len, asked)) == [50] * batches
+        assert list(map(len, asked)) == [1, 50, 49] * (batches // 2)  # the first is a try
         assert asked[0][0][0] == {"role": "system", "content": "Hi"}
 
 
