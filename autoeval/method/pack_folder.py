@@ -78,6 +78,8 @@ def save_pack(pack: Pack, manifest: PackManifest, folder: Path) -> None:
                 write_bytes(light.head.to_bytes(), draft / _weights_file(at))
         write_record(Checksums(files=_checksums(draft)), draft / _CHECKSUMS_FILE)
         check_vacant(folder)
+        if folder.exists():
+            folder.rmdir()  # Windows replaces no folder, not even an empty one
         draft.replace(folder)
 
 

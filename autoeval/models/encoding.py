@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jinja2 import TemplateError
@@ -12,6 +13,7 @@ from jinja2 import TemplateError
 from autoeval.data.conversations import text_of, without_lone_surrogates
 from autoeval.data.images import images_in
 from autoeval.errors import InputError
+from autoeval.models.reasoning import lead_to_answer
 from autoeval.models.token_ids import shared_start
 from data_schemas.messages import Conversation, Message, Part
 
@@ -123,6 +125,12 @@ class Encoder(InputEncoder):
             if (cap := cap - -(-excess // len(texts))) < 1:
                 raise self._no_room()
 
+    @cached_property
+    def lead(self) -> str:
+        """What takes a model that cannot be told not to think past its reasoning."""
+        prompt = self._opened([{"role": "user", "content": "?"}])
+        return lead_to_answer(str(self.tokenizer.chat_template), prompt)
+
     def reply_ids(self, reply: str) -> list[int]:
         """The tokens of a reply's first words, as they follow the template; none if they merge."""
         chat = [{"role": "user", "content": "?"}]
@@ -151,10 +159,12 @@ class Encoder(InputEncoder):
 
     def _ids(self, chat: Chat, reply: str | None = None) -> list[int]:
         """With `reply`, the assistant's turn is opened, without thinking, and begins with it."""
-        opening = {} if reply is None else {"add_generation_prompt": True, "enable_thinking": False}
-        text = self._rendered(chat, **opening) + (reply or "")
+        text = self._rendered(chat) if reply is None else self._opened(chat) + self.lead + reply
         encoded = self.tokenizer(text, add_special_tokens=False, verbose=False)
         return cast(list[int], encoded["input_ids"])
+
+    def _opened(self, chat: Chat) -> str:
+        return self._rendered(chat, add_generation_prompt=True, enable_thinking=False)
 
     def _rendered(self, chat: Chat, **options: Any) -> str:
         try:

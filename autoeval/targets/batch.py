@@ -108,10 +108,10 @@ def _result(reply: object, error: object) -> tuple[str | None, Response]:
     reply, error = _nested(reply) or {}, _nested(error)
     if not isinstance(reply, dict) or not (reply or error):
         raise CellError("response", reply or None, "Expected status_code and body, or an error.")
-    status, body = reply.get("status_code"), _nested(reply.get("body"))
-    if error or status not in (200, None):
+    status, body = str(reply.get("status_code") or "")[:3], _nested(reply.get("body"))
+    if error or status not in ("200", ""):
         said = keyless(json.dumps(error or body, default=str))
-        if not isinstance(status, int | float):
+        if not status.isdecimal():
             return None, Response(status="error", error=brief(said))
         return None, Complaint.of(int(status), said).as_response()
     model = body.get("model") if isinstance(body, dict) else None

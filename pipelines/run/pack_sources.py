@@ -226,6 +226,11 @@ class SavedPack:
                 f"The pack's judge was served at {theirs['base_url']}. Its scores hold only if "
                 f"{ours['base_url']} serves the very same model."
             )
+        elif changed == ["prescribed"] and "prescribed" not in theirs:
+            self.warnings.append(
+                f"This pack was made before {packed.name} got the input that its authors advise. "
+                "If its battles have system messages or very long texts, make the pack again."
+            )
         elif changed:
             raise InputError(
                 f"This pack was made with the judge {packed.name}, and {judge.name} is a different "

@@ -61,7 +61,7 @@ def write_files():
 
 
 def _write_models():
-    save_tiny_model("MODEL", "llama", labels=1, tie_word_embeddings=True)  # a judge or a target
+    save_tiny_model("MODEL", "llama", labels=1)
     save_tiny_model("sentence-transformers/all-MiniLM-L6-v2", "bert", max_position_embeddings=128)
     model, tokenizer = tiny_causal_lm(0)
     model.config.max_position_embeddings = 280  # which is where its answers end

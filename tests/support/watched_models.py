@@ -16,6 +16,7 @@ from autoeval.targets.transformers_model import TransformersTarget
 class Diary:
     folder: Path
     company: int = 1  # a load waits until so many have begun, so that each worker gets work
+    tries: int = 0  # so many loads come first, each for one prompt and so without company
     fatal: int | None = None  # the first process to come to its nth answer is killed
 
     def write(self, event, *keys):
@@ -29,7 +30,8 @@ class Diary:
     def loading(self, event):
         self.write(event, os.getpid())
         deadline = time.monotonic() + 300
-        while len(self.read(event)) < self.company and time.monotonic() < deadline:
+        company = self.company if self.read(event).total() > self.tries else 1
+        while len(self.read(event)) < company and time.monotonic() < deadline:
             time.sleep(0.1)
 
     def answering(self, number, key):

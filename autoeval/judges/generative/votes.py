@@ -72,6 +72,7 @@ class _Reader(Scorer):
             "labels": list(generative.label_ids(readout)),
             "prompt": digest(generative.prompt(readout)),
             "max_length": generative.encoder.max_length,
+            **({"lead": lead} if (lead := generative.encoder.lead) else {}),
         }
 
     def read(self, shown: Shown) -> tuple[float, bool]:

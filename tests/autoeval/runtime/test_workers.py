@@ -139,13 +139,13 @@ def test_rank_gives_the_votes_of_one_process_and_either_reuses_the_other(
 
     alone = watch()
     usage, votes = in_one_process(rank, "alone", None)
-    shared = watch(company=2)
+    shared = watch(company=2, tries=1)
     shared_usage, shared_votes = rank("shared", 2)
     assert votes["vote"].n_unique() > 20
     assert_frame_equal(shared_votes, votes, abs_tol=1e-6, rel_tol=0)
     assert shared_usage == usage
-    assert once_in_each_worker(shared.read("target loads"))
-    assert DRIVER not in shared.read("judge loads")
+    assert sorted(shared.read("target loads").values()) in ([1, 1], [1, 2])  # with the first try
+    assert DRIVER not in shared.read("target loads") | shared.read("judge loads")
     for event in ("answers", "scores"):
         assert shared.read(event) == alone.read(event)
 
@@ -162,9 +162,11 @@ def test_a_backtest_loads_its_judge_once_in_each_worker(workers, files, watch):
         return [model.arena.score for model in result.models]
 
     expected = in_one_process(scores, None)
-    diary = watch(company=2)
+    diary = watch()
     assert scores(2) == pytest.approx(expected)
-    assert once_in_each_worker(diary.read("judge loads"))
+    loads = diary.read("judge loads")
+    assert set(loads.values()) == {1}
+    assert DRIVER not in loads
 
 
 @pytest.mark.parametrize("kind", ["dpo", "verdict", "verdict_ab"])

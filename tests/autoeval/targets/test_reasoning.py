@@ -10,11 +10,13 @@ import pipelines
 from autoeval.checks.answers import check_answers
 from autoeval.data.conversations import from_series, message, text_of
 from autoeval.data.readers import Reader
+from autoeval.judges.opening import open_judge
 from autoeval.models.collect import collect_responses
 from autoeval.models.reasoning import THINKING_TOKENS, strip_reasoning, with_cut_reasoning
 from autoeval.runtime.store import Store
 from autoeval.targets.in_process import Request
 from autoeval.targets.opening import open_target
+from data_schemas.judges import JudgeSettings
 from data_schemas.targets import THINK_TAGS, Response, TargetSettings
 from pipelines.run.answers import load_answers
 from tests.support.loopback_server import completion, serving
@@ -269,3 +271,25 @@ def test_markers_that_are_unknown_or_gone_raise_a_doubt(form, kind):
 def test_strange_tokens_raise_a_doubt_and_plain_answers_none():
     assert doubts(ANSWERS, strange_tokens=True) == ["reasoning"]
     assert doubts([f"<b>Yes.</b> {answer}" for answer in ANSWERS[:30]] + ANSWERS[30:]) == []
+
+
+@pytest.mark.parametrize(
+    ("opening", "lead"),
+    [
+        ("a:", ""),
+        ("a:<think>\n", "</think>\n\n"),
+        ("a:<think>\n\n</think>\n\n", ""),
+        ("{# <|channel|>analysis<|message|> #}<|start|>assistant", "<|channel|>final<|message|>"),
+        ("Think between [THINK] and [/THINK] first. a:", "[THINK][/THINK]"),
+    ],
+)
+def test_a_local_judge_is_read_where_its_answer_starts(tmp_path, opening, lead):
+    template = "{{ messages[0].content }}</s>{% if add_generation_prompt %}OPENING{% endif %}"
+    save_chat_model(
+        tmp_path, template=template.replace("OPENING", opening.replace("\n", "{{ '\\n' }}"))
+    )
+    judge = open_judge(f"llm:{tmp_path}", settings=JudgeSettings(labels=("Y", "N")))
+    encoder = judge.generative.encoder
+    ids = encoder.encode_question({"text": "Hi"}, lambda texts: texts["text"]).ids
+    assert encoder.tokenizer.decode(ids).endswith(opening.rpartition("#}")[2] + lead)
+    assert judge.identity.get("lead", "") == lead

@@ -75,7 +75,7 @@ def results(export):
     return [
         ids[0] | {"response": None, "error": {"code": "batch_expired", "message": "Too late."}},
         ids[1] | {"response": policy, "error": None},
-        ids[2] | {"response": {"status_code": 400, "body": None}, "error": overflow},
+        ids[2] | {"response": {"status_code": "400", "body": None}, "error": overflow},
         *map(result, requests[3:], replies + [ok] * 33),
     ]
 

@@ -1,7 +1,6 @@
 """Whether a program is well formed. Nothing here runs it."""
 
 import json
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,9 +11,7 @@ import regex
 from autoeval.errors import RunError
 from autoeval.judges.light.code.programs import Program
 from autoeval.sandbox.scripts import script
-
-# What hostile text can do to the parser. Any other end is the machine's fault.
-_PARSER_DEATHS = (-signal.SIGPROF, -signal.SIGSEGV, -signal.SIGABRT)
+from autoeval.sandbox.scripts.parse_python import DEATHS
 
 _NOT_CODE = regex.compile(
     r"""(?<!:)//[^\n]*+ | /\*.*?(?:\*/|\Z) | `(?:[^`\\]++|\\.)*+`?
@@ -56,10 +53,11 @@ def _parse_python(programs: list[Program]) -> Iterator[Syntax]:
             [sys.executable, "-I", "-S", "-c", script("parse_python.py")],
             input="".join(json.dumps(program.readings) + "\n" for program in programs),
             capture_output=True,
-            text=True,
+            encoding="utf-8",
+            errors="replace",
         )
         found = [json.loads(line) for line in finished.stdout.split("\n")[:-1]]
-        if finished.returncode in _PARSER_DEATHS:
+        if finished.returncode in DEATHS:
             found.append(None)
         elif len(found) < len(programs):
             raise RunError(

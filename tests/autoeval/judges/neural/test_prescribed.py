@@ -10,6 +10,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, dynamic_module_utils
 from transformers.models.llama import modeling_llama
 
+import pipelines
 from autoeval.data.conversations import exchange, message, text_columns
 from autoeval.errors import InputError
 from autoeval.judges.neural.prescribed import AS_IT_IS, PRESCRIPTIONS, prescription_for
@@ -17,6 +18,8 @@ from autoeval.judges.opening import open_judge
 from autoeval.models.weights import Weights
 from autoeval.runtime.store import Store
 from data_schemas.judges import JudgeSettings
+from data_schemas.placement import PackSettings, RankSettings
+from tests.support.text_arenas import answers, battles, strengths
 from tests.support.tiny_reward_models import (
     plain_rewards,
     planted_pairs,
@@ -176,3 +179,14 @@ def test_code_that_cannot_be_imported_is_explained(gated, line, cause):
     (gated / "gated.py").write_text(f"{GATED}\n{line}\n")
     with pytest.raises(InputError, match=f"^The code that .* does not run with transf.*{cause}"):
         open_judge(f"rm:{gated}", settings=TRUSTING).scorer.score([exchange("w1", "good")])
+
+
+def test_a_pack_from_before_the_prescription_still_ranks_with_a_warning(tmp_path, monkeypatch):
+    save_tiny_model(tmp_path / SKYWORK, "qwen3", labels=1)
+    votes, judge = battles(60, models=strengths(3)), f"rm:{tmp_path / SKYWORK}"
+    with monkeypatch.context() as earlier:
+        earlier.delitem(PRESCRIPTIONS, "skywork-reward-v2")
+        pipelines.pack(votes, tmp_path / "pack", PackSettings(judge=judge), tmp_path / "work")
+    settings = RankSettings(judge=judge, targets=[{"model": answers(votes, 0.5)}])
+    ranking = pipelines.rank(tmp_path / "pack", settings, tmp_path / "work")
+    assert any("made before" in warning for warning in ranking.warnings)
