@@ -7,30 +7,32 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, JsonValue
 
 HIDDEN_KEY = "[key]"
-VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")  # stands for a key, and may be recorded
+# Stands for a key, and may be recorded.
+VARIABLE = re.compile(r"(?P<scheme>Bearer |Basic )?\$\{(?P<name>[A-Za-z_]\w*)\}")
 
 _NAME = re.compile(
-    r"(?i)(key|keys|key.?id|token|secret|password|passwd|auth|authorization|credentials?|cookie)$"
+    r"(?i)(api|access|private|auth|session|subscription).?(key|token)|^(token|auth|jwt|bearer)$"
+    r"|secret|passw(or)?d|authorization|credential|cookie"
 )
-_NO_KEY = re.compile(r"(?i)(cache|routing).?key$|(bos|eos|pad|unk|stop|start|end|image)_token$")
-_VALUE = re.compile(
-    r"(?:Bearer |Basic |sk-|hf_|gsk_|xai-|AIza)[\w+/=.~-]{16,}"
+# Under such a name, as `sort_key` is too, only a value as long as a key is one.
+_MAYBE = re.compile(r"(?i)(?<!cache_)(?<!routing_)(key|token)s?(.?(id|\d+))?$")
+_LONG = re.compile(r"[\w+/=.~:-]{12,}")
+_LOOK = re.compile(
+    r"(?:Bearer |Basic |sk-|hf_|gsk_|xai-|AIza|eyJ)[\w+/=.~-]{16,}"
     r"|\w+://(?:[^/\s]*:[^/\s]*@|\S*[?&][\w-]*(?i:key|token|sig)=)\S+"
 )
+_SCHEMAS = {"response_format", "tools", "guided_json", "structured_outputs"}  # they name any field
 
 
-def with_keys(value: Any, change: Callable[[str], str], *, named: bool = False) -> Any:
+def with_keys(value: Any, change: Callable[[str], Any], path: tuple[str, ...] = ()) -> Any:
     """The arguments with each key changed. A key is known by its field's name, or by its look."""
     match value:
-        case str() if value and (named or _VALUE.fullmatch(value)):
+        case str() if value and _is_key(value, () if _SCHEMAS.intersection(path) else path):
             return change(value)
         case dict():
-            return {
-                name: with_keys(item, change, named=named or _names_a_key(name))
-                for name, item in value.items()
-            }
+            return {name: with_keys(item, change, (*path, name)) for name, item in value.items()}
         case list():
-            return [with_keys(item, change, named=named) for item in value]
+            return [with_keys(item, change, path) for item in value]
     return value
 
 
@@ -50,8 +52,10 @@ def recordable(identity: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _names_a_key(name: str) -> bool:
-    return bool(_NAME.search(name)) and not _NO_KEY.search(name)
+def _is_key(value: str, path: tuple[str, ...]) -> bool:
+    is_named = any(map(_NAME.search, path))
+    is_likely = any(map(_MAYBE.search, path)) and _LONG.fullmatch(value)
+    return bool(is_named or is_likely or _LOOK.fullmatch(value) or VARIABLE.fullmatch(value))
 
 
 # All that determines a model's answers or a judge's votes.

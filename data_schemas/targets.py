@@ -125,4 +125,5 @@ class Response(Record):
     error: str | None = None
     reasoned: bool = False  # by the server's count of tokens, whether or not it shows the reasoning
     strange_tokens: bool = False  # special tokens of no known use stood inside the text
+    unmarked: bool = False  # it began with the label of reasoning, whose markers may be gone
     changed: list[str] = []  # the settings that did not have their default: refused, or raised

@@ -96,6 +96,9 @@ def _flagged(battles: pl.DataFrame) -> tuple[list[Conversation], Flags, Flags]:
     )
     if "strange_tokens" in first.columns:
         flags["reasoning"] = flags["reasoning"] | first["strange_tokens"].to_numpy()
+    # A model that does not think writes the label of reasoning only now and then.
+    if "unmarked" in first.columns and 2 * first["unmarked"].sum() > first.height:
+        flags["reasoning"] = flags["reasoning"] | first["unmarked"].to_numpy()
     if "truncated" in first.columns:
         # An opponent about as short may have had the same limit, which nothing records.
         own, other = (response_lengths(first[f"conversation_{seat}"]) for seat in "ab")

@@ -21,9 +21,9 @@ class Kind(NamedTuple):
 KINDS: dict[Fault, Kind] = {
     "reasoning": Kind(
         "reasoning in the answer",
-        "hold markers that are of no known format of reasoning",
-        "Its reasoning was probably judged with its answer. Name the markers around it with "
-        "--reasoning-tags OPENING,CLOSING, or serve the model with a reasoning parser.",
+        "show signs of reasoning that could not be set apart",
+        "Its reasoning was probably judged with its answer. Decode with special tokens, and name "
+        "unknown markers with --reasoning-tags OPENING,CLOSING. Or use a reasoning parser.",
         None,
     ),
     "template_tokens": Kind(

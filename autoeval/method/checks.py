@@ -141,7 +141,8 @@ def findings(
         yield Finding(
             "truncated",
             f"{truncated} of {name}'s {battles} answers reached the token limit and were judged "
-            "unfinished, which lowers its score. Raise --max-tokens to let them end.",
+            "unfinished, which lowers its score, or may be reasoning that shows no marker. Raise "
+            "--max-tokens to let them end.",
         )
     if answers["own_temperature"].any():
         yield Finding("sampling", OWN_TEMPERATURE.format(name))

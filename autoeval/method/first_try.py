@@ -44,9 +44,10 @@ def try_answering(
     for size in _SIZES[model.recorded :]:
         asked = dict(islice(contexts.items(), size))
         responses = run.responses(model, asked, tokens, gives_up=False)
-        if model.recorded or any(response.status == "ok" for response in responses.values()):
-            return responses
-    if must_answer:
+        answers = [response for response in responses.values() if response.status == "ok"]
+        if model.recorded or answers:
+            break
+    if must_answer and not (answers or model.recorded):
         raise giving_up(model, responses, run.store)
     return responses
 

@@ -99,6 +99,7 @@ def seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> 
         truncated=pl.Series([response.truncated for response in responses]),
         reasoning=pl.Series([response.reasoning for response in responses], dtype=pl.String),
         strange_tokens=pl.Series([response.strange_tokens for response in responses]),
+        unmarked=pl.Series([response.unmarked for response in responses]),
         own_temperature=pl.Series(["temperature" in response.changed for response in responses]),
         error=pl.Series([response.error for response in responses], dtype=pl.String),
     )

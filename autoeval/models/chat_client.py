@@ -11,7 +11,6 @@ from autoeval.errors import CapReached, RunError, brief
 from autoeval.models.chat_reply import read_reply
 from autoeval.models.complaints import Complaint
 from autoeval.models.metered_http import MeteredHttp, TooLarge
-from autoeval.models.reasoning import THINKING_TOKENS, has_reasoned
 from autoeval.models.server_access import (
     KEY_VARIABLE,
     body_with_keys,
@@ -31,13 +30,14 @@ _MOST_TEXT, _MOST_DATA = 8 * 10**6, 40 * 10**6  # bytes; data is an image, or lo
 # The old name first: servers that lack the new one ignore it without a word, while OpenAI's
 # reasoning models refuse the old one aloud.
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
+_RAISED = "a raised limit"
 _LESSONS = {
     "temperature": "refuses the temperature that it was sent, so it samples at its own",
     "top_p": "refuses top_p, which is left out",
     "seed": "takes no seed, so its answers cannot repeat",
     "logprobs": "gives no logprobs, so its verdicts count as written",
     "max_completion_tokens": "refuses that limit on tokens, so it has only its own",
-    "thinking": f"ran out of tokens while it reasoned, so its limit is now {THINKING_TOKENS:,}",
+    _RAISED: "refuses the higher limit on tokens, so it keeps the lower. Set max_tokens to its own",
 }
 
 
@@ -50,8 +50,7 @@ class ChatClient:
     """Shared by threads. The openai client retries what is transient, and obeys Retry-After.
 
     Args:
-        learned: What the server has shown of itself, kept by the caller from one client to the
-            next: the fields that it refuses, and "thinking" once the limit has been raised.
+        learned: What the server refuses, which the caller keeps from one client to the next.
     """
 
     read = staticmethod(read_reply)
@@ -87,49 +86,38 @@ class ChatClient:
     def close(self) -> None:
         self._client.close()
 
-    def ask(self, messages: object, seed: int) -> Response:
-        """One prompt's failure is a status. A failure that every prompt would share is raised."""
-        settings = self._settings
-        if "thinking" not in self._learned:
-            response = self._negotiated(messages, seed, settings.max_tokens)
-            if not self._wants_more_tokens(response):
-                return response
-            self._learn({"thinking"})
-        return self._negotiated(messages, seed, THINKING_TOKENS)
-
-    def _wants_more_tokens(self, response: Response) -> bool:
-        """Reasoning that a template opened shows no marker if it is cut, but other replies do."""
-        if has_reasoned(response, self._settings.reasoning_tags):
-            self._learn({"reasons"})
-        return (
-            response.truncated and "reasons" in self._learned and not self._is_chosen("max_tokens")
-        )
-
     def _learn(self, facts: set[str]) -> None:
         with self._learning:
             for fact in sorted((facts - self._learned) & _LESSONS.keys()):
                 note(f"{self._model} {_LESSONS[fact]}.")
             self._learned |= facts
 
-    def _negotiated(self, messages: object, seed: int, limit: int) -> Response:
-        refused, fits = set(self._learned), True
+    def ask(self, messages: object, seed: int, limit: int) -> Response:
+        """One prompt's failure is a status. A failure that every prompt would share is raised."""
+        refused, fits, default = set(self._learned), True, self._settings.max_tokens
+        sent = default if _RAISED in refused else limit
         while True:  # each further pass gives up one field, so there are few
-            fields = self._fields(seed, limit if fits else None, refused)
+            fields = self._fields(seed, sent if fits else None, refused)
             outcome = self._tried(messages, fields)
             if isinstance(outcome, Response):
                 return self._settled(outcome, refused, limit)
             if outcome.is_moderation:
                 return outcome.as_response()
-            if outcome.is_overflow:
-                if fields.keys().isdisjoint(_LIMIT_NAMES):
-                    return outcome.as_response()
-                if self._capped:  # then no request may leave without a limit
-                    return Response(status="error", error=f"lower max_tokens: {outcome.detail}")
+            is_limited = not fields.keys().isdisjoint(_LIMIT_NAMES)
+            dispensable = filter(outcome.names, self._dispensable(fields, outcome))
+            if outcome.is_overflow and is_limited and not self._capped:
                 fits = False  # without a limit, a server gives all the room that is left
-            elif field := next(filter(outcome.names, self._dispensable(fields, outcome)), None):
+            elif not outcome.is_overflow and (field := next(dispensable, None)):
                 refused.add(field)
-            else:
+            elif is_limited and sent > default and outcome.status in (400, 422):
+                sent = default
+                refused |= set() if outcome.is_overflow else {_RAISED}  # a shorter prompt may fit
+            elif not outcome.is_overflow:
                 return self._refusal(outcome, fields)
+            elif is_limited:  # under a cap, no request may leave without a limit
+                return Response(status="error", error=f"lower max_tokens: {outcome.detail}")
+            else:
+                return outcome.as_response()
 
     def _fields(self, seed: int, limit: int | None, refused: Collection[str]) -> dict[str, Any]:
         settings = self._settings

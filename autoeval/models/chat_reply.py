@@ -53,6 +53,7 @@ class _Message(BaseModel):
     reasoning: _Text | None = None
     reasoning_content: _Text | None = None
     tool_calls: list[Any] | None = None
+    function_call: Any = None
 
 
 class _Token(BaseModel):
@@ -69,6 +70,11 @@ class _Choice(BaseModel):
     logprobs: _Logprobs | None = None
     message: _Message = _Message()
     finish_reason: str | None = None
+    error: Any = None
+
+    def ending(self) -> str:
+        calls = self.message.tool_calls or self.message.function_call
+        return "tool_calls" if calls else "error" if self.error else self.finish_reason or ""
 
 
 class _Usage(BaseModel):
@@ -92,6 +98,7 @@ class _Usage(BaseModel):
 class _Completion(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
     usage: _Usage = _Usage()
+    error: Any = None
 
     @field_validator("usage", mode="before")
     @classmethod
@@ -106,7 +113,7 @@ def read_reply(body: str) -> Response:
     except (ValueError, RecursionError):
         return Response(status="error", error="the reply is not a chat completion")
     message, usage = completion.choices[0].message, completion.usage.counts()
-    said = "tool_calls" if message.tool_calls else completion.choices[0].finish_reason or ""
+    said = "error" if completion.error else completion.choices[0].ending()
     if (ending := said.strip().lower()) not in _WHOLE | _CUT:
         return Response(
             status="filtered" if _FILTERED.search(ending) else "error",

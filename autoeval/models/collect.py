@@ -8,7 +8,7 @@ from autoeval.data.conversations import instructed, text_of
 from autoeval.data.images import as_data_url, encoded, images_in
 from autoeval.errors import RunError
 from autoeval.models.reasoning import strip_reasoning, with_cut_reasoning
-from autoeval.models.responder import Responder
+from autoeval.models.responder import Responder, Responses
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.keys import keyless
 from autoeval.runtime.progress import track
@@ -56,33 +56,48 @@ def collect_responses(
     Raises:
         RunError: Most requests fail, or one fails in a way that all the others would.
     """
-    namespace, responses = _namespace(model, store), _stored(model, contexts, store)
-    tally = Counter(response.status for response in responses.values())
-    if gives_up:
-        _stop_if_most_fail(model, responses, tally, len(contexts), store)
-    # Keys are hashes, so their order is a shuffle that does not depend on the order of the rows.
-    wanted = {key: contexts[key] for key in sorted(contexts) if key not in responses}
-    if wanted:
-        with closing(model.generate(wanted, account or uncapped())) as arriving:
-            for key, raw in track(arriving, f"Asking {model.name}", len(contexts), len(responses)):
-                response = responses[key] = _cleaned(raw, model)
-                if not model.recorded:
-                    if model.keeps(response):
-                        namespace.put({key: response.model_dump_json()})
-                    else:
-                        store.lacks_some = True
-                tally[response.status] += 1
+    responses, account = _stored(model, contexts, store), account or uncapped()
+    for _ in range(2):  # again for those that were cut before the token limit rose
+        tally = Counter(response.status for response in responses.values())
+        if gives_up:
+            _stop_if_most_fail(model, responses, tally, len(contexts), store)
+        # Keys are hashes, so their order is a shuffle that does not depend on that of the rows.
+        if not (wanted := {key: contexts[key] for key in sorted(contexts) if key not in responses}):
+            break
+        with closing(_arriving(model, wanted, store, account)) as arriving:
+            for key, new in track(arriving, f"Asking {model.name}", len(contexts), len(responses)):
+                responses[key] = new
+                tally[new.status] += 1
                 if gives_up:
                     _stop_if_most_fail(model, responses, tally, len(contexts), store)
                 if first_look and tally["ok"] >= _FIRST_ANSWERS and len(responses) < len(contexts):
                     first_look(responses)
                     first_look = None
+        for key in model.outgrown(responses):
+            del responses[key]
     if len(responses) != len(contexts):
         raise RunError(
             f"{model.name} gave {len(responses)} responses to {len(contexts)} prompts. Run again "
             "to ask for the rest."
         )
     return with_cut_reasoning({key: responses[key] for key in contexts})
+
+
+def _arriving(
+    model: Responder, wanted: Mapping[str, Conversation], store: Store, account: Account
+) -> Responses:
+    """Each is stored first, even one that is outgrown: it tells the next run the higher limit."""
+    namespace = _namespace(model, store)
+    with closing(model.generate(wanted, account)) as arriving:
+        for key, raw in arriving:
+            response = _cleaned(raw, model)
+            outgrown = model.outgrown({key: response})
+            if not model.recorded and (outgrown or model.keeps(response)):
+                namespace.put({key: response.model_dump_json()})
+            elif not model.recorded and response.status not in ("filtered", "too_long"):
+                store.lacks_some = True
+            if not outgrown:
+                yield key, response
 
 
 def _cleaned(response: Response, model: Responder) -> Response:
@@ -142,10 +157,13 @@ def _stored(
 ) -> dict[str, Response]:
     if model.recorded:  # which file answers which prompt can change with the votes' ids
         return {}
-    stored = _namespace(model, store).get(contexts)
-    # Again, as an earlier release knew fewer formats of reasoning, and kept more.
-    read = {key: _cleaned(Response.model_validate_json(one), model) for key, one in stored.items()}
-    return {key: response for key, response in read.items() if model.keeps(response)}
+    namespace = _namespace(model, store)
+    read = {key: Response.model_validate_json(one) for key, one in namespace.get(contexts).items()}
+    # Release 0.1.0 knew fewer formats of reasoning, and hid no key in an answer.
+    old = {k: _cleaned(r, model) for k, r in read.items() if "changed" not in r.model_fields_set}
+    namespace.put({key: one.model_dump_json() for key, one in old.items() if one != read[key]})
+    outgrown = model.outgrown(read := read | old)
+    return {key: one for key, one in read.items() if model.keeps(one) and key not in outgrown}
 
 
 def _namespace(model: Responder, store: Store) -> Namespace[str]:

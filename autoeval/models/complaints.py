@@ -14,15 +14,18 @@ NO_QUOTA = "insufficient_quota"
 _OVERFLOW = (
     r"context_length_exceeded|context (length|size|window)|maximum model length|max_model_len"
     r"|tokens'? is too large|prompt is too long|input token count .* exceeds"
+    r"|max_new_tokens. must be <="
 )
 _MODERATED = (
     r"content.?(policy|filter|management)|invalid_prompt|moderat|\bflagged\b|guardrail"
-    r"|data.?inspection.?failed|content exists risk|prohibited_content|safety (system|check)"
+    r"|data.?inspection.?failed|content exists risk|prohibited_content|safety.(system|check)"
+    r"|usage (guidelines|polic)|inappropriate|sensitive content"
 )
 _BAD_KEY = (
     r"(invalid|incorrect|expired|missing|no)\W(\w+\W){0,2}api.?key|api.?key\W?(is\W)?"
     r"(not valid|invalid|expired|not found)"
 )
+_NO_RIGHT = r"key|token|auth|credential|forbidden|permission|access|allowed|country|region|\A\W*\Z"
 _NO_CREDIT = rf"{NO_QUOTA}|credit balance is too low|insufficient (balance|credits)"
 _NO_SUCH_MODEL = r"model_not_found|invalid.model|not a valid model|model not exist"
 _UNKNOWN_FIELD = (
@@ -63,15 +66,19 @@ class Complaint(NamedTuple):
 
     @property
     def is_moderation(self) -> bool:
-        return self.status < 500 and self.status != 401 and self._says(_MODERATED)
+        return self.status in (400, 403, 422, 451) and self._says(_MODERATED)
 
     @property
     def is_overflow(self) -> bool:
-        return self.status == 413 or (self.status in (400, 422) and self._says(_OVERFLOW))
+        too_large = self.status == 413 and not self._says("rate.?limit|per minute")
+        return too_large or (self.status in (400, 422) and self._says(_OVERFLOW))
 
     @property
     def refuses_key(self) -> bool:
-        return self.status in (401, 403) or (self.status == 400 and self._says(_BAD_KEY))
+        """A 403 that speaks of no key or right may be about this one prompt."""
+        return self.status == 401 or self._says(
+            {400: _BAD_KEY, 403: _NO_RIGHT}.get(self.status, "(?!)")
+        )
 
     @property
     def wants_credit(self) -> bool:
@@ -88,6 +95,7 @@ class Complaint(NamedTuple):
     def names(self, field: str) -> bool:
         """In any of its spellings: top_p, topP, top-p."""
         spelt = "[_ -]?".join(map(re.escape, field.split("_")))
+        spelt = spelt.replace("logprobs", "log[_ -]?prob(?:abilitie)?s")
         return self.status in (400, 403, 422) and self._says(rf"(?<![a-z]){spelt}(?![a-z])")
 
     def objects_to(self, field: str) -> bool:

@@ -12,6 +12,8 @@ from data_schemas.targets import THINK_TAGS, Response, Status
 
 THINKING_TOKENS = 32_768  # what Qwen advises, and the limit of a thinking model that is given none
 
+GEMMA_LABEL = "thought\n"
+
 _NEARLY_ALL = 0.9
 
 Tags = tuple[str, str]
@@ -21,6 +23,7 @@ class Split(NamedTuple):
     reasoning: str
     answer: str
     finished: bool = True
+    unmarked: bool = False  # reasoning may have gone before the answer, with nothing between
 
 
 class Block(NamedTuple):
@@ -43,8 +46,7 @@ class Block(NamedTuple):
     def split(self, text: str, set_apart: str | None) -> Split | None:
         thought, closed, answer = text.lstrip().partition(self.closing)
         if not thought.startswith(self.opening):
-            # In backticks or after its opening, a closing marker is among the answer's own words.
-            lone = closed and self.opening not in thought and not thought.endswith("`")
+            lone = closed and self.opening not in thought and not _is_mention(thought, answer)
             if not (self.prefilled and lone and thought.strip() in (set_apart or thought)):
                 return None
         reasoning = thought.removeprefix(self.opening)
@@ -55,6 +57,22 @@ class Block(NamedTuple):
             if answer.startswith(opening):
                 return answer.removeprefix(opening).rstrip().removesuffix(closing).strip()
         return answer
+
+
+def _is_mention(before: str, after: str) -> bool:
+    """Whether the marker between these stands in a sentence, in quotes or in code."""
+    quoted = before[-1:] == after[:1] and before.endswith(tuple("`'\""))
+    in_sentence = re.match(r"[.,;:)]", after) or (
+        before.endswith(" ") and re.match(" [a-z]", after)
+    )
+    return bool(quoted or in_sentence or before.count("```") % 2)
+
+
+class Phrases(Block):
+    """Plain words, which any answer might start with. Only both together are markers."""
+
+    def split(self, text: str, set_apart: str | None) -> Split | None:
+        return super().split(text, set_apart) if self.closing in text else None
 
 
 class Cohere(Block):
@@ -69,10 +87,10 @@ class Gemma(Block):
     """Its reasoning has a label, which is all that is left once special tokens are dropped."""
 
     def split(self, text: str, set_apart: str | None) -> Split | None:
-        label = "thought\n"
         if found := super().split(text, set_apart):
-            return found._replace(reasoning=found.reasoning.removeprefix(label))
-        return Split("", text.removeprefix(label)) if text.startswith(label) else None
+            return found._replace(reasoning=found.reasoning.removeprefix(GEMMA_LABEL))
+        answer = text.removeprefix(GEMMA_LABEL)
+        return Split("", answer, unmarked=not set_apart) if answer != text else None
 
 
 class Harmony(Block):
@@ -129,7 +147,7 @@ FORMATS = (
         "<|END_THINKING|>",
         wrappers=(("<|START_RESPONSE|>", "<|END_RESPONSE|>"), ("<|START_TEXT|>", "<|END_TEXT|>")),
     ),
-    Block("Here is my thought process:", "Here is my response:", prefilled=False),  # Granite 3.2
+    Phrases("Here is my thought process:", "Here is my response:", prefilled=False),  # Granite 3.2
 )
 
 
@@ -176,12 +194,6 @@ def lead_to_answer(template: str, prompt: str) -> str:
     return "".join(one.opening + one.closing for one in asked if may_think(prompt, prompt, one[:2]))
 
 
-def has_reasoned(response: Response, tags: Tags) -> bool:
-    """In sight, or out of it."""
-    split = strip_reasoning(response, tags)
-    return bool(split.reasoning) or split.reasoned or split.status == "unfinished_reasoning"
-
-
 def with_cut_reasoning(responses: dict[str, Response]) -> dict[str, Response]:
     """Where nearly every whole reply has reasoned, a cut one that shows none is still reasoning."""
     whole = [one for one in responses.values() if one.status == "ok" and not one.truncated]
@@ -205,7 +217,7 @@ def strip_reasoning(response: Response, tags: Tags) -> Response:
     start = response.text.lstrip()
     formats = sorted(formats_with(tags), key=lambda one: not start.startswith(one.opening))
     splits = (one.split(response.text, response.reasoning) for one in formats)
-    thought, text, finished = next(filter(None, splits), Split("", response.text))
+    thought, text, finished, unmarked = next(filter(None, splits), Split("", response.text))
     status: Status = "ok"
     if not text.strip():
         status, text = (
@@ -213,4 +225,5 @@ def strip_reasoning(response: Response, tags: Tags) -> Response:
             "",
         )
     reasoning = response.reasoning or thought.strip() or None
-    return response.model_copy(update={"status": status, "text": text, "reasoning": reasoning})
+    found = {"status": status, "text": text, "reasoning": reasoning, "unmarked": unmarked}
+    return response.model_copy(update=found)

@@ -42,6 +42,10 @@ class Responder(ABC):
         """Whether a later run may be given this response, and need not ask again."""
         return response.status != "error"
 
+    def outgrown(self, responses: Mapping[str, Response]) -> set[str]:
+        """The keys of those to ask again, as it now has a higher token limit than they had."""
+        return set()
+
     @abstractmethod
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         """Yields each key once, in any order, with its response, inline reasoning and all.

@@ -11,7 +11,6 @@ from pydantic import JsonValue
 from autoeval.data.conversations import chat_messages
 from autoeval.models.chat_client import ChatClient
 from autoeval.models.image_client import ImageClient
-from autoeval.models.reasoning import has_reasoned
 from autoeval.models.responder import (
     Responder,
     Responses,
@@ -20,6 +19,7 @@ from autoeval.models.responder import (
     sampling_seed,
 )
 from autoeval.models.server_access import body_with_keys, find_base_url, find_key, refuse_clashes
+from autoeval.models.token_limit import TokenLimit
 from autoeval.runtime.spend import Account
 from data_schemas.messages import Conversation
 from data_schemas.targets import Response, TargetSettings
@@ -33,7 +33,7 @@ class ServedModel(Responder):
         self.name = settings.name or model
         # The address goes into the settings, so that results show it even if a variable gave it.
         self.settings = settings.model_copy(update={"base_url": find_base_url(settings)})
-        self._model, self._learned = model, set[str]()
+        self._model, self._learned, self._limit = model, set[str](), TokenLimit(model, settings)
         find_key(settings)
         body_with_keys(settings)
         refuse_clashes(settings.extra_body)
@@ -51,19 +51,21 @@ class ServedModel(Responder):
 
     def keeps(self, response: Response) -> bool:
         """A default and the same value chosen by the user have one identity, but only it yields."""
-        chosen, tags = self.settings.model_fields_set, self.settings.reasoning_tags
-        limit_yields = "max_tokens" not in {*chosen, *response.changed}
-        wants_more = limit_yields and response.truncated and has_reasoned(response, tags)
-        return super().keeps(response) and chosen.isdisjoint(response.changed) and not wants_more
+        chosen = self.settings.model_fields_set
+        return super().keeps(response) and chosen.isdisjoint(response.changed)
+
+    def outgrown(self, responses: Mapping[str, Response]) -> set[str]:
+        return self._limit.outgrown(responses)
 
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         settings, kind = self.settings, ImageClient if self.draws else ChatClient
 
         def ask(key: str) -> Response:
             turns, seed = contexts[key], sampling_seed(settings.seed, key)
-            if self.draws:
-                return client.ask(image_prompt(turns), seed)
-            return client.ask(chat_messages(turns, settings.system_prompt), seed)
+            sent = (
+                image_prompt(turns) if self.draws else chat_messages(turns, settings.system_prompt)
+            )
+            return client.ask(sent, seed, self._limit.for_next_request())
 
         with closing(kind(self._model, settings, account, self._logprobs, self._learned)) as client:
             yield from _concurrently(ask, list(contexts), settings.concurrency)

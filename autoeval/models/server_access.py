@@ -66,6 +66,18 @@ def find_key(settings: TargetSettings) -> str | None:
     return guard(key) or None
 
 
+def refuse_secrets(target: TargetSettings) -> None:
+    """For a target whose settings are saved although it may never be opened."""
+    variable = target.api_key_env
+    if variable and variable not in os.environ and not re.fullmatch(r"[A-Z][A-Z0-9_]*", variable):
+        raise InputError(
+            f"The api_key_env of {target.model} is not the name of a variable. Put the key in one, "
+            "such as PARTNER_KEY, and give that name."
+        )
+    if target.base_url:
+        find_base_url(target)
+
+
 def refuse_clashes(extra_body: Mapping[str, object]) -> None:
     if clashes := sorted(extra_body.keys() & (_SENT_FROM_SETTINGS | _TOKEN_LIMITS)):
         raise InputError(
@@ -78,9 +90,11 @@ def body_with_keys(settings: TargetSettings) -> dict[str, Any]:
     """The `extra_body` as it is sent, where a key written as ${NAME} is that variable's value."""
 
     def filled(key: str) -> str:
-        if (named := VARIABLE.fullmatch(key)) and not (key := os.environ.get(named[1], "").strip()):
-            raise InputError(f"The variable {named[1]} is not set. Put the key in it.")
-        return guard(key)
+        if not (found := VARIABLE.fullmatch(key)):
+            return guard(key)
+        if not (key := os.environ.get(found["name"], "").strip()):
+            raise InputError(f"The variable {found['name']} is not set. Put the key in it.")
+        return (found["scheme"] or "") + guard(key)
 
     body: dict[str, Any] = with_keys(settings.extra_body, filled)
     return body

@@ -13,7 +13,13 @@ from autoeval.data.conversations import chat_messages, message
 from autoeval.data.images import images_in
 from autoeval.data.readers.decoding import read_text
 from autoeval.errors import InputError, brief
-from autoeval.models.reasoning import THINKING_TOKENS, marker_tokens, may_think, opened_by
+from autoeval.models.reasoning import (
+    GEMMA_LABEL,
+    THINKING_TOKENS,
+    marker_tokens,
+    may_think,
+    opened_by,
+)
 from autoeval.models.weights import Weights
 from autoeval.runtime.hashing import digest
 from data_schemas.messages import Conversation, Part
@@ -79,7 +85,8 @@ class ChatFormat:
     def decode(self, prompt: Prompt, ids: Sequence[int]) -> str:
         shown = [token_id for token_id in ids if token_id not in self._hidden_ids]
         text = self.tokenizer.decode(shown, clean_up_tokenization_spaces=False)
-        return prompt.opening + str(text)
+        # Every marker is still here, so a label without one leads straight to the answer.
+        return prompt.opening + str(text).removeprefix(GEMMA_LABEL)
 
     def has_strange_tokens(self, ids: Sequence[int]) -> bool:
         """Whether a token that decoding drops parts the text in two, as a marker would."""

@@ -1,6 +1,6 @@
 """Answers that were generated elsewhere."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -15,6 +15,7 @@ from autoeval.data.readers.sources import Source
 from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import LABELS
 from autoeval.errors import InputError, NoRows
+from autoeval.models.reasoning import strip_reasoning
 from autoeval.models.responder import Responses
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note
@@ -82,8 +83,12 @@ class RecordedTarget(Target):
     def __init__(self, name: str, answers: pl.DataFrame, settings: TargetSettings) -> None:
         self.name, self.settings = name, settings
         self.labels = answers.select(pl.col(r"^(prompt_key|tag\..*)$"))
+        lost = answers["failed"]
+        if answers["context_key"].is_duplicated().any():  # a second try may mend the first
+            tags = settings.reasoning_tags
+            lost = pl.Series([strip_reasoning(r, tags).status != "ok" for r in _responses(answers)])
         # Sorting by hash makes the choice among repeats independent of the order of the rows.
-        self._answers = answers.sort("failed", "key").unique(
+        self._answers = answers.sort(lost, "key").unique(
             "context_key", keep="first", maintain_order=True
         )
         if repeats := len(answers) - len(self._answers):
@@ -110,14 +115,16 @@ class RecordedTarget(Target):
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         names = {key: key if self.exported else loose_key(turns) for key, turns in contexts.items()}
         rows = self._answers.filter(pl.col("context_key").is_in(list(names.values())))
-        if self.exported:
-            responses = map(Response.model_validate_json, rows["response"])
-        else:
-            answers = [turns[-1] for turns in from_series(rows["conversation"])]
-            responses = map(_response, answers, rows["failed"], rows["blank"])
-        found = dict(zip(rows["context_key"], responses, strict=True))
+        found = dict(zip(rows["context_key"], _responses(rows), strict=True))
         for key, name in names.items():
             yield key, found.get(name, Response(status="missing"))
+
+
+def _responses(rows: pl.DataFrame) -> Iterator[Response]:
+    if "conversation" not in rows.columns:
+        return map(Response.model_validate_json, rows["response"])
+    answers = [turns[-1] for turns in from_series(rows["conversation"])]
+    return map(_response, answers, rows["failed"], rows["blank"])
 
 
 def _response(answer: Message, failed: bool, blank: bool) -> Response:

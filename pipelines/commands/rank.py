@@ -19,6 +19,7 @@ from autoeval.errors import AutoEvalError, InputError
 from autoeval.method.domains import ResolvedDomain
 from autoeval.method.run import Run
 from autoeval.method.sample import contexts_of
+from autoeval.models.server_access import refuse_secrets
 from autoeval.runtime.files import replacing_together, write_bytes, write_record, write_table
 from autoeval.runtime.spend import Meter
 from autoeval.targets.batch import batch_request, batch_target
@@ -188,6 +189,8 @@ def export_prompts(
     With `batch`, each is a request to the settings' one target, in OpenAI's Batch format.
     """
     settings = settings or RankSettings()
+    for target in settings.targets:
+        refuse_secrets(target)
     row = partial(batch_request, target=batch_target(settings.targets)) if batch else _prompt_row
     source, settings = open_source(votes, settings)
 

@@ -75,9 +75,9 @@ def honoured(settings: BaseModel) -> dict[str, Any]:
 
 
 def _honoured_by_target(target: TargetSettings) -> dict[str, Any]:
-    """A default that yields to a server stays unset: saved, it would be the user's choice."""
+    """A default that may yield stays unset: saved, it would be the user's choice."""
     values = target.model_dump(mode="json", exclude_none=True)
-    yielding = _YIELDING - target.model_fields_set if values["model"].startswith("api:") else set()
+    yielding = _YIELDING - target.model_fields_set
     return {k: v for k, v in values.items() if k in settings_taken(values["model"]) - yielding}
 
 
@@ -102,6 +102,8 @@ def validated(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
         elif fault["type"] == "tuple_type":  # not repeated: a table may hold a key
             example = f"[[{place}]]" if isinstance(fault["input"], dict) else f"{place} = [...]"
             message = f"{place} must be a list. Write {example}."
+        elif fault["type"] == "dict_type":
+            message = f'{place} must be a table, or on the command line an object: {{"name": 1}}.'
         elif fault["type"] == "missing":
             message = f"The setting {place} is missing. Add it."
         else:

@@ -98,8 +98,8 @@ def test_the_examples_run(page, among_files, monkeypatch, capsys, no_connections
 
 
 def test_a_new_judge_is_the_file_and_the_line_that_the_page_shows(among_files, monkeypatch, capsys):
-    checks, _, source, change, use = (text for _, text in examples_in(DEVELOPMENT))
-    for line in checks.splitlines():
+    checks, _, source, change, use, on_a_gpu = (text for _, text in examples_in(DEVELOPMENT))
+    for line in (checks + on_a_gpu).splitlines():
         run_line(line, capsys)
     _, *arguments = shlex.split(use)
     assert "'counts:good' is not a judge" in command(capsys, *arguments).error

@@ -1,7 +1,5 @@
 """Tonight's targets: those of the config, and those that its servers list."""
 
-import os
-import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -9,6 +7,7 @@ from typing import NamedTuple
 
 from autoeval.data.readers.names import Names
 from autoeval.errors import AutoEvalError, InputError
+from autoeval.models.server_access import refuse_secrets
 from autoeval.targets.kinds import target_name
 from autoeval.targets.opening import check_settings, open_target
 from autoeval.targets.target import Target
@@ -63,7 +62,7 @@ def find_roster(settings: NightlySettings, aliases: Names) -> Roster:
 def _entrant(target: NightlyTarget, settings: NightlySettings, aliases: Names) -> Entrant:
     given = target.model_fields_set & TargetSettings.model_fields.keys()
     own = TargetSettings.model_validate(target.model_dump(include=given))
-    _refuse_secrets(own)
+    refuse_secrets(own)
     check_settings(own)
     if (name := target_name(own)) is None:
         raise InputError(
@@ -72,22 +71,8 @@ def _entrant(target: NightlyTarget, settings: NightlySettings, aliases: Names) -
     return Entrant(aliases(name), own, target.spend or settings.spend, settings.reading)
 
 
-def _refuse_secrets(target: TargetSettings) -> None:
-    """Before anything can fail alone: the settings of a target that fails are published too."""
-    variable = target.api_key_env
-    if variable and variable not in os.environ and not re.fullmatch(r"[A-Z][A-Z0-9_]*", variable):
-        raise InputError(
-            f"The api_key_env of {target.model} is not the name of a variable. Put the key in one, "
-            "such as PARTNER_KEY, and give that name."
-        )
-    if target.base_url:
-        from autoeval.models.server_access import find_base_url
-
-        find_base_url(target)
-
-
 def _check(server: Server) -> None:
-    _refuse_secrets(server)
+    refuse_secrets(server)
     if server.name or not server.model.startswith("api:"):
         raise InputError(
             f'The server {server.base_url} takes a pattern, such as model = "api:my-org/*", and no '

@@ -118,6 +118,13 @@ def test_one_moderated_prompt_is_a_filtered_answer_and_is_not_repeated(server, s
         (completion("Half", "SAFETY"), "filtered"),
         (failure(400, "Inappropriate content.", "data_inspection_failed"), "filtered"),
         (completion("Half", "insufficient_system_resource"), "error"),
+        (failure(403, "Content violates usage guidelines. API key ID: 1"), "filtered"),
+        (failure(403, "This request was blocked."), "error"),
+        (failure(429, "Rate limit reached for the moderation service"), "error"),
+        (failure(413, "Too many tokens per minute", "rate_limit_exceeded"), "error"),
+        (Reply({"choices": [{"message": {"content": "Half"}, "error": {"code": 502}}]}), "error"),
+        (Reply(completion("Half").body | {"error": {"code": 502}}), "error"),
+        (completion("Let me look.", function_call={"name": "f"}), "error"),
         (completion("Half", "never_seen_before"), "error"),
         (completion("Let me look that up.", "tool_calls"), "error"),
         (completion("Let me look that up.", tool_calls=[{"id": "1"}]), "error"),
@@ -220,10 +227,10 @@ def test_an_echoed_key_is_hidden_however_it_is_spelt(server, monkeypatch, spelli
 def test_a_key_in_extra_body_may_be_a_variable_and_changes_no_answer(server, monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
     store = Store()
-    ask("api:m", "a", store, extra_body={"auth": {"id": "${MY_KEY}"}, "user": "${MY_KEY}"})
-    ask("api:m", "a", store, extra_body={"auth": {"id": "rotated-key"}, "user": "${MY_KEY}"})
+    ask("api:m", "a", store, extra_body={"auth": {"id": "${MY_KEY}"}, "x": "Bearer ${MY_KEY}"})
+    ask("api:m", "a", store, extra_body={"auth": {"id": "rotated-key"}, "x": "Bearer ${MY_KEY}"})
     ((body, *_),) = server.requests
-    assert (body["auth"], body["user"]) == ({"id": KEY}, "${MY_KEY}")
+    assert (body["auth"], body["x"]) == ({"id": KEY}, f"Bearer {KEY}")
     for value, words in ("${AUTOEVAL_UNSET}", "AUTOEVAL_UNSET is not set"), ("[key]", "variable"):
         with pytest.raises(InputError, match=words):
             ask("api:m", "a", extra_body={"api_key": value})
@@ -234,9 +241,23 @@ def test_a_key_in_extra_body_may_be_a_variable_and_changes_no_answer(server, mon
 def test_only_keys_are_left_out_of_recorded_settings():
     plain = {"prompt_cache_key": "run-1", "stop": ["</s>"], "eos_token": "</s>", "top_k": 5}
     secret = {"apiKey": "a", "headers": {"Authorization": "b"}, "url": "http://me:c@127.0.0.1/v1"}
-    settings = TargetSettings(model="api:m", extra_body=plain | secret)
+    plain |= {"sort_key": "throughput", "response_format": {"password": {"type": "string"}}}
+    named = dict.fromkeys(["jwt", "bearer", "api_key_2", "partner_key"], "0123456789abcdef")
+    settings = TargetSettings(model="api:m", extra_body=plain | secret | named)
     hidden = {"apiKey": "[key]", "headers": {"Authorization": "[key]"}, "url": "[key]"}
-    assert json.loads(settings.model_dump_json())["extra_body"] == plain | hidden
+    assert json.loads(settings.model_dump_json())["extra_body"] == plain | hidden | dict.fromkeys(
+        named, "[key]"
+    )
+
+
+def test_a_key_in_an_answer_that_an_earlier_release_stored_is_erased(server, monkeypatch, tmp_path):
+    monkeypatch.setenv("MY_KEY", KEY)
+    target = open_target(TargetSettings(model="api:m", api_key_env="MY_KEY"))
+    with Store(path := tmp_path / "store.sqlite") as store:
+        old = dict.fromkeys(contexts_of("a"), json.dumps({"text": f"Use {KEY}"}))
+        store.namespace({"responses_of": target.identity}, str).put(old)
+        assert ask("api:m", "a", store, api_key_env="MY_KEY")[0].text == "Use [key]"
+    assert KEY.encode() not in path.read_bytes()
 
 
 def test_a_store_that_recorded_a_key_keeps_its_answers_and_loses_the_key(tmp_path):

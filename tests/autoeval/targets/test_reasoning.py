@@ -1,6 +1,7 @@
 """Each model's reasoning, from a file, a server and an engine in this process."""
 
 import json
+from contextlib import suppress
 
 import polars as pl
 import pytest
@@ -10,16 +11,19 @@ import pipelines
 from autoeval.checks.answers import check_answers
 from autoeval.data.conversations import from_series, message, text_of
 from autoeval.data.readers import Reader
+from autoeval.errors import CapReached
 from autoeval.judges.opening import open_judge
 from autoeval.models.collect import collect_responses
 from autoeval.models.reasoning import THINKING_TOKENS, strip_reasoning, with_cut_reasoning
+from autoeval.runtime.spend import Meter
 from autoeval.runtime.store import Store
 from autoeval.targets.in_process import Request
 from autoeval.targets.opening import open_target
 from data_schemas.judges import JudgeSettings
+from data_schemas.spend import SpendSettings
 from data_schemas.targets import THINK_TAGS, Response, TargetSettings
 from pipelines.run.answers import load_answers
-from tests.support.loopback_server import completion, serving
+from tests.support.loopback_server import completion, failure, serving
 from tests.support.prose import essays, facing
 from tests.support.tiny_chat_model import TEMPLATE, ask, contexts_of, save_chat_model
 
@@ -43,7 +47,6 @@ ANSWERED = [
     ("Hmm.assistantfinalParis", "Hmm."),
     ("assistantfinalParis", None),
     ("finalParis", None),
-    ("thought\nParis", None),
     ("thought\nHmm.<channel|>Paris", "Hmm."),
     ("<|channel>thought\n<channel|>Paris", None),
     ("Hmm.[/THINK]Paris", "Hmm."),
@@ -88,6 +91,8 @@ def test_reasoning_that_never_ends_is_no_answer(text):
         f"gpt-oss writes {FINAL}.",
         "Dear Sam,\nHere is my response: no.",
         "<answer>4</answer>",
+        *("Here is my thought process: add them.", "Mistral closes with [/THINK]."),
+        *("Use </think> to close it.", "```\ntext.split(' </think> ')[-1]\n```"),
     ],
 )
 def test_an_answer_that_only_looks_so_stays_whole(text):
@@ -218,11 +223,63 @@ def test_a_served_model_that_runs_out_while_thinking_gets_more_tokens(cut, capsy
         store, url = Store(), {"base_url": server.url, "concurrency": 1}
         assert {response.text for response in ask("api:m", "abc", store, **url)} == {"Paris"}
         limits = [request.body["max_tokens"] for request in server.requests]
-        assert limits == [4096, *[THINKING_TOKENS] * 3]
+        assert (limits[0], limits[-3:]) == (4096, [THINKING_TOKENS] * 3)
         assert capsys.readouterr().err.count("32,768") == 1
         # The same number as the user's choice is not served the longer answers, nor the reverse.
         assert {r.text for r in ask("api:m", "abc", store, max_tokens=4096, **url)} <= {"", "Par"}
         assert {response.text for response in ask("api:m", "abc", store, **url)} == {"Paris"}
+
+
+@pytest.mark.parametrize("first_whole", [None, 6])
+def test_reasoning_that_the_template_opened_gets_more_tokens_too(first_whole):
+    def respond(request):
+        fits = request.body["max_tokens"] > 4096 or len(server.requests) == first_whole
+        return completion("Well</think>Paris") if fits else completion("Well", "length")
+
+    with serving(respond) as server:
+        responses = ask("api:m", list(map(str, range(30))), base_url=server.url, concurrency=1)
+    assert {response.text for response in responses} == {"Paris"}
+    assert len(server.requests) < 30 + 12
+
+
+def test_a_capped_run_does_not_pay_again_to_learn_the_higher_limit():
+    def respond(request):
+        reply = thinking_for(9000)(request)
+        reply.body["usage"]["completion_tokens"] = min(9000, request.body["max_tokens"])
+        return reply
+
+    with serving(respond) as server:
+        store, settings = Store(), TargetSettings(model="api:m", base_url=server.url)
+        for _ in range(4):
+            account = Meter(SpendSettings(max_total_tokens=35_000)).accounts["target"]
+            with suppress(CapReached):
+                found = collect_responses(open_target(settings), contexts_of("abc"), store, account)
+    assert {response.text for response in found.values()} == {"Paris"}
+    assert len(server.requests) <= 6
+
+
+@pytest.mark.parametrize(
+    ("said", "cap"),
+    [("the valid range of max_tokens is [1, 8192]", 10**6), ("maxOutputTokens is too high", None)],
+)
+def test_a_higher_limit_that_is_refused_is_given_up(said, cap):
+    def respond(request):
+        if request.body["max_tokens"] > 8192:
+            return failure(400, said)
+        return thinking_for(9000 if request.prompt == "a" else 1)(request)
+
+    with serving(respond) as server:
+        target = open_target(TargetSettings(model="api:m", base_url=server.url))
+        account = Meter(SpendSettings(max_total_tokens=cap)).accounts["target"]
+        responses = collect_responses(target, contexts_of("abcdef"), Store(), account).values()
+    assert [one.status for one in responses] == ["unfinished_reasoning", *["ok"] * 5]
+
+
+def test_a_stored_answer_is_judged_as_it_was_when_it_came():
+    with serving(lambda _: completion("<think>a</think><think>b</think>c")) as server:
+        store = Store()
+        first, again = (ask("api:m", "a", store, base_url=server.url) for _ in range(2))
+    assert first == again
 
 
 def test_a_long_answer_without_reasoning_keeps_its_limit():
@@ -266,6 +323,14 @@ def doubts(answers, **columns):
 def test_markers_that_are_unknown_or_gone_raise_a_doubt(form, kind):
     thoughts = [f"{answer.split('. ')[1]}." for answer in OPPONENTS]
     assert doubts(list(map(form.format, thoughts, ANSWERS)))[0] == kind
+
+
+def test_a_bare_label_is_dropped_and_raises_a_doubt_where_markers_may_be_gone(tmp_path):
+    assert stripped("thought\nParis") == Response(text="Paris", unmarked=True)
+    here = generated(local(tmp_path, ["<|channel>", "<channel|>"]), "thought\nParis")
+    assert (here.text, here.unmarked) == ("Paris", False)
+    assert doubts(ANSWERS, unmarked=True) == ["reasoning"]
+    assert doubts(ANSWERS, unmarked=pl.int_range(pl.len()) % 4 == 0) == []
 
 
 def test_strange_tokens_raise_a_doubt_and_plain_answers_none():

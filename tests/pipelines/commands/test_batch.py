@@ -69,7 +69,7 @@ def results(export):
     replies = [
         completion("x" * 100, "length"),
         completion("<think>Hm</think>" + "x" * 200),
-        completion(None, "length", reasoning="Hm"),
+        completion("<think>Hm", "length"),
         completion("x", "content_filter: OTHER"),
     ]
     return [
@@ -99,8 +99,10 @@ def test_results_keep_their_errors_and_endings(rank, tmp_path, results, form):
     else:
         written(folder / "all.jsonl", results)
     if form == "asked again":
-        written(folder / "again.jsonl", [result(results[0], completion("x" * 200))])
-        expected["ok"] += expected.pop("error")
+        written(
+            folder / "again.jsonl", [result(results[at], completion("x" * 200)) for at in (0, 5)]
+        )
+        expected["ok"] += expected.pop("error") + expected.pop("unfinished_reasoning")
     if form == "mapped":
         columns = 'prompt_id = "custom_id"\nresponse = "response.body.choices.0.message.content"'
         (tmp_path / "mapping.toml").write_text(f"[columns]\n{columns}")
@@ -123,6 +125,12 @@ def test_each_mistake_is_named(rank, export, tmp_path, results):
     assert "--target api:MODEL" in export(name="a")
     assert "--target api:MODEL" in export("--target", "vllm:m", name="a")
     assert "holds a key" in export("--target", "api:m", "--extra-body", '{"token": "t"}', name="a")
+    for option in (
+        ("--api-key-env", "sk-pasted"),
+        ("--base-url", "http://127.0.0.1/v1?key=sk-pasted"),
+    ):
+        assert "sk-pasted" not in export("--target", "api:m", *option, name="a")
+        assert "sk-pasted" not in (tmp_path / "run/rank.toml").read_text()
     assert "--export-prompts" in rank("--batch", "--target", "api:m").error
     assert "may be its requests" in rank("--target", f"file:{tmp_path / 'requests.jsonl'}").error
     own_ids = written(tmp_path / "own.jsonl", [results[-1] | {"custom_id": "request-1"}])

@@ -1,5 +1,6 @@
 """Whole runs against servers: the first try, failures that pass, keys, and escape codes."""
 
+import json
 import re
 
 import polars as pl
@@ -205,8 +206,8 @@ def test_nor_one_of_rank_or_pack(rank, capsys, tmp_path, votes, target, judge):
         if file.suffix == ".parquet":
             content += repr(pl.read_parquet(file).rows()).encode()
         assert BODY_KEY.encode() not in content, file
-    mistyped = rank(*api(target), "--extra-body", f'{{"a": [{body}, null]}}')
-    assert BODY_KEY not in mistyped.error
+    for mistyped in f'{{"a": [{body}, null]}}', json.dumps(body):
+        assert BODY_KEY not in rank(*api(target), "--extra-body", mistyped).error
 
 
 def test_no_text_of_a_file_or_a_server_steers_the_terminal(capsys, tmp_path, length_votes, target):
