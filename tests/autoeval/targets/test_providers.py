@@ -16,20 +16,12 @@ from autoeval.runtime.store import Namespace, Store
 from autoeval.targets.opening import open_target
 from data_schemas.spend import SpendSettings
 from data_schemas.targets import TargetSettings
-from tests.support.loopback_server import Reply, completion, echo, failure, serving
+from tests.support.loopback_server import Reply, completion, echo, failure
 from tests.support.tiny_chat_model import ask, contexts_of
 
 MANY = [f"prompt {number}" for number in range(100)]
 PAIR = "`temperature` and `top_p` cannot both be specified for this model. Please use only one."
 KEY = "sk/test+0123456789"
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    with serving() as running:
-        monkeypatch.setenv("OPENAI_BASE_URL", running.url)
-        yield running
 
 
 def refusing_the_pair(request):

@@ -24,14 +24,6 @@ KEY = "sk-test-0123456789"
 CUT_MIDWAY = Reply('{"choices": [', headers={"Content-Length": 999})
 
 
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    with serving() as running:
-        monkeypatch.setenv("OPENAI_BASE_URL", running.url)
-        yield running
-
-
 def test_settings_reach_a_keyless_server_and_answers_match_their_prompts(server):
     responses = ask(
         "api:m", MANY, temperature=0.3, max_tokens=7, system_prompt="Hi", extra_body={"top_k": 5}
