@@ -78,6 +78,11 @@ class Judge(ABC):
         self.identity = dict(identity)
         self.cautions: list[str] = []
 
+    def caution(self, text: str) -> None:
+        """Adds it once, however often it is met."""
+        if text not in self.cautions:
+            self.cautions.append(text)
+
     def require(self, ability: Ability) -> None:
         if ability not in self.abilities:
             offered = " and ".join(sorted(self.abilities, reverse=True))

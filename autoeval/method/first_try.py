@@ -11,7 +11,7 @@ import polars as pl
 
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge
-from autoeval.method.generate import expected_tokens, seated
+from autoeval.method.generate import answered_so_far, expected_tokens
 from autoeval.method.run import Run
 from autoeval.method.sample import NO_OPPONENT, contexts_of
 from autoeval.models.collect import ENOUGH_TO_TELL, giving_up
@@ -27,29 +27,31 @@ def try_target(
     target: Target, battles: pl.DataFrame, judges: Sequence[Judge], run: Run, *, must_answer: bool
 ) -> None:
     """`battles` are its sample. Each judge that is still untried votes on its answer."""
-    tokens, contexts = expected_tokens(battles), contexts_of(battles)
-    responses = try_answering(target, dict(contexts), tokens, run, must_answer=must_answer)
-    for judge in judges if battles["model_b"][0] != NO_OPPONENT else ():
-        if judge.costly and judge not in run.tried:
-            answered = battles.filter([key in responses for key, _ in contexts])
-            answers = seated(answered, target.name, responses).filter(status="ok")
+    tokens, contexts = expected_tokens(battles), dict(contexts_of(battles))
+    responses = try_answering(target, contexts, tokens, run)
+    if must_answer and not (target.recorded or _has_answer(responses)):
+        raise giving_up(target, responses, run.store)
+    untried = [judge for judge in judges if judge.costly and judge not in run.tried]
+    if untried and battles["model_b"][0] != NO_OPPONENT:
+        answers = answered_so_far(battles, target.name, responses)
+        for judge in untried:
             try_judge(judge, answers, run, "judge")
             judge.close()
 
 
 def try_answering(
-    model: Target, contexts: Mapping[str, Conversation], tokens: int, run: Run, *, must_answer: bool
+    model: Target, contexts: Mapping[str, Conversation], tokens: int, run: Run
 ) -> dict[str, Response]:
-    """The responses to the first few. A recorded model's cost nothing, and are not held to it."""
-    for size in _SIZES[model.recorded :]:
+    """The responses to the first few. A recorded model's cost nothing, so it gives all twenty."""
+    for size in (ENOUGH_TO_TELL,) if model.recorded else _SIZES:
         asked = dict(islice(contexts.items(), size))
-        responses = run.responses(model, asked, tokens, gives_up=False)
-        answers = [response for response in responses.values() if response.status == "ok"]
-        if model.recorded or answers:
+        if _has_answer(responses := run.responses(model, asked, tokens, gives_up=False)):
             break
-    if must_answer and not (answers or model.recorded):
-        raise giving_up(model, responses, run.store)
     return responses
+
+
+def _has_answer(responses: Mapping[str, Response]) -> bool:
+    return any(response.status == "ok" for response in responses.values())
 
 
 def try_judge(judge: Judge, battles: pl.DataFrame, run: Run, purpose: Purpose) -> None:

@@ -29,7 +29,7 @@ def generate(
     """
     for size in _rounds(battles.height, limits.stop_early):
         asked = battles.head(size)
-        answers = seated(asked, target.name, _ask(target, asked, limits, run))
+        answers = _seated(asked, target.name, _ask(target, asked, limits, run))
         failed = answers.filter(pl.col("status") != "ok")
         if not limits.exceeded(failed.height, answers.height):
             yield answers
@@ -67,8 +67,7 @@ def _ask(target: Target, battles: pl.DataFrame, limits: Limits, run: Run) -> dic
     contexts, mean_length = contexts_of(battles), expected_tokens(battles)
 
     def first_look(responses: Mapping[str, Response]) -> None:
-        answered = battles.filter([key in responses for key, _ in contexts])
-        answers = seated(answered, target.name, responses).filter(status="ok")
+        answers = answered_so_far(battles, target.name, responses)
         faults = [doubt.message for doubt in check_answers(answers).doubts]
         failed = Counter(one.status for one in responses.values() if one.status != "ok")
         if limits.exceeded(failed.total(), len(responses)):
@@ -87,7 +86,14 @@ def _ask(target: Target, battles: pl.DataFrame, limits: Limits, run: Run) -> dic
     return run.responses(target, dict(contexts), mean_length, look, gives_up=limits.gives_up)
 
 
-def seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> pl.DataFrame:
+def answered_so_far(
+    battles: pl.DataFrame, name: str, responses: Mapping[str, Response]
+) -> pl.DataFrame:
+    asked = battles.filter([key in responses for key, _ in contexts_of(battles)])
+    return _seated(asked, name, responses).filter(status="ok")
+
+
+def _seated(battles: pl.DataFrame, name: str, by_key: Mapping[str, Response]) -> pl.DataFrame:
     contexts = contexts_of(battles)
     responses = [by_key[key] for key, _ in contexts]
     conversations = [(*turns, as_message(by_key[key])) for key, turns in contexts]

@@ -13,6 +13,7 @@ from autoeval.models.complaints import Complaint
 from autoeval.models.metered_http import MeteredHttp, TooLarge
 from autoeval.models.server_access import (
     KEY_VARIABLE,
+    LIMIT_NAMES,
     body_with_keys,
     find_base_url,
     find_key,
@@ -27,9 +28,6 @@ from data_schemas.targets import Response, TargetSettings
 _CONNECT_SECONDS = 10.0
 _ALTERNATIVES = 5  # the most that every server with log-probabilities gives
 _MOST_TEXT, _MOST_DATA = 8 * 10**6, 40 * 10**6  # bytes; data is an image, or log-probabilities
-# The old name first: servers that lack the new one ignore it without a word, while OpenAI's
-# reasoning models refuse the old one aloud.
-_LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
 _RAISED = "a raised limit"
 _LESSONS = {
     "temperature": "refuses the temperature that it was sent, so it samples at its own",
@@ -103,7 +101,7 @@ class ChatClient:
                 return self._settled(outcome, refused, limit)
             if outcome.is_moderation:
                 return outcome.as_response()
-            is_limited = not fields.keys().isdisjoint(_LIMIT_NAMES)
+            is_limited = not fields.keys().isdisjoint(LIMIT_NAMES)
             dispensable = filter(outcome.names, self._dispensable(fields, outcome))
             if outcome.is_overflow and is_limited and not self._capped:
                 fits = False  # without a limit, a server gives all the room that is left
@@ -125,7 +123,7 @@ class ChatClient:
         if self._logprobs and "logprobs" not in refused:
             fields |= {"logprobs": True, "top_logprobs": _ALTERNATIVES}
         if limit:
-            fields[_LIMIT_NAMES["max_tokens" in refused]] = limit
+            fields[LIMIT_NAMES["max_tokens" in refused]] = limit
         return {name: value for name, value in fields.items() if name not in refused}
 
     def _dispensable(self, fields: Mapping[str, Any], complaint: Complaint) -> Iterator[str]:
@@ -135,11 +133,11 @@ class ChatClient:
         yield from (name for name in sampling if fields[name] == 1)
         yield from (name for name in sampling if not self._is_chosen(name))
         needs_limit = self._capped or self._is_chosen("max_tokens")
-        renamed = complaint.knows_no_field or complaint.names(_LIMIT_NAMES[1])
+        renamed = complaint.knows_no_field or complaint.names(LIMIT_NAMES[1])
         if "max_tokens" in fields and renamed:
             yield "max_tokens"
         elif not needs_limit:
-            yield from (name for name in _LIMIT_NAMES if name in fields)
+            yield from (name for name in LIMIT_NAMES if name in fields)
 
     def _is_chosen(self, setting: str) -> bool:
         return setting in self._settings.model_fields_set
@@ -148,7 +146,7 @@ class ChatClient:
         """A field is given up for good only once a request without it has been answered."""
         settings = self._settings
         changed = ["temperature"] * ("temperature" in refused and settings.temperature != 1)
-        changed += ["max_tokens"] * (limit != settings.max_tokens or _LIMIT_NAMES[1] in refused)
+        changed += ["max_tokens"] * (limit != settings.max_tokens or LIMIT_NAMES[1] in refused)
         if response.status != "error":
             self._learn(refused)
         return response.model_copy(update={"changed": changed})

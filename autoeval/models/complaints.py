@@ -76,9 +76,9 @@ class Complaint(NamedTuple):
     @property
     def refuses_key(self) -> bool:
         """A 403 that speaks of no key or right may be about this one prompt."""
-        return self.status == 401 or self._says(
-            {400: _BAD_KEY, 403: _NO_RIGHT}.get(self.status, "(?!)")
-        )
+        if self.status == 403:
+            return self._says(_NO_RIGHT)
+        return self.status == 401 or (self.status == 400 and self._says(_BAD_KEY))
 
     @property
     def wants_credit(self) -> bool:

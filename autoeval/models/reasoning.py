@@ -220,10 +220,8 @@ def strip_reasoning(response: Response, tags: Tags) -> Response:
     thought, text, finished, unmarked = next(filter(None, splits), Split("", response.text))
     status: Status = "ok"
     if not text.strip():
-        status, text = (
-            "empty" if finished and not response.truncated else "unfinished_reasoning",
-            "",
-        )
+        is_whole = finished and not response.truncated
+        status, text = "empty" if is_whole else "unfinished_reasoning", ""
     reasoning = response.reasoning or thought.strip() or None
     found = {"status": status, "text": text, "reasoning": reasoning, "unmarked": unmarked}
     return response.model_copy(update=found)

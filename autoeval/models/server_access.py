@@ -12,11 +12,14 @@ from data_schemas.keys import VARIABLE, with_keys
 from data_schemas.targets import TargetSettings
 
 KEY_VARIABLE = "OPENAI_API_KEY"
+# The old name first: servers that lack the new one ignore it without a word, while OpenAI's
+# reasoning models refuse the old one aloud.
+LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
 
 _OPENAI = "https://api.openai.com"
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _SENT_FROM_SETTINGS = {"model", "messages", "temperature", "top_p", "seed", "stream", "n"}
-_TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
+_VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
 
 
 def find_base_url(settings: TargetSettings) -> str:
@@ -54,7 +57,7 @@ def find_key(settings: TargetSettings) -> str | None:
     key = os.environ.get(settings.api_key_env or KEY_VARIABLE, "").strip()
     if settings.api_key_env and not key:
         # What looks unlike a variable's name may be the key itself, and is not repeated.
-        named = re.fullmatch(r"[A-Z][A-Z0-9_]*", settings.api_key_env)
+        named = _VARIABLE_NAME.fullmatch(settings.api_key_env)
         raise InputError(
             f"The variable {named[0] if named else 'that api_key_env names'} is not set. Put the "
             "key in a variable, and give that variable's name."
@@ -69,7 +72,7 @@ def find_key(settings: TargetSettings) -> str | None:
 def refuse_secrets(target: TargetSettings) -> None:
     """For a target whose settings are saved although it may never be opened."""
     variable = target.api_key_env
-    if variable and variable not in os.environ and not re.fullmatch(r"[A-Z][A-Z0-9_]*", variable):
+    if variable and variable not in os.environ and not _VARIABLE_NAME.fullmatch(variable):
         raise InputError(
             f"The api_key_env of {target.model} is not the name of a variable. Put the key in one, "
             "such as PARTNER_KEY, and give that name."
@@ -79,7 +82,7 @@ def refuse_secrets(target: TargetSettings) -> None:
 
 
 def refuse_clashes(extra_body: Mapping[str, object]) -> None:
-    if clashes := sorted(extra_body.keys() & (_SENT_FROM_SETTINGS | _TOKEN_LIMITS)):
+    if clashes := sorted(extra_body.keys() & {*_SENT_FROM_SETTINGS, *LIMIT_NAMES}):
         raise InputError(
             f"extra_body cannot hold {', '.join(clashes)}: the target's own settings decide that. "
             "Remove it from extra_body."

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SECONDS_A_LINE = 60
-_CONTROL = re.compile(
-    r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-)  # these last reorder a line
+# The last two ranges reorder a line.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @cache

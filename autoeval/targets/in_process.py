@@ -8,6 +8,7 @@ from jinja2 import TemplateError
 from pydantic import JsonValue
 
 from autoeval.errors import InputError, brief
+from autoeval.models.config_checks import check_causal
 from autoeval.models.responder import Responses, sampling_identity, sampling_seed
 from autoeval.models.weights import find_weights
 from autoeval.runtime.spend import Account, Tokens
@@ -55,6 +56,7 @@ class InProcessTarget(LoadableTarget):
         )
         self._format = open_format(self._weights, settings)
         self.settings = self._format.suited(settings)
+        check_causal(model, self._weights)
         self.name = settings.name or "+".join(
             folder_name(one) for one in (model, settings.lora) if one
         )

@@ -86,7 +86,9 @@ class RecordedTarget(Target):
         lost = answers["failed"]
         if answers["context_key"].is_duplicated().any():  # a second try may mend the first
             tags = settings.reasoning_tags
-            lost = pl.Series([strip_reasoning(r, tags).status != "ok" for r in _responses(answers)])
+            lost = pl.Series(
+                [strip_reasoning(r, tags).status != "ok" for r in responses_in(answers)]
+            )
         # Sorting by hash makes the choice among repeats independent of the order of the rows.
         self._answers = answers.sort(lost, "key").unique(
             "context_key", keep="first", maintain_order=True
@@ -115,12 +117,12 @@ class RecordedTarget(Target):
     def generate(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
         names = {key: key if self.exported else loose_key(turns) for key, turns in contexts.items()}
         rows = self._answers.filter(pl.col("context_key").is_in(list(names.values())))
-        found = dict(zip(rows["context_key"], _responses(rows), strict=True))
+        found = dict(zip(rows["context_key"], responses_in(rows), strict=True))
         for key, name in names.items():
             yield key, found.get(name, Response(status="missing"))
 
 
-def _responses(rows: pl.DataFrame) -> Iterator[Response]:
+def responses_in(rows: pl.DataFrame) -> Iterator[Response]:
     if "conversation" not in rows.columns:
         return map(Response.model_validate_json, rows["response"])
     answers = [turns[-1] for turns in from_series(rows["conversation"])]

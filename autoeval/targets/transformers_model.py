@@ -20,7 +20,6 @@ from transformers import (
 )
 
 from autoeval.errors import InputError, RunError, brief
-from autoeval.models.config_checks import check_causal
 from autoeval.models.devices import announce_model, is_out_of_memory, needing_memory
 from autoeval.models.loading import quietly
 from autoeval.models.responder import Responses
@@ -50,7 +49,6 @@ class TransformersTarget(InProcessTarget):
 
     def __init__(self, model: str, settings: TargetSettings) -> None:
         super().__init__(model, settings)
-        check_causal(model, self._weights)
         # Settled here, as a worker on other hardware must give the answers that the identity names.
         # Half precision is many times slower on most CPUs.
         dtype = "auto" if torch.accelerator.is_available() else "float32"

@@ -11,7 +11,6 @@ from pydantic import JsonValue
 
 from autoeval.data.images import load_image
 from autoeval.errors import InputError
-from autoeval.models.config_checks import check_causal
 from autoeval.models.responder import Responses
 from autoeval.models.vllm_process import (
     check_engine_args,
@@ -52,7 +51,6 @@ class VllmTarget(InProcessTarget):
                 f"or use hf:{model}."
             )
         super().__init__(model, settings)
-        check_causal(model, self._weights)
         check_engine_args(settings.engine_args)
         self._sized_by_user = "max_model_len" in settings.engine_args
         self._prompt_lengths: frozenset[int] = frozenset()
@@ -65,13 +63,13 @@ class VllmTarget(InProcessTarget):
         """Its whole share, since an engine runs nearly empty toward the end of each portion."""
         return in_portions(contexts, -(-len(contexts) // workers))
 
-    def expect(self, contexts: Mapping[str, Conversation]) -> None:
+    def _expect(self, contexts: Mapping[str, Conversation]) -> None:
         """Makes the engine long enough for these too, so that it need not start again for them."""
         if not self._sized_by_user:
             self._prompt_lengths |= {self.most_tokens(one).prompt for one in contexts.values()}
 
     def answer(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
-        self.expect(contexts)
+        self._expect(contexts)
         resizable = "_model" in vars(self) and not self._sized_by_user
         if resizable and self._needed() > self._model.model_config.max_model_len:
             self.close()
@@ -83,7 +81,7 @@ class VllmTarget(InProcessTarget):
         super().close()
 
     def _on_workers(self, contexts: Mapping[str, Conversation], account: Account) -> Responses:
-        self.expect(contexts)  # a worker's engine may not give its GPU back for a second start
+        self._expect(contexts)  # a worker's engine may not give its GPU back for a second start
         return super()._on_workers(contexts, account)
 
     def _load(self) -> Any:

@@ -19,11 +19,11 @@ from autoeval.data.readers.tags import VOTE_ID, VOTER
 from autoeval.errors import NoRows
 from autoeval.models.reasoning import strip_reasoning
 from autoeval.targets.batch import BatchFile
-from autoeval.targets.recorded import read_returned, returned_files
+from autoeval.targets.recorded import read_returned, responses_in, returned_files
 from data_schemas.board import RatingSettings
 from data_schemas.check import Check, CheckedFile
 from data_schemas.reading import ReadSettings
-from data_schemas.targets import THINK_TAGS, Response
+from data_schemas.targets import THINK_TAGS
 from pipelines.run.answers import without_reasoning
 
 _VOTE_COLUMNS = (
@@ -99,8 +99,7 @@ def _about_returned(files: Sequence[BatchFile | ReturnedFile], reader: Reader) -
         answers = read_returned(files, reader)
     except NoRows:
         return {}
-    read = (Response.model_validate_json(response) for response in answers["response"])
-    responses = [strip_reasoning(response, THINK_TAGS) for response in read]
+    responses = [strip_reasoning(response, THINK_TAGS) for response in responses_in(answers)]
     failed = pl.Series([response.status != "ok" for response in responses])
     reasoned = pl.Series([bool(response.reasoning) for response in responses])
     figures = _about_answers(answers.with_columns(failed=failed, reasoned=reasoned))

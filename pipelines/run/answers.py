@@ -52,7 +52,7 @@ def without_reasoning(answers: pl.DataFrame) -> pl.DataFrame:
 def try_own_prompts(prompts: Sequence[Conversation], models: Sequence[Target], run: Run) -> None:
     contexts = {context_key(context): context for context in prompts}
     for model in models:
-        try_answering(model, contexts, _EXPECTED_TOKENS, run, must_answer=False)
+        try_answering(model, contexts, _EXPECTED_TOKENS, run)
 
 
 def own_answers(

@@ -52,7 +52,8 @@ def try_first(
     if len(live) < 2 and not any(one.packs.is_slow for one in domains):
         return
     asks = any(judge.costly for one in domains for judge in one.packs.judges)
-    for target in live or targets[:asks]:  # a recorded one's answers can try the judges
+    for_judges = targets[:1] if asks else []  # a recorded one's answers can try them
+    for target in live or for_judges:
         for packs in (one.packs for one in domains):
             try:
                 packs.check_signals(target.name)

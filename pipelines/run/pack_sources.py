@@ -124,7 +124,7 @@ class BuiltPacks:
         @cache  # so targets that the votes do not know share one pack
         def pack_without(hidden: frozenset[str], split_run: bool) -> Pack:
             if hidden not in self._judges:
-                self._judges[hidden] = inputs.judges_without(hidden, run.store)
+                self._judges[hidden] = self._inputs.judges_without(hidden, run.store)
             lineup, judges = lineup_without(hidden, split_run), self._judges[hidden]
             return build_pack(arena, lineup, judges, inputs.families, inputs.files, settings, run)
 

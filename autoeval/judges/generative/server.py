@@ -106,7 +106,7 @@ class ServerJudge(Judge):
     ) -> pl.DataFrame:
         keys, questions = self._questions(battles)
         replies = self._server.replies(questions, store, account)
-        _caution(self, OWN_TEMPERATURE.format(self.name), _at_own_temperature(replies))
+        _caution_of_temperature(self, replies)
         return in_both_orders(battles, [read_verdict(replies[key]) for key in keys])
 
     def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:
@@ -150,16 +150,16 @@ class ServerGrades(RewardJudge):
         self, missing: pl.DataFrame, store: Store, account: Account
     ) -> dict[str, str]:
         replies = self._grader.replies(self._questions(missing), store, account)
-        _caution(self, OWN_TEMPERATURE.format(self.name), _at_own_temperature(replies))
+        _caution_of_temperature(self, replies)
         grades = {key: rubric.read_grade(one, self._grader.labels) for key, one in replies.items()}
         if failed := [replies[key] for key, grade in grades.items() if grade is None]:
             self._show(failed, len(grades))
         weighed = [grade.weighed for grade in grades.values() if grade]
-        caution = (
-            f"{self.name} gave no probabilities with most of its grades. Its rewards are the "
-            "written grades, so more battles are ties."
-        )
-        _caution(self, caution, 2 * sum(weighed) < len(weighed))
+        if 2 * sum(weighed) < len(weighed):
+            self.caution(
+                f"{self.name} gave no probabilities with most of its grades. Its rewards are the "
+                "written grades, so more battles are ties."
+            )
         return {
             key: as_stored(grade.value if grade else None, cut=False)
             for key, grade in grades.items()
@@ -215,13 +215,9 @@ class _Grader(_Asked, Scorer):
         return Scores(rewards, np.zeros(len(keys), bool))
 
 
-def _caution(judge: Judge, text: str, is_due: bool) -> None:
-    if is_due and text not in judge.cautions:
-        judge.cautions.append(text)
-
-
-def _at_own_temperature(replies: Mapping[str, Response]) -> bool:
-    return any("temperature" in reply.changed for reply in replies.values())
+def _caution_of_temperature(judge: Judge, replies: Mapping[str, Response]) -> None:
+    if any("temperature" in reply.changed for reply in replies.values()):
+        judge.caution(OWN_TEMPERATURE.format(judge.name))
 
 
 def read_verdict(reply: Response) -> float | None:
