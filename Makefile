@@ -127,8 +127,15 @@ memory: $(ENV)
 	.venv-peers/bin/pip install --quiet --constraint constraints.txt torch trl==1.20.0
 	touch $@
 
+# Release 0.1.0 runs on this environment's libraries, and on scikit-learn, which it alone needs.
+.release/.installed: | $(ENV)
+	mkdir -p .release
+	git archive 0c9853d autoeval data_schemas pipelines rm_training | tar -x -C .release
+	$(BIN)/pip install --quiet --no-deps --target .release scikit-learn joblib narwhals cloudpickle
+	touch $@
+
 # CASES="scoring training" runs only those. Without it, bench-vllm follows.
-bench: $(ENV) .venv-arena-rank/.installed .venv-peers/.installed
+bench: $(ENV) .release/.installed .venv-arena-rank/.installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed "$(DATA)" $(or $(CASES),start rating leaderboard scoring training growth)
 	$(if $(CASES),,$(MAKE) bench-vllm)
 

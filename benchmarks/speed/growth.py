@@ -3,20 +3,14 @@
 The peer of each row is the same command on the usual input.
 """
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
-from time import perf_counter
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
 from benchmarks.speed import Row
+from benchmarks.speed.commands import Cost, run_command
 
 TIMES, MOST_GROWTH = 10, 12
 TARGET_FILE = "new.parquet"
@@ -29,15 +23,6 @@ CASES = {
     "backtest, default judge": ("backtest", "battles"),
     "backtest, recorded verdicts": ("backtest", "votes", "--judge", "column:skywork"),
 }
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    mebibytes: float
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.1f} s ({self.cpu_seconds:.1f} CPU s), {self.mebibytes:.0f} MiB"
 
 
 def write_inputs(data: Path, folder: Path, times: int) -> dict[str, int]:
@@ -74,28 +59,13 @@ def _with_verdicts(data: Path) -> pl.DataFrame:
 
 def measure(case: str, folder: Path) -> Cost:
     verb, votes, *options = CASES[case]
-    with TemporaryDirectory() as out, TemporaryFile() as log:
-        command = [sys.executable, "-m", "pipelines", verb, f"{votes}.parquet", *options]
-        start = perf_counter()
-        with subprocess.Popen(
-            [*command, "--out", out], cwd=folder, stdout=subprocess.DEVNULL, stderr=log
-        ) as run:
-            _, status, usage = os.wait4(run.pid, 0)
-        seconds = perf_counter() - start
-        if status:
-            log.seek(0)
-            raise SystemExit(f"{case} failed:\n{log.read().decode()}")
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    with TemporaryDirectory() as out:
+        return run_command(verb, f"{votes}.parquet", *options, "--out", out, folder=folder)[0]
 
 
 def rows(data: Path, times: int = TIMES) -> Iterator[Row]:
     with TemporaryDirectory() as usual, TemporaryDirectory() as large:
-        # A child's peak memory starts at that of its parent, so this process must stay small.
-        with ProcessPoolExecutor(1, get_context("spawn")) as writer:
-            sizes = [
-                writer.submit(write_inputs, data, Path(folder), copies).result()
-                for folder, copies in ((usual, 1), (large, times))
-            ]
+        sizes = [write_inputs(data, Path(usual), 1), write_inputs(data, Path(large), times)]
         for case, (_, table, *_) in CASES.items():
             before, after = measure(case, Path(usual)), measure(case, Path(large))
             growth, most = after.seconds / before.seconds, MOST_GROWTH * times / TIMES
