@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
-
 from autoeval.errors import InputError, RunError, brief
 from autoeval.models.loading import Checkpoint
 from autoeval.runtime.hashing import digest, digest_files
@@ -47,6 +44,10 @@ class Weights:
         """One small file, if the model has it."""
         if self.commit is None:
             return path if (path := Path(self.location) / name).is_file() else None
+        # Imported late, as a run without a model of the hub would wait for it too.
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+
         try:
             return Path(hf_hub_download(self.location, name, revision=self.commit))
         except EntryNotFoundError:
@@ -84,6 +85,9 @@ def find_weights(name: str, config_file: str, revision: str | None = None) -> We
         if revision is not None:
             raise InputError(f"{name} is a folder, and has no revision {revision!r}. Remove it.")
         return Weights(str(folder.resolve()), None)
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
     try:
         config = hf_hub_download(name, config_file, revision=revision)
     except (OSError, ValueError, EntryNotFoundError) as error:
