@@ -1,5 +1,6 @@
 """The `autoeval` command: a thin skin over the functions of `pipelines`."""
 
+import gc
 import io
 import os
 import sys
@@ -24,6 +25,7 @@ for command in COMMANDS:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(50_000)  # by default, a seventh of the imports' time goes to seeking garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may not hold a model's name
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.stderr.isatty():  # the libraries' own bars would fill a log
