@@ -31,11 +31,11 @@ class Language:
 
     def __init__(self, usual: Words, given: Sequence[Words], *, of_usual: bool) -> None:
         self._of_usual, self._size = of_usual, len(usual.lengths)
-        self._given = csr_array(sum((words.counts for words in given[1:]), given[0].counts) > 0)
+        self._given = sum((words.present for words in given[1:]), given[0].present)
         self.lengths = usual.lengths + given[0].lengths  # of each prompt with its usual answer
-        self._users = (usual.counts > 0).sum(axis=0)  # of each word
+        self._users = usual.present.sum(axis=0)  # of each word
 
-        prompts = ((given[0].counts + usual.counts) > 0).sum(axis=0)
+        prompts = (given[0].present + usual.present).sum(axis=0)
         self._topical = (prompts > 0) & (prompts <= max(2, _COMMON * self._size))
         weights = np.log((self._size + 1) / np.maximum(prompts, 1)) * self._topical
         topics = csr_array(self._given * weights)
@@ -43,7 +43,7 @@ class Language:
         self._topics = csr_array((topics * weights / lengths[:, None]).T)
 
         # Where all answers are short, as one-line programs are, fewer words must do.
-        typical = np.median((usual.counts > 0) @ self._topical.astype(np.float64))
+        typical = np.median(usual.present @ self._topical.astype(np.float64))
         self._least_topical = min(_LEAST_TOPICAL, max(2, typical // 2))
         self._common = prompts > max(2, _COMMON * self._size)
 
@@ -53,7 +53,7 @@ class Language:
 
     def is_off_topic(self, texts: Words) -> Mask:
         """By the cosine of their TF-IDF vectors, many other prompts fit it as well as its own."""
-        present = csr_array(texts.counts > 0).astype(np.float64)
+        present = texts.present.astype(np.float64)
         fit = (present @ self._topics).toarray()
         closer = (fit >= fit.diagonal()[:, None]).sum(axis=1) - 1
         has_topic = present @ self._topical >= self._least_topical

@@ -5,6 +5,7 @@ theirs counts.
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -93,10 +94,9 @@ def text_flags(
     for_theirs = Language(theirs.words, [asked.words, seconds.words], of_usual=True)
     # Few prompts teach few words.
     most_unknown = min(0.8, 0.2 + 2 * float(np.median(for_theirs.unknown_share(theirs.words))))
-    return (
-        _flags(ours, asked, theirs, for_ours, most_unknown),
-        _flags(theirs, asked, seconds, for_theirs, most_unknown),
-    )
+    with ThreadPoolExecutor(1) as beside:
+        usual = beside.submit(_flags, theirs, asked, seconds, for_theirs, most_unknown)
+        return _flags(ours, asked, theirs, for_ours, most_unknown), usual.result()
 
 
 def _flags(

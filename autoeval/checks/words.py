@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from autoeval.data.style import UNSPACED
 from autoeval.rating import Floats, Integers, Mask
@@ -42,13 +42,15 @@ class Words:
 
     @cached_property
     def places_in_sentence(self) -> Integers:
-        return np.arange(len(self.numbers)) - np.searchsorted(self.sentences, self.sentences)
+        sizes = np.bincount(self.sentences)
+        return np.asarray(np.arange(len(self.numbers)) - (sizes.cumsum() - sizes)[self.sentences])
 
     @cached_property
-    def counts(self) -> csr_array:
-        """Texts by words."""
-        cells = np.ones(len(self.numbers)), (self.owners, self.numbers)
-        return csr_array(cells, shape=(len(self.lengths), self.vocabulary))
+    def present(self) -> csr_array:
+        """Texts by words: whether each has each."""
+        # By columns the cells come in order, and need no sorting.
+        cells = np.ones(len(self.numbers), bool), (self.owners, self.numbers)
+        return csc_array(cells, shape=(len(self.lengths), self.vocabulary)).tocsr()
 
     def total(self, by_word: Mask | Floats) -> Floats:
         """For each text."""
@@ -64,9 +66,10 @@ class Words:
 
     def phrases(self, size: int, *, backwards: bool = False) -> tuple[Hashes, Mask]:
         """A hash of the `size` words that end at each word, and whether its text has them all."""
-        hashes, numbers = np.zeros(len(self.numbers), np.uint64), self.numbers.astype(np.uint64)
+        hashes, numbers = np.zeros(len(self.numbers), np.uint64), self.numbers.astype(np.uint64) + 1
         for back in range(size)[:: -1 if backwards else 1]:
-            hashes = (hashes + np.roll(numbers, back) + np.uint64(1)) * _MIXER
+            hashes += np.roll(numbers, back)
+            hashes *= _MIXER
             hashes ^= hashes >> np.uint64(29)
         return hashes, self.places >= size - 1
 
@@ -80,7 +83,7 @@ def words_of(*groups: pl.Series) -> list[Words]:
     texts = pl.concat(groups).str.to_lowercase().str.replace_all(_FENCE, "").str.split("\n\n")
     lines = texts.explode(empty_as_null=False).str.replace_all(_FULL_STOP, "\n").str.split("\n")
     split = lines.explode(empty_as_null=False).str.extract_all(WORD)
-    distinct, numbers = np.unique(split.explode(empty_as_null=False).hash(), return_inverse=True)
+    distinct, numbers = numbered(split.explode(empty_as_null=False))
     sentences = _parents(split)
     paragraphs = _parents(lines)[sentences]
     lengths = np.split(np.bincount(_parents(texts)[paragraphs], minlength=len(texts)), len(groups))
@@ -90,6 +93,15 @@ def words_of(*groups: pl.Series) -> list[Words]:
         Words(own, paragraphs, sentences, sizes, len(distinct) + 1)
         for own, paragraphs, sentences, sizes in zip(*by_word, lengths, strict=True)
     ]
+
+
+def numbered(words: pl.Series) -> tuple[pl.Series, Integers]:
+    """The distinct ones in the order in which they come, and the number of each among them."""
+    codes = words.cast(pl.Categorical(pl.Categories.random())).to_physical()
+    firsts = codes.arg_unique()
+    numbers = np.zeros(codes.to_numpy().max(initial=0) + 1, np.int64)
+    numbers[codes.gather(firsts)] = np.arange(len(firsts))
+    return words.gather(firsts), numbers[codes]
 
 
 def _parents(lists: pl.Series) -> Integers:

@@ -112,7 +112,7 @@ def build_pack(
         )
         surveyed.append(SurveyedJudge(judge, survey))
         judge.close()
-    peers = None if run.dry_run else Peers.of(before.pool, battles["prompt_key"])
+    peers = None if run.dry_run else Peers.of(before.pool, battles["prompt_key"], run.store)
     keys = (table["prompt_key"] for table in (arena.votes, arena.pool) if has_text(table))
     prompts = pl.concat(keys).drop_nulls().unique()
     evidence = Evidence(surveyed[1:], peers, files, settings.resemblance)

@@ -1,18 +1,20 @@
 """The incumbents' answers as sketches of their words, for telling whom other answers resemble."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
-from autoeval.checks.words import WORD
+from autoeval.checks.words import WORD, numbered
 from autoeval.data.battles import both_ways, has_text, single_turn
-from autoeval.data.spool import measured
+from autoeval.data.spool import SLICE_ROWS, loaded
 from autoeval.rating import Floats, Integers
 from autoeval.runtime.hashing import as_numbers, digest, lottery
+from autoeval.runtime.store import Store
 
 _SIZE = 512  # numbers in a sketch. A pack stores them, so a change to them is a new format.
 _LONGEST_WORD = 8  # a word weighs its letters, as the commonest words of any language are short
@@ -35,8 +37,8 @@ class Peers:
     answers: pl.DataFrame
 
     @classmethod
-    def of(cls, pool: pl.DataFrame, prompts: pl.Series) -> Self | None:
-        """Of the first of these prompts that the pool has."""
+    def of(cls, pool: pl.DataFrame, prompts: pl.Series, store: Store) -> Self | None:
+        """Of the first of these prompts that the pool has. The store keeps their sketches."""
         if not has_text(pool) or (answers := _answers(both_ways(single_turn(pool)))).is_empty():
             return None
         order = prompts.unique(maintain_order=True).to_frame("prompt_key")
@@ -45,11 +47,12 @@ class Peers:
         )
         kept = sizes.head(_MOST_PROMPTS).filter(pl.col("count").cum_sum() <= _MOST_ANSWERS)
         answers = answers.join(kept, "prompt_key", how="semi", maintain_order="left")
-        return cls(_sketched(answers)) if answers.height else None
+        return cls(_sketched(answers, _kept_sketches(answers, store))) if answers.height else None
 
     @cached_property
     def among_themselves(self) -> Pairs:
-        return self.pairs(self.answers)
+        with threadpool_limits(1, "blas"):  # for such small products, threads only wait
+            return self.pairs(self.answers)
 
     def sketches_of(self, battles: pl.DataFrame) -> pl.DataFrame:
         """Of the answers in seat A that have peers."""
@@ -57,7 +60,8 @@ class Peers:
         hashes = pl.Series(as_numbers(shared["key"]))
         known = self.answers.filter(pl.col("answer").is_in(hashes.implode())).unique("answer")
         if (new := shared.filter(~hashes.is_in(known["answer"].implode()))).height:
-            known = pl.concat([known, _sketched(new)])
+            sketches = _sketches(new["prompt_key"], new["conversation"])
+            known = pl.concat([known, _sketched(new, sketches)])
         return known.sort("prompt_key", "answer")
 
     def pairs(self, answers: pl.DataFrame) -> Pairs:
@@ -93,8 +97,7 @@ def _answers(battles: pl.DataFrame) -> pl.DataFrame:
     return own.unique(["prompt_key", "model"], keep="first", maintain_order=True)
 
 
-def _sketched(answers: pl.DataFrame) -> pl.DataFrame:
-    sketches = _sketches(answers["prompt_key"], answers["conversation"])
+def _sketched(answers: pl.DataFrame, sketches: NDArray[np.int8]) -> pl.DataFrame:
     return answers.select(
         "prompt_key",
         "model",
@@ -103,29 +106,45 @@ def _sketched(answers: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _kept_sketches(answers: pl.DataFrame, store: Store) -> NDArray[np.int8]:
+    kept = store.namespace({"sketch": _SIZE, "word": WORD, "characters": _MOST_CHARACTERS}, bytes)
+    items = answers["key"] + answers["prompt_key"]
+    known = kept.get(items)
+    missing = items.is_first_distinct() & ~items.is_in(list(known))
+    if (new := answers.filter(missing)).height:
+        sketches = _sketches(new["prompt_key"], new["conversation"])
+        kept.put(made := dict(zip(items.filter(missing), map(bytes, sketches), strict=True)))
+        known |= made
+    return np.frombuffer(b"".join(map(known.__getitem__, items)), np.int8).reshape(-1, _SIZE)
+
+
 def _sketches(prompt_keys: pl.Series, conversations: pl.Series) -> NDArray[np.int8]:
     """Each word adds its weight to one place of the sketch, or takes it away, by its hash."""
-    words = measured(conversations, _counted_words)
-    rows = np.repeat(np.arange(len(words)), words.list.len().to_numpy())
-    word, count = words.explode(empty_as_null=False).struct.unnest()
-    distinct = word.unique()
-    numbers = as_numbers(pl.Series(map(digest, distinct), dtype=pl.String))
-    hashes = word.replace_strict(distinct, numbers, return_dtype=pl.UInt64).to_numpy()
-    # Words that share a place under one prompt do not under the next.
-    draws = lottery(hashes + as_numbers(prompt_keys)[rows], "sketch")
-    place, sign = np.divmod((2 * _SIZE * draws).astype(np.int64), 2)
-    weights = (count * word.str.len_chars().clip(0, _LONGEST_WORD)).to_numpy() * (2 * sign - 1)
-    sums = np.bincount(rows * _SIZE + place, weights, len(words) * _SIZE).reshape(-1, _SIZE)
-    sums = sums / np.maximum(1, np.abs(sums).max(axis=1, keepdims=True) / 127)
-    return np.asarray(sums.round(), np.int8)
+    salts, hash_of, found = as_numbers(prompt_keys), cache(_word_hash), []
+    for at in range(0, max(len(salts), 1), SLICE_ROWS):
+        words = _words(loaded(conversations.slice(at, SLICE_ROWS)))
+        rows = np.repeat(np.arange(len(words)), words.list.len().to_numpy())
+        distinct, word = numbered(words.explode(empty_as_null=False))
+        hashes = np.fromiter(map(hash_of, distinct.to_list()), np.uint64)
+        # Words that share a place under one prompt do not under the next.
+        draws = (2 * _SIZE * lottery(hashes[word] + salts[at + rows], "sketch")).astype(np.int64)
+        letters = distinct.str.len_chars().clip(0, _LONGEST_WORD).to_numpy()[word]
+        signed = np.bincount(rows * 2 * _SIZE + draws, letters, len(words) * 2 * _SIZE)
+        sums = (signed[1::2] - signed[::2]).reshape(-1, _SIZE)
+        sums = sums / np.maximum(1, np.abs(sums).max(axis=1, keepdims=True) / 127)
+        found.append(sums.round().astype(np.int8))
+    return np.concatenate(found)
 
 
-def _counted_words(conversations: pl.Series) -> pl.Series:
+def _word_hash(word: str) -> int:
+    return int(digest(word)[:16], 16)
+
+
+def _words(conversations: pl.Series) -> pl.Series:
     part = pl.element().struct
     texts = conversations.list.last().struct.field("content")
     texts = texts.list.eval(part.field("value").filter(part.field("kind") == "text")).list.join(" ")
-    words = texts.fill_null("").str.head(_MOST_CHARACTERS).str.to_lowercase().str.extract_all(WORD)
-    return words.list.eval(pl.element().value_counts())
+    return texts.fill_null("").str.head(_MOST_CHARACTERS).str.to_lowercase().str.extract_all(WORD)
 
 
 def _unit(answers: pl.DataFrame) -> NDArray[np.float32]:

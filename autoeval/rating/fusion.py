@@ -1,7 +1,6 @@
 """A calibrated estimate as the prior, and a model's early human votes as the evidence."""
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
 
 from autoeval.rating import TAIL
 from autoeval.rating.line import Estimate
@@ -29,6 +28,7 @@ def fuse(
     scale = np.where(scores < prior.centre, lower, upper)
     surprise = np.log1p(((scores - prior.centre) / scale) ** 2 / prior.freedom)
     log_density = votes.log_likelihood(scores) / dispersion - surprise * (prior.freedom + 1) / 2
-    mass = cumulative_trapezoid(np.exp(log_density - log_density.max()), scores, initial=0)
+    density = np.exp(log_density - log_density.max())
+    mass = np.append(0, np.cumsum(np.diff(scores) * (density[1:] + density[:-1])))  # trapezoids
     median, low, high = np.interp(np.array([0.5, TAIL, 1 - TAIL]) * mass[-1], mass, scores)
     return float(median), float(low), float(high)

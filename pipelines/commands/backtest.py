@@ -199,7 +199,9 @@ class _Job:
             return Evidence(files=self.inputs.files)
         seen = reduce(or_, (one.judge.training_data for one in self.judges))
         prompts = seen.unseen(arena.pool)["prompt_key"].sort()  # hashes, so in no telling order
-        return Evidence(peers=Peers.of(arena.pool, prompts), files=self.inputs.files)
+        return Evidence(
+            peers=Peers.of(arena.pool, prompts, self.run.store), files=self.inputs.files
+        )
 
     def _plan(self, domain: ResolvedDomain) -> "_Plan":
         inputs, settings = self.inputs.within(domain, self.run), self.settings

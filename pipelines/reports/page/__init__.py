@@ -78,6 +78,7 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # a template is compiled to be rendered once, so that would only cost time
     )
     environment.filters |= {
         "bounds": bounds_text,
