@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from autoeval.data.readers.notation import nested_or_text
+from autoeval.data.readers.notation import keys_of_items, nested_or_text
 from autoeval.data.readers.outcomes import WINNER_COLUMNS, gives_votes, meaning_of, spellings_of
 from autoeval.data.readers.table import Table, plain
 from autoeval.data.readers.tags import VOTER
@@ -22,6 +22,7 @@ from autoeval.data.readers.voters import NO_PERSON
 
 _SAID = "winner|label|vote|choice|preference|verdict|annotation|judge?ment|rating|opinion"
 _WHO = "annotator|rater|labell?er|reviewer|worker|voter|human|expert|person|user"
+_NAME = rf"(?:{_WHO}|judge)(?:id|name)?"
 _NTH = ("first", "second", "third", "fourth", "fifth")
 _NUMBERED = re.compile(
     rf"(?:{_SAID}|{_WHO}){{1,2}}(\d\d?)(?:{_SAID})?|(?:{_SAID})?(?:{_WHO})([a-h])(?:{_SAID})?"
@@ -111,7 +112,19 @@ def _unfolding(
 
     sources = [*people, *seats, *voters.values(), *filter(None, [winner, name])]
     own = filter(None, [table.find("voter")])
-    return Unfolding(sources, ["winner", "voter", "prompt_id"], votes, replaces=list(own))
+    made = ["winner", "voter", "prompt_id"]
+    return Unfolding(sources, made, votes, _unread(table, counted), replaces=list(own))
+
+
+def _unread(table: Table, columns: Sequence[str]) -> list[str]:
+    """The fields of a list's objects that give neither the verdict nor the voter."""
+    return [
+        f"{column}[].{key}"
+        for column in columns
+        if _holds_lists(table, column)
+        for key in keys_of_items(row[column] for row in table.records([column]))
+        if not re.fullmatch(f"{_SAID}|{_NAME}", plain(str(key)))
+    ]
 
 
 def _in(row: Record, column: str, voter: str | None = None) -> Iterator[_Verdict]:
@@ -121,7 +134,7 @@ def _in(row: Record, column: str, voter: str | None = None) -> Iterator[_Verdict
         name = f"{column} {at}" if isinstance(items, list) else (voter and row[voter]) or column
         if isinstance(item, dict):
             own = {plain(str(key)): cell for key, cell in item.items() if cell is not None}
-            names = (own[key] for key in own if re.fullmatch(rf"(?:{_WHO}|judge)(?:id|name)?", key))
+            names = (own[key] for key in own if re.fullmatch(_NAME, key))
             said = (own[key] for key in own if re.fullmatch(_SAID, key))
             name = next(names, name)
             is_model = re.search(NO_PERSON, f"by {name}")  # "anonymous" is still somebody

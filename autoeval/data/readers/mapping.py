@@ -1,5 +1,6 @@
 """A table under the column names that the user's mapping gives it."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ Field = tuple[str, list[str]]  # a column, and the path inside its cells
 
 EACH = "*"  # in a path, for every item of a list
 
+_TEXTS = re.compile("prompt|(response|conversation)(_[ab])?|chosen|rejected")
 # Ways of saying one thing. Where the mapping names one, the others are not looked for.
 _RIVALS = (
     (
@@ -44,7 +46,7 @@ class MappedTable(Table):
         self.renamed = {*table.renamed, *(c for c, path in self._fields.values() if not path)}
         self.renamed -= self._fields.keys()
         nested = [ours for ours, (_, path) in self._fields.items() if path]
-        self._beside = self._fields_beside_prompt()
+        self._beside = self._fields_beside()
         self._fields |= self._beside
         self._hidden = hidden
         super().__init__(
@@ -61,19 +63,25 @@ class MappedTable(Table):
                 )
         self._warn_of_other_items()
 
-    def _fields_beside_prompt(self) -> dict[str, Field]:
-        """They are listed as not read, as a column is. One may be a system message."""
-        column, path = self._fields.get("prompt") or self._fields.get("conversation_a") or ("", [])
-        if not path or self._table.layout:
-            return {}
-        owner, keys = path[:-1], dict[str, None]()
-        for row in first_rows(self._table, [column]):
-            with suppress(ValueError):
-                cell = nested_or_text(follow(row[column], owner))
-                keys |= dict.fromkeys(cell if isinstance(cell, dict) else ())
-        taken = {(source, *own[: len(path)]) for source, own in self._fields.values()}
-        others = [(column, *owner, key) for key in keys if (column, *owner, key) not in taken]
-        return {".".join(steps): (column, list(steps[1:])) for steps in others}
+    def _fields_beside(self) -> dict[str, Field]:
+        """Those beside a text, or in a list of votes. They are listed as not read, as a column is.
+
+        One may be a system message.
+        """
+        mapped = [(column, *path) for column, path in self._fields.values()]
+        owners = dict.fromkeys(
+            (column, *path[:-1])
+            for ours, (column, path) in self._fields.items()
+            if path and (_TEXTS.fullmatch(ours) or column.endswith(f".{EACH}"))
+        )
+        found = dict[tuple[str, ...], None]()
+        for column, *path in owners:
+            for row in first_rows(self._table, [column]):
+                with suppress(ValueError):
+                    if isinstance(cell := nested_or_text(follow(row[column], path)), dict):
+                        found |= dict.fromkeys((column, *path, key) for key in cell)
+        others = (steps for steps in found if all(one[: len(steps)] != steps for one in mapped))
+        return {".".join(steps): (steps[0], list(steps[1:])) for steps in others}
 
     def _warn_of_other_items(self) -> None:
         """Such as the second annotator's, where the mapping has `annotations.0`."""

@@ -4,6 +4,7 @@ Nothing is evaluated. Python's own parser is no use here: NumPy prints an array 
 """
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -132,3 +133,10 @@ def _text(literal: str) -> str | bytes:
 
     text = _ESCAPE.sub(unescaped, literal.removeprefix("b")[1:-1])
     return text.encode("latin-1") if literal.startswith("b") else without_lone_surrogates(text)
+
+
+def keys_of_items(cells: Iterable[object]) -> list[str]:
+    """Of the objects in these lists. Writers leave out empty ones, so any row may add a key."""
+    lists = (items for items in map(nested_or_text, cells) if isinstance(items, list))
+    objects = (one for items in lists for one in items if isinstance(one, dict))
+    return list(dict.fromkeys(key for one in objects for key in one))

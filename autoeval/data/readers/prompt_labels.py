@@ -9,7 +9,7 @@ from autoeval.data.images import images_in
 from autoeval.data.readers.attachments import IMAGE_COLUMNS, ROWS_WITH_IMAGES
 from autoeval.data.readers.cells import read_labels
 from autoeval.data.readers.chunk import CellError, Chunk
-from autoeval.data.readers.layouts.layout import PROMPT_COLUMNS
+from autoeval.data.readers.formats.headings import PROMPT_COLUMNS
 from autoeval.data.readers.messages import is_messages, listed_texts, parse_context
 from autoeval.data.readers.prompt_parts import PromptParts
 from autoeval.data.readers.table import CHUNK_ROWS, Table

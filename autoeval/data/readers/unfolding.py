@@ -24,7 +24,7 @@ class Unfolding(NamedTuple):
         sources: The columns that it reads. The others are repeated for each vote.
         columns: Those that it makes.
         votes: The made cells of each of a row's votes. A row that gives none has no vote.
-        fields: Those made columns that the file holds under the same name, inside its cells.
+        fields: What the file holds inside its cells. One is read only as a made column of its name.
         verdicts: Those of them that people filled in.
         replaces: Sources that are not to be found again under their own names.
     """

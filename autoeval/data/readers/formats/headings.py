@@ -1,8 +1,9 @@
 """Telling a row of column names from a title, and a row of JSON from what wraps the rows."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from autoeval.data.readers.notation import keys_of_items
 from autoeval.data.readers.table import plain
 from autoeval.errors import InputError
 from data_schemas.reading import ReadSettings
@@ -10,6 +11,9 @@ from data_schemas.reading import ReadSettings
 MOST_TITLE_ROWS = 30
 
 MODEL_NAMES = ("model", "model_name", "model_id")
+PROMPT_COLUMNS = ("prompt", "question", "instruction", "input", "query", "context", "messages")
+ANSWER_LISTS = "answers completions responses candidates outputs generations summaries items"
+TEXT_KEYS = ("answer", "response", "text", "content", "output", "completion", "body", "html")
 
 Line = tuple[int, Sequence[object]]  # its number, and its cells
 Fits = Callable[[list[str]], object]  # whether a table with these columns is the one wanted
@@ -36,6 +40,16 @@ def count_headings(names: Iterable[object], settings: ReadSettings) -> int:
     fields = [field for field in settings.columns.values() if field]
     known = map(plain, [*_KNOWN.split(), *fields, *(field.split(".")[0] for field in fields)])
     return len({plain(name) for name in names if isinstance(name, str)}.intersection(known))
+
+
+def lists_its_answers(row: Mapping[str, object]) -> bool:
+    """Whether an object is a prompt with its answers, and so no wrapping of rows."""
+
+    def has_prompt(names: Iterable[str]) -> bool:
+        return any(plain(name) in (*PROMPT_COLUMNS, "info") for name in names)
+
+    keys = keys_of_items(cell for name, cell in row.items() if plain(name) in ANSWER_LISTS.split())
+    return has_prompt(row) and not has_prompt(keys) and any(key in keys for key in TEXT_KEYS)
 
 
 def find_header(rows: Sequence[Sequence[object]], settings: ReadSettings) -> int | None:

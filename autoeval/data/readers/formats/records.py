@@ -6,7 +6,7 @@ from typing import Any
 
 from autoeval.data.readers.chunk import shown
 from autoeval.data.readers.decoding import Text
-from autoeval.data.readers.formats.headings import count_headings, names_model
+from autoeval.data.readers.formats.headings import count_headings, lists_its_answers, names_model
 from autoeval.data.readers.limits import FREELY_UNPACKED_JSON
 from autoeval.data.readers.notation import parse_json
 from autoeval.data.readers.table import Row, RowTable
@@ -88,6 +88,8 @@ def _rows_in(value: dict[str, Any], settings: ReadSettings) -> list[Any]:
 
     if (rows := _split_rows(value) or _arena_rows(value)) is not None:
         return rows
+    if lists_its_answers(value):
+        return [value]
     parts = list(value.values())
     lists = [part for part in parts if isinstance(part, list) and part]
     wrapped = [part for part in lists if isinstance(part[0], dict)]

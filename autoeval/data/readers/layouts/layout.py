@@ -8,8 +8,6 @@ from autoeval.data.readers.chunk import Chunk
 from autoeval.data.readers.table import Table
 from data_schemas.messages import Conversation
 
-PROMPT_COLUMNS = ("prompt", "question", "instruction", "input", "query", "context", "messages")
-
 Sides = tuple[Conversation, Conversation]
 ReadText = Callable[[Chunk, tuple[str, ...]], Sequence[Row]]
 

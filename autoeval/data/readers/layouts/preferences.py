@@ -5,7 +5,8 @@ from itertools import product
 
 from autoeval.data.conversations import message
 from autoeval.data.readers.chunk import CellError, Chunk, as_text
-from autoeval.data.readers.layouts.layout import PROMPT_COLUMNS, Layout, Sides, TextColumns, having
+from autoeval.data.readers.formats.headings import PROMPT_COLUMNS
+from autoeval.data.readers.layouts.layout import Layout, Sides, TextColumns, having
 from autoeval.data.readers.messages import (
     answered,
     is_reply,

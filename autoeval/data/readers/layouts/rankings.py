@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import chain
 
 from autoeval.data.readers.chunk import CellError
+from autoeval.data.readers.formats.headings import PROMPT_COLUMNS
 from autoeval.data.readers.layouts.candidates import (
     MODEL,
     Candidates,
@@ -13,7 +14,6 @@ from autoeval.data.readers.layouts.candidates import (
     in_list,
     labelled,
 )
-from autoeval.data.readers.layouts.layout import PROMPT_COLUMNS
 from autoeval.data.readers.layouts.verdicts import (
     Answer,
     Pair,
@@ -139,14 +139,17 @@ def _unfolding(table: Table, answers: Candidates, verdict: str | None) -> Unfold
             return
         shown = _counted(answers.read(row), first)
         cells = {name: row[column] for name, column in own.items()}
-        cells["prompt_id"] = cluster(row, cells.get("id"), cells.get("prompt"), *chain(*shown))
+        content = chain(*((one.label, one.text, one.model) for one in shown))
+        cells["prompt_id"] = cluster(row, cells.get("id"), cells.get("prompt"), *content)
         cells["prompt"] = _post(cells["prompt"]) if info else _asked(cells.get("prompt"))
         graded = by_ranks(answers.grades(row)) if answers.grades and not judged else ()
         yield from as_votes(shown, judged(row, shown) if judged else list(graded), cells)
 
-    made = ["winner", "prompt_id", *answers.made, *(name for name in own if name != "id")]
+    unread = [name for name in answers.others if verdict or name != answers.graded_by]
+    made = ["winner", "prompt_id", *answers.made, *unread, *(name for name in own if name != "id")]
     sources = [*answers.columns, *own.values(), *filter(None, [verdict])]
-    return Unfolding(sources, made, votes, replaces=[own["prompt"]] if "prompt" in own else [])
+    replaced = [own["prompt"]] if "prompt" in own else []
+    return Unfolding(sources, made, votes, unread, replaces=replaced)
 
 
 def _judging(

@@ -8,7 +8,8 @@ from typing import Any
 from autoeval.data.conversations import exchange, message
 from autoeval.data.readers.attachments import Row
 from autoeval.data.readers.chunk import CellError, Chunk, as_text
-from autoeval.data.readers.layouts.layout import PROMPT_COLUMNS, Sides, TextColumns, text_in
+from autoeval.data.readers.formats.headings import PROMPT_COLUMNS
+from autoeval.data.readers.layouts.layout import Sides, TextColumns, text_in
 from autoeval.data.readers.messages import (
     answered,
     is_messages,

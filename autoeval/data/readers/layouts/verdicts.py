@@ -24,6 +24,8 @@ class Answer(NamedTuple):
     label: str  # its id, or the end of its column's name
     text: object = None
     model: object = None
+    parts: Mapping[str, object] = {}  # its further columns, with {} in their names for its seat
+    others: Mapping[str, object] = {}  # what else its object in a list holds
 
 
 Pair = tuple[int, int, object]  # two places among the answers, and the winner; None for no vote
@@ -181,15 +183,14 @@ def _bare(word: object) -> str:
 
 def as_votes(answers: Sequence[Answer], judged: Sequence[Pair], shared: Record) -> Iterator[Record]:
     for a, b, winner in judged:
-        yield (
-            shared
-            | {
-                "model_a": answers[a].model,
-                "model_b": answers[b].model,
-                "response_a": answers[a].text,
-                "response_b": answers[b].text,
-                "winner": winner,
-            }
-            if winner
-            else {"has_label": False}
-        )
+        yield shared | _seated(answers[a], answers[b], winner) if winner else {"has_label": False}
+
+
+def _seated(first: Answer, second: Answer, winner: object) -> Record:
+    cells = {"winner": winner}
+    for seat, answer in (("a", first), ("b", second)):
+        cells |= {f"model_{seat}": answer.model, f"response_{seat}": answer.text}
+        cells |= {name.format(seat): cell for name, cell in answer.parts.items()}
+    for name, cell in first.others.items():
+        cells[name] = cell if cell == second.others[name] else [cell, second.others[name]]
+    return cells

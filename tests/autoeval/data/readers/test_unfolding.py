@@ -256,6 +256,90 @@ def test_several_answers_become_the_pairs_of_one_cluster(save, row, expected):
     assert board["prompt_id"].unique_counts().to_list() == [len(expected)] * 2
 
 
+@pytest.mark.parametrize(("row", "expected"), MANY)
+def test_a_file_of_one_row_is_no_wrapping_of_its_answers(tmp_path, row, expected):
+    assert votes(read(write(tmp_path / "one.jsonl", [row]))) == expected
+
+
+def test_a_wrapping_may_have_a_prompt_of_its_own(tmp_path):
+    rows = [{"model_a": "ada", "model_b": "bo", "winner": "a"}] * 2
+    (file := tmp_path / "votes.json").write_text(json.dumps({"prompt": "Judge.", "items": rows}))
+    assert votes(read(file)) == [("ada", "bo", "a")] * 2
+
+
+MANNERS = ["Be brief.", "Be kind.", "Be honest."]
+ULTRA = {"instruction": "Colour?", "completions": items("response", overall_score=[7, 2, 9])}
+
+
+def ultra(**lists):
+    return ULTRA | {"completions": items("response", overall_score=[7, 2, 9], **lists)}
+
+
+def own_columns(name, cells):
+    columns = {name.format(seat): cell for seat, cell in zip("abc", cells, strict=True)}
+    return COLUMNS | {"ranking": "C > A > B"} | columns
+
+
+def each_side(table):
+    return {
+        (model, *turns)
+        for seat in "ab"
+        for model, turns in zip(table[f"model_{seat}"], texts(table, seat), strict=True)
+    }
+
+
+@pytest.mark.parametrize(
+    "row", [ultra(custom_system_prompt=MANNERS), own_columns("system_prompt_{}", MANNERS)]
+)
+def test_each_answer_keeps_its_own_system_prompt(save, row):
+    file, asked = save(row), ["Colour?"] * 3
+    assert each_side(read(file)) == {*zip(MODELS, MANNERS, asked, TEXTS, strict=True)}
+    assert not check(file).files[0].unread_columns
+    without = read(file, columns={"system": ""})
+    assert each_side(without) == {*zip(MODELS, asked, TEXTS, strict=True)}
+
+
+def test_tool_calls_and_later_turns_follow_their_answer_to_its_seat(save):
+    calls = [[{"name": model, "arguments": "{}"}] for model in MODELS]
+    for row in (ultra(tool_calls=calls), own_columns("tool_calls_{}", calls)):
+        sides = each_side(read(save(row)))
+        assert len(sides) == 3
+        assert all(f'"name": "{model}"' in response for model, _, response in sides)
+    later = own_columns("response_{}_2", MANNERS) | {"prompt_2": "How?"}
+    last = {(model, turns[-1]) for model, *turns in each_side(read(save(later)))}
+    assert last == {*zip(MODELS, MANNERS, strict=True)}
+
+
+def test_the_other_fields_of_an_answer_are_listed_as_not_read(save):
+    row = ultra(critique=["Too short."] * 3, context=MANNERS, prompt=["Colour?"] * 3)
+    result = check(save(row, row))
+    unread = [f"completions[].{key}" for key in ("critique", "context", "prompt")]
+    assert result.files[0].unread_columns == unread
+    (warning,) = [text for text in result.warnings if "may hold a part of the prompt" in text]
+    assert "completions[].context" in warning
+    chosen = check(save(ULTRA | {"winner": "cy"}))
+    assert chosen.files[0].unread_columns == ["completions[].overall_score"]
+
+
+def test_a_field_of_an_answer_that_starts_late_is_not_missed(tmp_path):
+    rows = [*[ULTRA] * 1000, ultra(system_prompt=MANNERS)]
+    assert texts(read(write(tmp_path / "rows.jsonl", rows)).tail(1), "a")[0][0] == "Be kind."
+
+
+def test_the_other_fields_of_listed_votes_and_mapped_answers_are_listed_too(save):
+    marks = [{"rater": "kim", "vote": "a", "why": "Shorter."}]
+    file = save({"model_a": "ada", "model_b": "bo", "votes": marks})
+    assert check(file).files[0].unread_columns == ["votes[].why"]
+    mapped = check(file, ReadSettings(columns={"winner": "votes.*.vote"}))
+    assert mapped.files[0].unread_columns == ["votes.*.rater", "votes.*.why"]
+
+    sides = [{"text": text, "system": "Be very terse."} for text in TEXTS[:2]]
+    columns = {"response_a": "sides.0.text", "response_b": "sides.1.text"}
+    result = check(save(ASKED | {"sides": sides, "winner": "a"}), ReadSettings(columns=columns))
+    assert result.files[0].unread_columns == ["sides.0.system", "sides.1.system"]
+    assert "sides.0.system may hold" in result.warnings[0]
+
+
 def test_a_ranking_in_numbers_could_be_ranks_or_places(save):
     with pytest.raises(InputError, match="Call the column ranks"):
         read(save(LISTS | {"ranking": [2, 3, 1]}))
