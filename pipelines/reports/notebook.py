@@ -1,10 +1,12 @@
 """A result as a notebook shows it: the decision, the plot and the table."""
 
 from base64 import b64encode
+from html import escape
 
 from data_schemas.board import Leaderboard
 from data_schemas.comparison import Comparisons
-from pipelines.reports import comparisons
+from data_schemas.pairing import NextBattles
+from pipelines.reports import comparisons, report
 from pipelines.reports.boards import BOARD_HEADER, board_cells
 from pipelines.reports.page import rendered
 from pipelines.reports.pictures import picture_bytes
@@ -13,7 +15,9 @@ from pipelines.reports.verdict import verdict
 from pipelines.reports.views import views_of
 
 
-def result_html(result: Plottable) -> str:
+def result_html(result: Plottable | NextBattles) -> str:
+    if isinstance(result, NextBattles):  # it has no plot
+        return f"<pre>{escape(report(result))}</pre>"
     if isinstance(result, Comparisons):
         first, *others = result.comparisons
         lines = [comparisons.opening(result), *(() if others else comparisons.explanation(first))]

@@ -35,6 +35,12 @@ def test_new_rows_settle_on_fewer_votes_and_as_forecast():
     assert needed == pytest.approx(votes, rel=0.25)
 
 
+def test_a_notebook_shows_the_plan(many_votes):
+    shown = pipelines.next(many_votes, NextSettings(new=["<fresh>"], battles=7))._repr_html_()
+    assert "The next 7 battles" in shown
+    assert "&lt;fresh&gt;" in shown
+
+
 def test_weights_of_models_show_each_as_often_as_those_of_pairs():
     arena = SimulatedArena(Shape(6, 1000, 1, estimated=True), seed=0)
     planned, place = arena.plan(arena.votes), {name: at for at, name in enumerate(arena.names)}
