@@ -92,7 +92,9 @@ def _parameters(owner: str, function: object) -> Facts:
 
 
 def _commands() -> Facts:
-    for name, command in typer.main.get_command(app).commands.items():
+    group = typer.main.get_command(app)
+    yield from ((f"autoeval {spelling}", []) for one in group.params for spelling in one.opts)
+    for name, command in group.commands.items():
         yield f"autoeval {name}", []
         for one in command.params:
             facts = ["a switch" if getattr(one, "is_flag", False) else "a value"]

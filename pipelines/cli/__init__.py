@@ -4,9 +4,11 @@ import gc
 import io
 import os
 import sys
+from typing import Annotated
 
 import typer
 
+import autoeval
 from autoeval.errors import AutoEvalError, CapReached, needing_room
 from autoeval.runtime.progress import note
 from pipelines.cli.help_page import SectionedCommand
@@ -22,6 +24,21 @@ app = typer.Typer(
 )
 for command in COMMANDS:
     app.command(cls=SectionedCommand, short_help=command.__doc__)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"autoeval {autoeval.VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_a_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the release and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

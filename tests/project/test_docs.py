@@ -168,7 +168,7 @@ def check_config(values):
 
 
 def test_every_option_and_make_target_that_is_named_exists():
-    commands = typer.main.get_command(app).commands.values()
+    commands = [group := typer.main.get_command(app), *group.commands.values()]
     options = {spelling for one in commands for each in one.params for spelling in each.opts}
     for page in PAGES:
         code = "\n".join(span.content for span in inline(page, "code_inline"))

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from autoeval import VERSION
 from tests.support.command_line import command
 from tests.support.table_files import battle, vote, write
 
@@ -69,6 +70,10 @@ def test_help_loads_no_numerical_library(verb, in_order):
     assert "typer" in imported
     assert not imported & {"polars", "numpy", "scipy", "torch", "matplotlib", "rich", "ray"}
     assert sorted(in_order, key=out.index) == in_order
+
+
+def test_it_tells_its_version(capsys):
+    assert command(capsys, "--version").out == f"autoeval {VERSION}\n"
 
 
 def test_a_leaderboard_loads_no_heavy_library(tmp_path):
