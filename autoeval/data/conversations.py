@@ -16,6 +16,8 @@ from data_schemas.tables import PART, TEXT
 
 TOOL_RESULT = "tool_response"  # the tag around it, in a message of the user's
 
+_REASONING = ("thinking", "redacted_thinking", "reasoning")  # types of a part
+
 
 def message(role: Role, text: str) -> Message:
     return Message(role, (Part("text", text),))
@@ -183,6 +185,24 @@ def _content(turn: Message) -> str | list[dict[str, Any]]:
         for part in turn.content
         if part.kind != "tests"
     ]
+
+
+def reasoning_in(content: object) -> str:
+    """The words of those parts of a message that are reasoning, as servers write them."""
+    parts = content if isinstance(content, list) else [content]
+    return "".join(_words(part) for part in parts if is_reasoning(part))
+
+
+def is_reasoning(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") in _REASONING
+
+
+def _words(value: object) -> str:
+    if isinstance(value, dict):
+        value = [value.get(key) for key in ("thinking", "reasoning", "summary", "text")]
+    if isinstance(value, list):
+        return "".join(map(_words, value))
+    return without_lone_surrogates(value) if isinstance(value, str) else ""
 
 
 def without_lone_surrogates(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator
 
+from autoeval.data.conversations import reasoning_in
 from autoeval.errors import brief
 from autoeval.runtime.keys import keyless
 from data_schemas.targets import Response
@@ -36,15 +37,9 @@ def _count(given: Any) -> int | None:
 Count = Annotated[int | None, BeforeValidator(_count)]  # of tokens; None if it cannot be true
 
 
-class _Part(BaseModel):
+class _Part(BaseModel, extra="allow"):  # reasoning has keys of its own
     type: str
     text: _Text = ""
-    thinking: "_Text | list[_Part]" = ""
-
-    def thoughts(self) -> str:
-        if isinstance(self.thinking, list):
-            return "".join(part.text for part in self.thinking)
-        return self.thinking or (self.text if self.type == "reasoning" else "")
 
 
 class _Message(BaseModel):
@@ -122,7 +117,7 @@ def read_reply(body: str) -> Response:
         )
     content, thoughts = message.content, None
     if isinstance(content, list):
-        thoughts = "".join(part.thoughts() for part in content) or None
+        thoughts = reasoning_in(list(map(dict, content))) or None
         content = "".join(part.text for part in content if part.type == "text")
     logprobs = completion.choices[0].logprobs
     tokens = (logprobs and logprobs.content) or []

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from pickle import UnpicklingError
 from traceback import walk_tb
 from typing import Any
@@ -55,15 +56,16 @@ class Checkpoint:
 
     def file(self, name: str) -> str | None:
         """The path of one of its files, if it has that."""
-        from transformers.utils.hub import cached_file
+        if (folder := Path(self.name)).is_dir():
+            return str(folder / name) if (folder / name).is_file() else None
+        # Imported late, as a run without a model of the hub would wait for it too.
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
 
-        return cached_file(
-            self.name,
-            name,
-            revision=self.revision,
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,  # offline, only the cache can say
-        )
+        try:
+            return hf_hub_download(self.name, name, revision=self.revision)
+        except EntryNotFoundError:  # also offline, where only the cache can say
+            return None
 
 
 def _restore_docstring(error: Exception) -> bool:

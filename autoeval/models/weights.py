@@ -41,17 +41,7 @@ class Weights:
         return Checkpoint(self.location, self.commit, trust_remote_code)
 
     def file(self, name: str) -> Path | None:
-        """One small file, if the model has it."""
-        if self.commit is None:
-            return path if (path := Path(self.location) / name).is_file() else None
-        # Imported late, as a run without a model of the hub would wait for it too.
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
-
-        try:
-            return Path(hf_hub_download(self.location, name, revision=self.commit))
-        except EntryNotFoundError:
-            return None
+        return Path(found) if (found := self.checkpoint().file(name)) else None
 
 
 def _shapes_answers(file: Path) -> bool:

@@ -1,16 +1,14 @@
 """OpenAI's Batch format, which `vllm run-batch` shares: prompts as requests, results as answers."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
 from autoeval.data.conversations import chat_messages
 from autoeval.data.readers.chunk import CellError, Chunk
-from autoeval.data.readers.notation import parse_nested
-from autoeval.data.readers.reader import Reader
-from autoeval.data.readers.returned import ID_PREFIX, returned_table
+from autoeval.data.readers.notation import nested_or_text
+from autoeval.data.readers.returned import ID_PREFIX, ReturnedFile, returned_table
 from autoeval.data.readers.table import Table
 from autoeval.errors import InputError, brief
 from autoeval.models.chat_reply import read_reply
@@ -62,7 +60,7 @@ def batch_request(key: str, context: Conversation, target: TargetSettings) -> di
     }
 
 
-class BatchFile:
+class BatchFile(ReturnedFile):
     """A batch's results, or its errors, which OpenAI keeps in a file apart."""
 
     def __init__(self, table: Table) -> None:
@@ -83,12 +81,8 @@ class BatchFile:
         if not (response := table.find("response")):
             return True
         first = next(table.scan([response], lambda chunk: chunk.values(response)), [])
-        cells = [_nested(cell) for cell in first if cell]
+        cells = [nested_or_text(cell) for cell in first if cell]
         return not cells or any(isinstance(one, dict) and one.keys() & _OF_A_REPLY for one in cells)
-
-    def frames(self, reader: Reader) -> Iterator[pl.DataFrame]:
-        for frame in self.table.read(self.columns, self._frame):
-            yield reader.names.applied(frame, self.table.name)
 
     def _frame(self, chunk: Chunk) -> pl.DataFrame:
         ids = chunk.text(self._ids)
@@ -105,10 +99,10 @@ class BatchFile:
 
 def _result(reply: object, error: object) -> tuple[str | None, Response]:
     """vLLM gives a refusal's status in `response` and its words in `error`; OpenAI, both in one."""
-    reply, error = _nested(reply) or {}, _nested(error)
+    reply, error = nested_or_text(reply) or {}, nested_or_text(error)
     if not isinstance(reply, dict) or not (reply or error):
         raise CellError("response", reply or None, "Expected status_code and body, or an error.")
-    status, body = str(reply.get("status_code") or "")[:3], _nested(reply.get("body"))
+    status, body = str(reply.get("status_code") or "")[:3], nested_or_text(reply.get("body"))
     if error or status not in ("200", ""):
         said = keyless(json.dumps(error or body, default=str))
         if not status.isdecimal():
@@ -117,13 +111,3 @@ def _result(reply: object, error: object) -> tuple[str | None, Response]:
     model = body.get("model") if isinstance(body, dict) else None
     name = model.strip() or None if isinstance(model, str) else None
     return name, read_reply(json.dumps(body, default=str))
-
-
-def _nested(cell: object) -> Any:
-    """A table's cell holds an object as text."""
-    if isinstance(cell, str) and cell.lstrip().startswith("{"):
-        try:
-            return parse_nested(cell)
-        except ValueError:
-            return cell
-    return cell

@@ -38,8 +38,8 @@ class TargetKind(NamedTuple):
         opener: "module:name", imported on first use and called with the source and the settings.
         settings: Those that it honours. Changing any other from its default is an error.
         name: From the source, the name of a target that is given none.
-        recorded: Its source is a file, which names it. Its opener also gets the `ReadSettings`,
-            and gives a target for each model in the file.
+        recorded: Its source is a file, which names it. Its opener also gets the `ReadSettings`
+            and `open_target`'s `named_by`, and gives a target for each model in the file.
     """
 
     usage: str

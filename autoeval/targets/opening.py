@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 
 from autoeval.data.readers.names import Names
-from autoeval.errors import InputError, listed
+from autoeval.errors import InputError
 from autoeval.runtime.keys import refuse_left_out
 from autoeval.targets.kinds import OBJECT_KINDS, TARGET_KINDS, settings_taken, target_kind
-from autoeval.targets.target import Target
+from autoeval.targets.target import Target, unpicked
 from data_schemas.keys import without_keys
 from data_schemas.reading import ReadSettings
 from data_schemas.targets import TargetSettings, target_spec
@@ -26,16 +26,17 @@ def check_settings(settings: TargetSettings) -> None:
             )
 
 
-def open_target(settings: TargetSettings, reading: ReadSettings | None = None) -> Target:
-    """Checks all that can be checked without loading weights or calling a model's server."""
-    first, *others = targets = _opened(settings, reading)
+def open_target(
+    settings: TargetSettings, reading: ReadSettings | None = None, named_by: str = "name"
+) -> Target:
+    """Checks all that can be checked without loading weights or calling a model's server.
+
+    `named_by` is the setting that picks one model of a file, as a config names it.
+    """
+    first, *others = targets = _opened(settings, reading, named_by)
     if others:
-        raise InputError(
-            f"{first.settings.model.removeprefix('file:')} holds the answers of {len(targets)} "
-            f"models, and no name was given. Pick one with --name: "
-            f"{listed([target.name for target in targets])}.",
-            setting="name",
-        )
+        file, names = first.settings.model.removeprefix("file:"), [one.name for one in targets]
+        raise unpicked(file, names, "no name was given", named_by)
     return first
 
 
@@ -43,7 +44,7 @@ def open_targets(
     settings: Sequence[TargetSettings], reading: ReadSettings | None = None
 ) -> list[Target]:
     """A file of several models' answers gives a target for each, unless a name picks one."""
-    targets = [target for one in settings for target in _opened(one, reading)]
+    targets = [target for one in settings for target in _opened(one, reading, "name")]
     today = Names(reading or ReadSettings())
     for target in targets:  # or it would not meet its own early votes
         target.name = today(target.name)
@@ -53,7 +54,7 @@ def open_targets(
     return targets
 
 
-def _opened(settings: TargetSettings, reading: ReadSettings | None) -> list[Target]:
+def _opened(settings: TargetSettings, reading: ReadSettings | None, named_by: str) -> list[Target]:
     check_settings(settings)
     kind, source = target_kind(settings.model)
     if isinstance(source, str) and settings.model in OBJECT_KINDS:
@@ -62,4 +63,7 @@ def _opened(settings: TargetSettings, reading: ReadSettings | None) -> list[Targ
         )
     opener = resolve_name(kind.opener)
     settings = settings.model_copy(update={"model": target_spec(settings.model)})
-    return opener(source, settings, reading) if kind.recorded else [opener(source, settings)]
+    if not kind.recorded:
+        return [opener(source, settings)]
+    targets: list[Target] = opener(source, settings, reading, named_by)
+    return targets

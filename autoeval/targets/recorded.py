@@ -14,7 +14,7 @@ from autoeval.data.readers.returned import ReturnedFile
 from autoeval.data.readers.sources import Source
 from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import LABELS
-from autoeval.errors import InputError, NoRows
+from autoeval.errors import NoRows
 from autoeval.models.reasoning import strip_reasoning
 from autoeval.models.responder import Responses
 from autoeval.runtime.hashing import digest
@@ -22,14 +22,14 @@ from autoeval.runtime.progress import note
 from autoeval.runtime.spend import Account
 from autoeval.targets.batch import BatchFile
 from autoeval.targets.image_folder import ImageFolder, image_files
-from autoeval.targets.target import Target, wants_images
+from autoeval.targets.target import Target, unpicked, wants_images
 from data_schemas.messages import Conversation, Message
 from data_schemas.reading import ReadSettings
 from data_schemas.targets import Response, TargetSettings
 
 
 def file_targets(
-    source: Source, settings: TargetSettings, reading: ReadSettings | None
+    source: Source, settings: TargetSettings, reading: ReadSettings | None, named_by: str
 ) -> list[Target]:
     """One for each model in a file or a table, or for the one that the settings name."""
     if isinstance(source, str) and (files := image_files(source)):
@@ -48,24 +48,20 @@ def file_targets(
     if settings.name or None in by_model:
         found = f"none is called {settings.name!r}" if settings.name else "some rows name none"
         names = sorted(model or "(rows without a model)" for model in by_model)
-        raise InputError(
-            f"{source} holds the answers of {len(by_model)} models, and {found}. Pick one with "
-            f"--name: {', '.join(names)}.",
-            setting="name",
-        )
+        raise unpicked(source, names, found, named_by)
     return [
         RecordedTarget(model, by_model[model], settings.model_copy(update={"name": model}))
         for model in sorted(by_model)
     ]
 
 
-def returned_files(tables: Sequence[Table]) -> list[BatchFile | ReturnedFile]:
+def returned_files(tables: Sequence[Table]) -> list[ReturnedFile]:
     """The files of a split run, which name prompts by their ids. None, unless all are such."""
     kinds = [next((k for k in (BatchFile, ReturnedFile) if k.fits(one)), None) for one in tables]
     return [kind(table) for kind, table in zip(kinds, tables, strict=True) if kind and all(kinds)]
 
 
-def read_returned(files: Sequence[BatchFile | ReturnedFile], reader: Reader) -> pl.DataFrame:
+def read_returned(files: Sequence[ReturnedFile], reader: Reader) -> pl.DataFrame:
     """A request that failed names no model. It is its file's, or else that of all the files."""
     only = pl.col("model").drop_nulls().unique()
     named = pl.col("model").fill_null(pl.when(only.len() == 1, "failed").then(only.first()))

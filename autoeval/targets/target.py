@@ -1,12 +1,13 @@
 """What every target is."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import polars as pl
 
 from autoeval.data.conversations import from_series, message
 from autoeval.data.images import image_part, images_in
-from autoeval.errors import InputError
+from autoeval.errors import InputError, listed
 from autoeval.models.responder import Responder
 from data_schemas.messages import Message
 from data_schemas.targets import Response
@@ -41,6 +42,14 @@ class Target(Responder):
                 "diffusers:MODEL, api:MODEL, or file: with images."
             )
         return self
+
+
+def unpicked(file: object, models: Sequence[str], fault: str, named_by: str) -> InputError:
+    return InputError(
+        f"{file} holds the answers of {len(models)} models, and {fault}. Pick one with "
+        f"--{named_by.replace('.', '-')}: {listed(models, most=100)}.",
+        setting=named_by,
+    )
 
 
 def wants_images(battles: pl.DataFrame) -> bool:

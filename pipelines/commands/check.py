@@ -13,11 +13,10 @@ from autoeval.data.readers.battles import BattleFile
 from autoeval.data.readers.filters import NO_VOTE
 from autoeval.data.readers.layouts import ANSWER_LAYOUTS, VOTE_LAYOUTS, own_columns, unfolded
 from autoeval.data.readers.mapping import find_field
-from autoeval.data.readers.reader import left_out_warnings
+from autoeval.data.readers.reader import filter_warnings
 from autoeval.data.readers.returned import ReturnedFile
 from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import VOTE_ID, VOTER
-from autoeval.data.readers.votes import UNDOING
 from autoeval.errors import NoRows
 from autoeval.models.reasoning import strip_reasoning
 from autoeval.targets.batch import BatchFile
@@ -35,8 +34,11 @@ _VOTE_COLUMNS = (
 _ANSWER_COLUMNS = (
     "prompt response output messages conversation conversations choices file_name image custom_id"
 )
-_RETURNED = {BatchFile: "Batch results", ReturnedFile: "answers to exported prompts"}
-_File = BattleFile | AnswerFile | BatchFile | ReturnedFile
+_RETURNED: dict[type, str] = {
+    BatchFile: "Batch results",
+    ReturnedFile: "answers to exported prompts",
+}
+_File = BattleFile | AnswerFile | ReturnedFile
 _TELLS_APART = ("id", "key_a", "time", "visit_id")
 
 
@@ -71,8 +73,8 @@ def _result(holds: str, files: Sequence[_File], figures: dict[str, Any]) -> Chec
     rows, bad = sum(one.rows for one in checked), sum(len(one.bad_rows) for one in checked)
     warnings = [text for file in files for text in file.table.warnings]
     # Bad rows and those without a vote have fields of their own.
-    left_out = (text for file in files for text in left_out_warnings(file.table))
-    warnings += [text for text in left_out if text.endswith(f"{UNDOING}.")]
+    dropped = (pair for file in files for pair in filter_warnings(file.table).items())
+    warnings += [text for reason, text in dropped if reason != NO_VOTE.reason]
     figures["warnings"] = warnings + figures.get("warnings", [])
     return Check.model_validate(
         {"holds": holds, "files": checked, "rows": rows, "bad_rows": bad} | figures
@@ -106,7 +108,7 @@ def _judged_part(answers: pl.DataFrame) -> pl.DataFrame:
     return stripped.drop("conversation").with_columns(reasoned=stripped["key"] != answers["key"])
 
 
-def _about_returned(files: Sequence[BatchFile | ReturnedFile], reader: Reader) -> dict[str, Any]:
+def _about_returned(files: Sequence[ReturnedFile], reader: Reader) -> dict[str, Any]:
     try:
         answers = read_returned(files, reader)
     except NoRows:

@@ -58,13 +58,7 @@ def save(outcome: Outcome, folder: Path) -> Comparisons:
 def open_baseline(settings: CompareSettings) -> Target:
     if settings.baseline is None:
         raise InputError("There is nothing to compare with. Name a --baseline, such as hf:MODEL.")
-    try:
-        baseline = open_target(settings.baseline, settings.reading)
-    except InputError as error:
-        if error.setting != "name":
-            raise
-        message = str(error).replace("--name", "--baseline-name")
-        raise InputError(message, setting="baseline.name") from None
+    baseline = open_target(settings.baseline, settings.reading, named_by="baseline.name")
     baseline.name = Names(settings.reading)(baseline.name)
     return baseline
 

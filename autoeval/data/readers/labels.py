@@ -7,10 +7,12 @@ import polars as pl
 
 from autoeval.data.readers.notation import nested_or_text
 from autoeval.data.readers.table import CHUNK_ROWS, Table
+from autoeval.data.style import UNSPACED
 
 _NO_PROSE = re.compile(r"(?i)[\d.,\s]*k?|true|false|none|null|nan|n/a")  # such as a context length
-# The end of a sentence, a second line, or a run of a script that has no spaces.
-_SENTENCE = re.compile(r"\w[.!?:\u3002\uff01\uff1f]$|\n|[\u0e00-\u0eff\u3040-\u9fff]{6}")
+# The end of a sentence, a second line, or a run of a script that has no spaces, with
+# Japanese's long-vowel mark, which belongs to no script.
+_SENTENCE = rf"\w[.!?:\u3002\uff01\uff1f]$|\n|[{UNSPACED}\u30fc]{{6}}"
 _WAY_OF_INPUT = re.compile(r"(?i)text|typed|keyboard|voice|speech|audio|image|file|api")
 _MESSAGE_KEYS = {"role", "from", "content"}
 _KEYS = {"history": _MESSAGE_KEYS, "tools": {"name", "function", "type"}}
@@ -46,6 +48,8 @@ def _has_only_labels(table: Table, part: str, column: str) -> bool:
 
 
 def _is_content(part: str, value: object) -> bool:
+    import regex  # late, as few files have such a column
+
     if part == "input":  # which may well be one word, or data
         return not _WAY_OF_INPUT.fullmatch(str(value))
     if isinstance(value, dict):
@@ -60,4 +64,4 @@ def _is_content(part: str, value: object) -> bool:
     words = text.split()
     is_name = len(words) <= _LONGEST_NAME and all(w[0].isupper() or w[0].isdigit() for w in words)
     is_phrase = len(words) > 2 and not is_name and not text.startswith("Mozilla/")
-    return is_phrase or bool(_SENTENCE.search(text.strip()))
+    return is_phrase or bool(regex.search(_SENTENCE, text.strip()))

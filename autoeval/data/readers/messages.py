@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from autoeval.data.conversations import TOOL_RESULT, tagged, text_of, without_lone_surrogates
+from autoeval.data.conversations import TOOL_RESULT, is_reasoning, tagged, text_of
 from autoeval.data.images import as_data_url
 from autoeval.data.readers import tool_use
 from autoeval.data.readers.chunk import CellError, as_text
@@ -27,9 +27,8 @@ _RESULTS = re.compile(
     r"tool|function|observation|ipython|(tool|function)_response|function_call_output|.*tool_result"
 )
 _HOLDERS = {"content", "tool_calls", "function_call"}
-_TEXTS = re.compile(r"""\[\s*(["']|null\b|None\b)""")
+LIST_OF_TEXTS = re.compile(r"""\[\s*(["']|null\b|None\b)""")
 _BARE_BASE64 = re.compile(r"(/9j/|iVBORw0KGg|R0lGOD|UklGR)[A-Za-z0-9+/=\s]{40}")
-_REASONING = ("thinking", "redacted_thinking", "reasoning")  # types of a part
 _SPEAKER = re.compile(r"(?:^\s*|\n\n)(Human|Assistant): ?")
 _MESSAGES = re.compile(r"""(?s)\[\s*\{(?=.*?["'](?:role|from)["']\s*:).*\}\s*\]""")
 
@@ -61,7 +60,7 @@ def is_reply(cell: object) -> bool:
 
 def listed_texts(cell: object) -> list[Any] | None:
     """The list of texts that a cell is or spells."""
-    if isinstance(cell, str) and _TEXTS.match(cell):
+    if isinstance(cell, str) and LIST_OF_TEXTS.match(cell):
         cell = nested_or_text(cell)
     is_texts = isinstance(cell, list) and all(isinstance(item, str | None) for item in cell)
     return cell if isinstance(cell, list) and is_texts else None
@@ -133,8 +132,8 @@ def parse_transcript(text: str) -> list[dict[str, str]]:
 def parse_content(column: str, content: object) -> tuple[Part, ...]:
     """Text, or a list of parts, of which any reasoning is left out. None is the empty text."""
     if not isinstance(content, list):
-        return (_part(column, "" if _is_reasoning(content) else content),)
-    shown = [part for part in content if not _is_reasoning(part)] or [""]
+        return (_part(column, "" if is_reasoning(content) else content),)
+    shown = [part for part in content if not is_reasoning(part)] or [""]
     if not any(_is_call(part) or _is_result(part) for part in shown):
         return tuple(_part(column, part) for part in shown)
     return joined(one for part in shown for one in _step(column, part))
@@ -161,24 +160,6 @@ def unread_images(column: str, cell: object) -> list[Part]:
         case str():
             return [Part("image", cell.strip())] if cell.strip() else []
     raise CellError(column, cell, "Expected an image: a path, bytes or a data URL.")
-
-
-def reasoning_in(content: object) -> str:
-    """What `parse_content` leaves out."""
-    parts = content if isinstance(content, list) else [content]
-    return "".join(_words(part) for part in parts if _is_reasoning(part))
-
-
-def _is_reasoning(part: object) -> bool:
-    return isinstance(part, dict) and part.get("type") in _REASONING
-
-
-def _words(value: object) -> str:
-    if isinstance(value, dict):
-        value = [value.get(key) for key in ("thinking", "reasoning", "summary", "text")]
-    if isinstance(value, list):
-        return "".join(map(_words, value))
-    return without_lone_surrogates(value) if isinstance(value, str) else ""
 
 
 def _message(column: str, item: object) -> Message:

@@ -88,8 +88,13 @@ def left_out_warnings(table: Table) -> Iterator[str]:
             f"{table.name}: skipped {len(table.bad_rows):,} bad rows of {table.rows:,}. The first "
             f"is row {first.row}: {first.reason}"
         )
+    yield from filter_warnings(table).values()
+
+
+def filter_warnings(table: Table) -> dict[str, str]:
+    """By each filter's reason."""
     total = f"{table.rows:,} rows"
     if table.comparisons > table.rows:
         total = f"the {table.comparisons:,} comparisons in its {total}"
-    for reason, rows in table.left_out.items():
-        yield f"{table.name}: {rows:,} of {total} {reason}."
+    counts = table.left_out.items()
+    return {reason: f"{table.name}: {rows:,} of {total} {reason}." for reason, rows in counts}

@@ -12,8 +12,7 @@ from autoeval.data.readers.decoding import Text
 from autoeval.data.readers.formats.headings import (
     MOST_TITLE_ROWS,
     count_headings,
-    find_header,
-    find_model_header,
+    header_place,
     without_headers,
 )
 from autoeval.data.readers.limits import CELL_TOO_LARGE, MOST_CELL
@@ -115,7 +114,7 @@ class CsvTable(RowTable):
 
 
 def _find_header(text: Text, settings: ReadSettings) -> tuple[int, str, str]:
-    """Its line's number, the delimiter and the line. Without known names, it is the first."""
+    """Its line's number, the delimiter and the line."""
     found, rows, in_quotes = [], [], False
     for number, whole in enumerate(text.lines(), 1):
         line, continued = whole[:_LONGEST_HEADER], in_quotes
@@ -134,6 +133,4 @@ def _find_header(text: Text, settings: ReadSettings) -> tuple[int, str, str]:
         rows.append(split[delimiter])
         if len(rows) > MOST_TITLE_ROWS:
             break
-    if (place := find_header(rows, settings)) is None:
-        place = find_model_header(rows, settings)
-    return found[place or 0] if found else (1, ",", "")
+    return found[header_place(rows, settings)] if found else (1, ",", "")

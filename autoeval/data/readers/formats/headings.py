@@ -79,6 +79,12 @@ def find_model_header(rows: Sequence[Sequence[object]], settings: ReadSettings) 
     return max(places, key=lambda place: sum(map(bool, rows[place])), default=None)
 
 
+def header_place(rows: Sequence[Sequence[object]], settings: ReadSettings) -> int:
+    """Without known names, it is the first row."""
+    place = find_header(rows, settings)
+    return (find_model_header(rows, settings) if place is None else place) or 0
+
+
 def without_headers(name: str, columns: Sequence[str], lines: Iterable[Line]) -> Iterator[Line]:
     """Files that were joined repeat their header."""
 

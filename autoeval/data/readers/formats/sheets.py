@@ -15,6 +15,7 @@ from autoeval.data.readers.formats.headings import (
     Line,
     find_header,
     find_model_header,
+    header_place,
     without_headers,
 )
 from autoeval.data.readers.limits import MOST_SHEET_CELLS, check_unpacked
@@ -125,8 +126,7 @@ def _top(lines: list[Line]) -> list[Sequence[object]]:
 
 
 def _header(lines: list[Line], settings: ReadSettings) -> tuple[int, list[str]]:
-    if (place := find_header(top := _top(lines), settings)) is None:
-        place = find_model_header(top, settings) or 0
+    place = header_place(top := _top(lines), settings)
     return place, ["" if name is None else str(name) for name in top[place]]
 
 

@@ -1,9 +1,8 @@
 """Recorded answers: as messages, as a prompt and a response, or as an image."""
 
 import re
-from contextlib import suppress
 
-from autoeval.data.conversations import message, text_of
+from autoeval.data.conversations import message, reasoning_in, text_of
 from autoeval.data.readers.attachments import Row
 from autoeval.data.readers.chunk import CellError, Chunk, as_text
 from autoeval.data.readers.layouts.layout import TextColumns
@@ -16,11 +15,10 @@ from autoeval.data.readers.messages import (
     parse_conversation,
     parse_list,
     parse_prompt,
-    reasoning_in,
     unpacked_reply,
     unread_images,
 )
-from autoeval.data.readers.notation import parse_nested
+from autoeval.data.readers.notation import nested_or_text
 from autoeval.data.readers.table import Table
 from autoeval.data.readers.tool_use import with_own_steps
 from data_schemas.messages import Conversation, Message
@@ -66,8 +64,7 @@ def _response(column: str, cell: object) -> Conversation:
 def _unpacked(response: object) -> object:
     """A CSV cell holds parts as text. Only those with reasoning are told from an answer in JSON."""
     if isinstance(response, str) and _PARTS.match(response):
-        with suppress(ValueError):
-            return parse_nested(response)
+        return nested_or_text(response)
     return unpacked_reply(response)
 
 

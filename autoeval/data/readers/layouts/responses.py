@@ -11,6 +11,7 @@ from autoeval.data.readers.chunk import CellError, Chunk, as_text
 from autoeval.data.readers.formats.headings import PROMPT_COLUMNS
 from autoeval.data.readers.layouts.layout import Sides, TextColumns, text_in
 from autoeval.data.readers.messages import (
+    LIST_OF_TEXTS,
     answered,
     is_messages,
     is_reply,
@@ -25,7 +26,6 @@ from autoeval.data.readers.table import Table
 from autoeval.errors import InputError
 from data_schemas.messages import Conversation, Message
 
-_ARRAY_OF_TEXTS = re.compile(r"""\[\s*(["']|null\b|None\b)""")
 _NAMES_AN_IMAGE = re.compile(
     r"(?i)data:image/\S+|[^\n]{1,300}\.(png|jpe?g|webp|gif|bmp|tiff?|avif)"
 )
@@ -109,7 +109,7 @@ def _json_arrays(chunk: Chunk, columns: tuple[str, ...]) -> list[Row]:
     """The 55k release, in which every array holds turns."""
 
     def read(*cells: object) -> Row:
-        if isinstance(cells[0], str) and _ARRAY_OF_TEXTS.match(cells[0]) and cells[0][-1] == "]":
+        if isinstance(cells[0], str) and LIST_OF_TEXTS.match(cells[0]) and cells[0][-1] == "]":
             return exchanges(columns, *map(parse_list, columns, cells))
         return exchanges(columns, *cells)
 
