@@ -64,7 +64,7 @@ def in_columns(table: Table) -> Candidates | None:
     elif models:
         raise table.lacks("model for each answer", f"It needs one for each of {', '.join(labels)}.")
 
-    parts = _parts_in_columns(table, labels) if texts else {}
+    parts = _parts_in_columns(table, labels)
 
     def answer(row: Record, label: str) -> Answer:
         own = {name: row.get(columns.get(label, "")) for name, columns in parts.items()}
@@ -91,7 +91,9 @@ def _parts_in_columns(table: Table, labels: list[str]) -> dict[str, dict[str, st
     parts: dict[str, dict[str, str]] = {}
     if labels == ["a", "b"]:
         return parts
-    for name, keys in _wanted_parts(table).items():
+    # With numbers, these may well belong to the prompt.
+    sides = {f"{name}_{{}}": [name] for name in ("conversation", "image") if "a" in labels}
+    for name, keys in (_wanted_parts(table) | sides).items():
         spellings = {label: " ".join(f"{key}_{label}" for key in keys) for label in labels}
         parts[name] = found(table, spellings)
     for column in table.columns:

@@ -310,6 +310,14 @@ def test_tool_calls_and_later_turns_follow_their_answer_to_its_seat(save):
     assert last == {*zip(MODELS, MANNERS, strict=True)}
 
 
+def test_three_conversations_follow_their_models_to_their_seats(save):
+    turns = [[("user", "Colour?"), ("assistant", text)] for text in TEXTS]
+    chats = [[{"role": role, "content": text} for role, text in one] for one in turns]
+    row = own_columns("conversation_{}", chats)
+    table = read(save({name: cell for name, cell in row.items() if "response" not in name}))
+    assert each_side(table) == {*zip(MODELS, ["Colour?"] * 3, TEXTS, strict=True)}
+
+
 def test_the_other_fields_of_an_answer_are_listed_as_not_read(save):
     row = ultra(critique=["Too short."] * 3, context=MANNERS, prompt=["Colour?"] * 3)
     result = check(save(row, row))
