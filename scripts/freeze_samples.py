@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import numpy as np
 import polars as pl
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -20,12 +21,12 @@ from autoeval import VERSION
 from pipelines.cli import main as autoeval
 from rm_training.finetune.checkpoints import Checkpoints
 from tests.support.loopback_server import completion, serving
-from tests.support.text_arenas import answers, battles, strengths
+from tests.support.text_arenas import answers, battles, points, strengths
 from tests.support.tiny_reward_models import SPECIAL, WORDS, tiny_tokenizer
 
 RELEASED = Path(__file__).parents[1] / "tests" / "released"
 _WORTH_PACKING = 8000  # bytes: the light model's weights are 2 MB, nearly all zeros
-_NOT_READ_AGAIN = ("*.lock", "tensorboard", "report.html", "board.csv", "board.md", "*.png")
+_NOT_READ_AGAIN = "*.lock tensorboard *.html *.md *.png board.csv *head.csv pairs.csv *weights.json"
 
 _FEW = "--min-votes 20 --calibration-samples 20"
 # So that a change to nearly any of the light model's features moves a reward.
@@ -44,10 +45,24 @@ votes = ["nights"]
 samples = 30
 min_votes = 20
 no_text = true
+readers_json = true
 
 [[targets]]
 model = "file:answers.csv"
 name = "new"
+"""
+_MAPPING = """\
+format_version = 1
+skip_bad_rows = true
+
+[columns]
+winner = "pick"
+
+[outcomes]
+first = "a"
+
+[aliases]
+old-m0 = "m0"
 """
 _TUNING = """\
 backbone = "tiny"
@@ -87,6 +102,12 @@ def _write_inputs() -> None:
     Path("nightly.toml").write_text(_NIGHTLY)
     Path("nights").mkdir()
     shutil.copy("votes.csv", "nights")
+    Path("mapping.toml").write_text(_MAPPING)
+    pl.read_csv("votes.csv", columns=["model_a", "model_b", "winner"]).select(
+        pl.col("model_a", "model_b").replace("m0", "old-m0"),
+        pick=pl.col("winner").replace("model_a", "first"),
+    ).write_csv("mapped-votes.csv")
+    _write_published_arena(battles(24, seed=1))  # on prompts that no judge is trained on
 
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     sizes |= {"num_attention_heads": 2, "max_position_embeddings": 64}
@@ -95,6 +116,22 @@ def _write_inputs() -> None:
     config = AutoConfig.for_model("llama", **sizes, **tokens)
     AutoModelForCausalLM.from_config(config).save_pretrained("tiny")
     tiny_tokenizer("llama").save_pretrained("tiny")
+
+
+def _write_published_arena(votes: pl.DataFrame) -> None:
+    """Enough incumbents for every kind of signal to count, and no votes."""
+    known = {f"known-{name}": strength for name, strength in strengths(12).items()}
+    pl.concat(
+        answers(votes, strength, seed=seed).with_columns(model=pl.lit(name))
+        for seed, (name, strength) in enumerate(known.items(), 2)
+    ).write_csv("incumbents.csv")
+    models = pl.DataFrame({"model": [*known, "new"], "strength": [*known.values(), 0.5]})
+    noise = np.random.default_rng(0).normal(size=models.height)
+    models.select("model", score=points(pl.col("strength"))).head(-1).write_csv("published.csv")
+    models.select("model", exam=60 + 10 * pl.col("strength") + noise).write_csv("signals.csv")
+    models.select("model", family=pl.format("f{}", pl.row_index() % 10)).write_csv("families.csv")
+    answers(votes, 0.5).with_columns(model=pl.lit("new")).write_csv("new.csv")
+    answers(votes, -0.5, seed=0).write_csv("last.csv")
 
 
 def _interrupt_training() -> None:
@@ -126,7 +163,14 @@ def _write_samples() -> None:
     _run(f"pack votes.csv --judge light --samples 30 {_FEW} --out pack --work packed")
     _run("rank pack --target file:answers.csv --out unkept", "pack-ranking.json")
     _run("rank pack --samples 3 --export-prompts prompts.jsonl --out unkept", "prompt-export.json")
+    known = "--board published.csv --answers incumbents.csv --families families.csv"
+    signals = "--judge light --judge varied --signals signals.csv"
+    _run(f"pack {known} {signals} --samples 40 --out signals-pack --work signals-packed")
+    _run("rank signals-pack --target file:new.csv --out unkept", "signals-ranking.json")
     shutil.rmtree("unkept")
+    _run("compare signals-pack --baseline file:last.csv --target file:new.csv --out compared")
+    _run("next votes.csv --ranking pack-ranking.json --battles 100 --out next")
+    _run("leaderboard mapped-votes.csv --mapping mapping.toml --title Sample --out site")
     with serving(lambda request: completion("good " * (len(request.prompt) % 5 + 4))) as server:
         targets = f"--target hf:tiny --target api:served --base-url {server.url} --max-tokens 6"
         rank = f"rank votes.csv --judge tuned {targets} --samples 20 {_FEW} --out ranked"
@@ -167,7 +211,7 @@ def main() -> None:
         _write_inputs()
         _write_samples()
         _trim_stores()
-        ignored = shutil.ignore_patterns(*_NOT_READ_AGAIN)
+        ignored = shutil.ignore_patterns(*_NOT_READ_AGAIN.split())
         shutil.copytree(".", folder, ignore=ignored, copy_function=_keep)
 
 

@@ -31,11 +31,13 @@ RECORD_FILES = {
     "bench": "benched/bench.json",
     "check": "check.json",
     "checksums": "pack/checksums.json",
+    "comparison": "compared/comparison.json",
     "dry-run": "dry-run.json",
     "fine-tuning": "tuned/fine-tuning.json",
     "inspection": "inspected/inspection.json",
     "leaderboard": "leaderboard.json",
     "model-card": "light/card.json",
+    "next": "next/next.json",
     "nightly": "nightly/published/board.json",
     "nightly-state": "nightly/state.json",
     "pack": "pack/pack.json",
@@ -46,11 +48,23 @@ RECORD_FILES = {
 CONFIG_FILES = {
     "backtest-config": "backtested/backtest.toml",
     "bench-config": "benched/bench.toml",
+    "compare-config": "compared/compare.toml",
+    "mapping": "mapping.toml",
     "nightly-config": "nightly.toml",
     "pack-config": "packed/pack.toml",
     "rank-config": "ranked/rank.toml",
     "train-config": "light/train.toml",
 }
+# Further forms of those records.
+OTHER_RECORDS = [
+    ("leaderboard", "site/board.json"),
+    ("nightly", "nightly/private/board.json"),
+    ("pack", "signals-pack/pack.json"),
+    ("ranking", "signals-ranking.json"),
+]
+NOT_IN_THE_FIRST = ("compared/", "mapping", "next/", "nightly/private/", "signals-", "site/")
+RANK_SIGNALS = "rank signals-pack --target file:new.csv"
+COMPARE_AGAIN = "compare --config compared/compare.toml --out again"
 RANK_AGAIN = "rank --config ranked/rank.toml --max-requests 0 --out ranked"
 RANK_PACK = "rank pack --target file:answers.csv"
 EMBED = "leaderboard votes.csv --domain like:examples.txt --embedder tiny"
@@ -59,13 +73,26 @@ NEXT_NIGHT = "nightly nightly.toml --date 2025-02-02"
 
 
 @pytest.fixture(autouse=True, params=sorted(RELEASES), ids=lambda path: path.name)
-def _in_a_copy(request, tmp_path, monkeypatch, no_connections):
+def release(request, tmp_path, monkeypatch, no_connections):
+    """Each test runs in a copy of each release's samples."""
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
     for path in tmp_path.rglob("*.gz"):
         path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
         path.unlink()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("AUTOEVAL_CACHE", "cache")
+    return request.param.name
+
+
+@pytest.fixture
+def has(release):
+    """By the release and not by the disk, so that a sample that was left out is a failure."""
+    return lambda path: release != "0.1.0" or not path.startswith(NOT_IN_THE_FIRST)
+
+
+@pytest.fixture
+def needs(has, release):
+    return lambda path: has(path) or pytest.skip(f"{release} had no format like {path}")
 
 
 @pytest.fixture
@@ -102,22 +129,27 @@ def within(old, new):
     return old == new
 
 
-def test_every_record_opens_whole_and_fits_its_schema():
+def test_every_record_opens_whole_and_fits_its_schema(has):
     assert set(RECORDS.values()) == set(Stored.__subclasses__())
     schemas = pipelines.schema()
-    for name, path in RECORD_FILES.items():
-        record = read_record(RECORDS[name], Path(path))
-        assert within(saved(path), record.model_dump(mode="json")), name
-        jsonschema.validate(saved(path), schemas[name])
+    assert schemas.keys() == RECORD_FILES.keys() | CONFIG_FILES.keys()
+    for name, path in (*RECORD_FILES.items(), *OTHER_RECORDS):
+        if has(path):
+            record = read_record(RECORDS[name], Path(path))
+            assert within(saved(path), record.model_dump(mode="json")), path
+            jsonschema.validate(saved(path), schemas[name])
     for name, path in CONFIG_FILES.items():
-        jsonschema.validate(tomllib.loads(Path(path).read_text()), schemas[name])
+        if has(path):
+            jsonschema.validate(tomllib.loads(Path(path).read_text()), schemas[name])
 
 
-def test_saved_results_give_their_reports(capsys):
-    for name in ("backtest", "nightly", "ranking"):
-        assert command(capsys, "report", RECORD_FILES[name], "--out", name).status == 0
-        models = [row["model"] for row in saved(RECORD_FILES[name])["models"]]
-        assert sorted(pl.read_csv(f"{name}/board.csv")["model"]) == sorted(models)
+def test_saved_results_give_their_reports(capsys, has):
+    paths = [RECORD_FILES[name] for name in ("backtest", "nightly", "ranking")]
+    paths += [path for name, path in OTHER_RECORDS if name != "pack" and has(path)]
+    for number, path in enumerate(paths):
+        assert command(capsys, "report", path, "--out", f"report-{number}").status == 0
+        models = [row["model"] for row in saved(path)["models"]]
+        assert sorted(pl.read_csv(f"report-{number}/board.csv")["model"]) == sorted(models)
 
 
 @pytest.mark.parametrize("judge", ["light", "varied", "tuned"])
@@ -166,6 +198,43 @@ def test_a_pack_ranks_and_its_config_makes_it_again(run):
     assert again["calibration"]["slope"] == pytest.approx(
         saved("pack/pack.json")["calibration"]["slope"], abs=1e-4
     )
+
+
+def test_a_pack_of_several_signals_ranks_by_them_all(run, needs):
+    needs("signals-pack")
+    before, now = saved("signals-ranking.json"), run(RANK_SIGNALS).json
+    assert scores(now) == same_scores(before)
+    values = [[one["value"] for one in result["targets"][0]["signals"]] for result in (before, now)]
+    assert len(values[0]) == 4  # two judges, resemblance and a benchmark
+    assert values[1] == pytest.approx(values[0], abs=0.05)
+    again = run("pack --config signals-packed/pack.toml --out again").json
+    assert again["signals"] == saved("signals-pack/pack.json")["signals"]
+
+
+def test_a_comparison_repeats_and_gives_its_report(run, needs, capsys):
+    needs("compared/")
+    (before,) = saved("compared/comparison.json")["comparisons"]
+    (now,) = run(COMPARE_AGAIN).json["comparisons"]
+    for key in ("verdict", "gap", "low", "high"):
+        assert now[key] == pytest.approx(before[key], abs=0.05)
+    columns = pl.read_parquet_schema("compared/head-to-head.parquet")
+    assert columns.items() <= pl.read_parquet_schema("again/head-to-head.parquet").items()
+    assert command(capsys, "report", "compared/comparison.json", "--out", "report").status == 0
+    assert before["verdict"].upper() in Path("report/summary.md").read_text()
+
+
+def test_a_saved_ranking_plans_the_next_battles(run, has):
+    plan = run("next votes.csv --ranking pack-ranking.json --battles 100").json
+    assert [row["model"] for row in plan["models"] if row["new"]] == ["answers"]
+    if has("next/"):
+        before = saved("next/next.json")
+        assert plan["settings"].items() >= before["settings"].items()
+
+
+def test_a_mapping_reads_its_votes(run, needs):
+    needs("mapping.toml")
+    board = run("leaderboard mapped-votes.csv --mapping mapping.toml").json
+    assert scores(board) == same_scores(saved("site/board.json"))
 
 
 def test_a_store_serves_every_answer_and_reward(run):
@@ -220,9 +289,9 @@ def make_newer(path):
             save_file({key: one.clone() for key, one in load_file(path).items()}, path, metadata)
         case ".parquet":
             pl.DataFrame({"unheard_of": [1]}).write_parquet(path, metadata={"format_version": "99"})
-            checksums = saved("pack/checksums.json")
+            checksums = saved(listing := path.with_name("checksums.json"))
             checksums["files"][path.name] = digest_files([path])
-            Path("pack/checksums.json").write_text(json.dumps(checksums))
+            listing.write_text(json.dumps(checksums))
 
 
 @pytest.mark.parametrize(
@@ -235,6 +304,8 @@ def make_newer(path):
         ("pack/checksums.json", RANK_PACK),
         ("pack/battles.parquet", RANK_PACK),
         ("pack/votes.parquet", RANK_PACK),
+        ("signals-pack/peers.parquet", RANK_SIGNALS),
+        ("compared/compare.toml", COMPARE_AGAIN),
         ("light/card.json", "score few-answers.csv --judge light"),
         ("tuned/card.json", "score few-answers.csv --judge tuned"),
         ("interrupted/fine-tuning.json", RESUME),
@@ -243,7 +314,9 @@ def make_newer(path):
         ("nightly.toml", NEXT_NIGHT),
     ],
 )
-def test_a_newer_format_is_refused_and_left_as_it_is(run, file, line):
+def test_a_newer_format_is_refused_and_left_as_it_is(run, needs, file, line):
+    needs(file)
+    assert Path(file).is_file()
     make_newer(Path(file))
     content = Path(file).read_bytes()
     error = run(line).error
