@@ -60,12 +60,15 @@ def rank_spread(
 
     Equal scores share a rank. An open bound is infinite. Only `counted` models can be ahead.
     """
-    others = ~np.eye(len(scores), dtype=bool) & counted
+    counted = np.broadcast_to(counted, len(scores))
+
+    def place(theirs: Floats, own: Floats) -> Integers:
+        order = np.sort(theirs[counted])
+        ahead = len(order) - np.searchsorted(order, own, side="right")
+        return np.asarray(1 + ahead - (counted & (theirs > own)))
+
     # Rounding must not break a tie.
-    rank = 1 + ((scores > scores[:, None] + 1e-6) & others).sum(axis=1)
-    best = 1 + ((low > high[:, None]) & others).sum(axis=1)
-    worst = 1 + ((high > low[:, None]) & others).sum(axis=1)
-    return rank, best, worst
+    return place(scores, scores + 1e-6), place(low, high), place(high, low)
 
 
 def ranked(rows: Sequence[BoardRow]) -> list[BoardRow]:
@@ -105,7 +108,9 @@ def leaderboard(battles: pl.DataFrame, settings: RatingSettings) -> Leaderboard:
     rows = [
         BoardRow(
             model=model,
-            **interval_of(ratings, model).model_dump(),
+            score=ratings.scores[index],
+            low=_finite(ratings.low[index]),
+            high=_finite(ratings.high[index]),
             votes=round(ratings.votes[index]),
             note=ratings.notes[index],
             few_votes=thin[index],

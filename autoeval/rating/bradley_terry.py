@@ -1,25 +1,24 @@
 """The Bradley-Terry model, P(a wins) = sigmoid(strength_a - strength_b + style effect)."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
-from autoeval.errors import InputError, RunError
-from autoeval.rating import Floats, Integers, Mask
+from autoeval.errors import InputError
+from autoeval.rating import Floats, Integers, Mask, matrices
+from autoeval.rating.matrices import Matrix, blocks
 
 NO_CLUSTER = -1
-BLOCK_ROWS = 1 << 18  # arrays this short reuse memory, where longer ones wait for new pages
 
 _CACHED_ROWS = 1 << 14
 _MAX_STEPS = 100
 _LAST_STEP = 1e-6  # in logits; the error left is under this times `_STALE`
 _STALE = 0.03  # until a logit has moved this far, the curvature is too close to need remaking
 _LARGEST_LOGIT = 700  # e to this power is still a float
-_SMALLEST_PIVOT = 1e-11  # as a share of the diagonal; below it, rounding decides the answer
 
 
 @dataclass(frozen=True)
@@ -73,6 +72,21 @@ class Votes:
             raise InputError(f"{model!r} meets itself in a vote. Leave such votes out.")
 
 
+class Seats(NamedTuple):
+    """Seatings of two models, and the one `of` each row: a single look-up serves both seats."""
+
+    a: Integers
+    b: Integers
+    of: Integers
+
+    @staticmethod
+    def listed(a: Integers, b: Integers, size: int) -> "Seats":
+        """All that there can be, or the rows' own, whichever are fewer."""
+        if size**2 > len(a):
+            return Seats(a, b, np.arange(len(a)))
+        return Seats(*np.divmod(np.arange(size**2), size), seat_codes(a, b, size))
+
+
 @dataclass(frozen=True)
 class Cells:
     """Groups of votes that the model cannot tell apart. Parameters are strengths, then style."""
@@ -88,9 +102,8 @@ class Cells:
     cluster: Integers | None = None
 
     @cached_property
-    def seats(self) -> Integers:
-        """Each cell's place in a flat table of models x models: one look-up serves both seats."""
-        return seat_codes(self.a, self.b, self.size)
+    def seats(self) -> Seats:
+        return Seats.listed(self.a, self.b, self.size)
 
     def take(self, rows: Integers) -> "Cells":
         return Cells(
@@ -111,9 +124,9 @@ class Cells:
 
     def logits(self, parameters: Floats) -> Iterator[tuple[slice, Floats]]:
         strengths, style = parameters[: self.size], parameters[self.size :]
-        gaps = np.subtract.outer(strengths, strengths)
+        gaps = strengths.take(self.seats.a) - strengths.take(self.seats.b)
         for rows in self.blocks():
-            logits = gaps.take(self.seats[rows])
+            logits = gaps.take(self.seats.of[rows])
             if len(style):
                 logits += style @ self.features[:, rows]
             yield rows, logits
@@ -125,45 +138,46 @@ class Cells:
             p[rows] = _both_chances(logits)[0]
         return p
 
-    def outer_total(self, values: Floats) -> Floats:
+    def outer_total(self, values: Floats) -> Matrix:
         """Sum of value * x x' over cells, x being (+1 for a, -1 for b, the features)."""
         outer = _OuterTotal(self)
         for rows in self.blocks():
             outer.add(rows, values[rows])
         return outer.matrix()
 
+    def pair_matrix(self, values: Floats) -> Matrix:
+        return matrices.pair_matrix(self.a, self.b, values, self.size)
+
     def by_pair(self, values: Floats) -> Floats:
-        """Totals for each two models, in either seat order."""
-        totals = sum_by_seats(self.seats, values, self.size)
-        return totals + totals.T
+        return matrices.dense(self.pair_matrix(values))
+
+    def by_model(self, values: Floats) -> Floats:
+        return sum_by(self.a, values, self.size) + sum_by(self.b, values, self.size)
+
+    def net(self, by_seats: Floats) -> Floats:
+        """Each model's total in seat A, less that in seat B."""
+        a, b, _ = self.seats
+        return sum_by(a, by_seats, self.size) - sum_by(b, by_seats, self.size)
 
 
 class _OuterTotal:
     def __init__(self, cells: Cells) -> None:
         self._cells, features = cells, len(cells.features)
-        self._by_seats = np.zeros((1 + features, cells.size**2))
+        self._by_seats = np.zeros((1 + features, len(cells.seats.a)))
         self._products = np.zeros((features, features))
 
     def add(self, rows: slice, values: Floats) -> None:
-        seats, features = self._cells.seats[rows], self._cells.features[:, rows]
+        seats, features = self._cells.seats.of[rows], self._cells.features[:, rows]
         weighted = features * values
         for totals, terms in zip(self._by_seats, (values, *weighted), strict=True):
             np.add.at(totals, seats, terms)
         self._products += weighted @ features.T
 
-    def matrix(self) -> Floats:
-        by_seats = self._by_seats.reshape(-1, self._cells.size, self._cells.size)
-        pairs, mixed = by_seats[0] + by_seats[0].T, _by_model(by_seats[1:])
-        return np.block([[np.diag(pairs.sum(axis=1)) - pairs, mixed.T], [mixed, self._products]])
-
-
-def _by_model(by_seats: Floats) -> Floats:
-    """Each model's total in seat A, less that in seat B."""
-    return np.asarray(by_seats.sum(axis=-1) - by_seats.sum(axis=-2))
-
-
-def blocks(rows: int, step: int) -> Iterator[slice]:
-    return (slice(first, first + step) for first in range(0, rows, step))
+    def matrix(self) -> Matrix:
+        cells, (plain, *mixed) = self._cells, self._by_seats
+        pairs = matrices.pair_matrix(cells.seats.a, cells.seats.b, plain, cells.size)
+        border = np.array([cells.net(totals) for totals in mixed])
+        return matrices.bordered(matrices.laplacian(pairs), border, self._products)
 
 
 def sum_by(index: Integers, values: Floats | Integers, size: int) -> Floats:
@@ -176,8 +190,9 @@ def seat_codes(a: Integers, b: Integers, size: int) -> Integers:
     return seats
 
 
-def sum_by_seats(seats: Integers, values: Floats | Integers, size: int) -> Floats:
-    return sum_by(seats, values, size**2).reshape(size, size)
+def pair_codes(a: Integers, b: Integers, size: int) -> Integers:
+    """The same in either seat order."""
+    return seat_codes(np.minimum(a, b), np.maximum(a, b), size)
 
 
 def row_cells(votes: Votes) -> Cells:
@@ -194,22 +209,25 @@ def row_cells(votes: Votes) -> Cells:
 
 
 def pair_cells(votes: Votes) -> Cells:
-    """A cell for each two models that met: all that a fit without style needs."""
+    """A cell for each two models that met, by `pair_codes`: all that a fit without style needs."""
     size = len(votes.models)
-    counts, wins, softness = np.zeros((3, size, size))
-    for rows in blocks(len(votes.a), max(BLOCK_ROWS, size**2)):
-        seats, p_a = seat_codes(votes.a[rows], votes.b[rows], size), votes.p_a[rows]
-        values = votes.count[rows].astype(np.float64)
-        counts += sum_by_seats(seats, values, size)
+    seats = Seats.listed(votes.a, votes.b, size)
+    counts, wins, softness = totals = np.zeros((3, len(seats.a)))
+    for rows in blocks(len(votes.a), _CACHED_ROWS):
+        values, p_a = votes.count[rows].astype(np.float64), votes.p_a[rows]
+        np.add.at(counts, seats.of[rows], values)
         values *= p_a
-        wins += sum_by_seats(seats, values, size)
+        np.add.at(wins, seats.of[rows], values)
         values *= 1 - p_a
-        softness += sum_by_seats(seats, values, size)
+        np.add.at(softness, seats.of[rows], values)
+    np.subtract(counts, wins, out=wins, where=seats.a > seats.b)
 
-    a, b = np.nonzero(np.triu(counts + counts.T))
-    count = counts[a, b] + counts[b, a]
-    p_a = (wins[a, b] + (counts[b, a] - wins[b, a])) / count
-    spread = np.maximum(p_a * (1 - p_a) - (softness[a, b] + softness[b, a]) / count, 0)
+    met = counts > 0
+    codes, pair = np.unique(pair_codes(seats.a[met], seats.b[met], size), return_inverse=True)
+    count, won, soft = (sum_by(pair, values[met], len(codes)) for values in totals)
+    p_a = won / count
+    spread = np.maximum(p_a * (1 - p_a) - soft / count, 0)
+    a, b = np.divmod(codes.astype(np.int32), size)
     return Cells(size, a, b, count, p_a, np.empty((0, len(a))), spread)
 
 
@@ -226,20 +244,23 @@ def fit(
     mass = cells.count * cells.weight
     wins, losses = mass * cells.p_a, mass * (1 - cells.p_a)
     offsets, moved = np.broadcast_to(offset, len(wins)), math.inf
+    # Only an exact solver tells a feature that cannot be measured.
+    solver = matrices.exact_solver if len(cells.features) else matrices.quick_solver
     for _ in range(_MAX_STEPS):
         information = _OuterTotal(cells) if moved > _STALE else None
-        by_seats, by_feature = np.zeros(size**2), np.zeros(len(cells.features))
+        by_seats, by_feature = np.zeros(len(cells.seats.a)), np.zeros(len(cells.features))
         for rows, logits in cells.logits(parameters):
             logits += offsets[rows]
             p, q = _both_chances(logits)
             if information:
                 information.add(rows, mass[rows] * p * q)
             excess = q * wins[rows] - p * losses[rows]
-            np.add.at(by_seats, cells.seats[rows], excess)
+            np.add.at(by_seats, cells.seats.of[rows], excess)
             by_feature += cells.features[:, rows] @ excess
         if information:
-            solve, moved = solver(information.matrix() + np.diag(penalties), size), 0.0
-        gradient = np.concatenate([_by_model(by_seats.reshape(size, size)), by_feature])
+            curvature = matrices.plus_diagonal(information.matrix(), penalties)
+            solve, moved = solver(matrices.pinned(curvature, size)), 0.0
+        gradient = np.concatenate([cells.net(by_seats), by_feature])
         step = solve(gradient - penalties * parameters)
         largest = float(np.max([np.abs(change).max() for _, change in cells.logits(step)]))
         # Curvature changes by at most e^largest along the step, so this share of it always
@@ -250,7 +271,7 @@ def fit(
         if largest < _LAST_STEP:
             parameters[:size] -= parameters[:size].mean()
             return parameters
-    raise _no_convergence()
+    raise matrices.no_convergence()
 
 
 def _both_chances(logits: Floats) -> tuple[Floats, Floats]:
@@ -261,38 +282,3 @@ def _both_chances(logits: Floats) -> tuple[Floats, Floats]:
     np.reciprocal(p, out=p)
     q *= p
     return p, q
-
-
-def solver(information: Floats, size: int) -> Callable[[Floats], Floats]:
-    """Solves with a matrix that is blind to a common shift of its first `size` parameters.
-
-    The best measured model is held still, which keeps a barely measured one accurate.
-    """
-    pinned = information.copy()
-    held = np.argmax(pinned.diagonal()[:size])
-    pinned[held, held] *= 2
-    try:
-        factor = cho_factor(pinned, check_finite=False)
-    except np.linalg.LinAlgError:
-        raise _no_convergence() from None
-    if not (factor[0].diagonal() ** 2 > _SMALLEST_PIVOT * pinned.diagonal()).all():
-        raise _no_convergence()
-    return partial(cho_solve, factor, check_finite=False)
-
-
-def influence(information: Floats, centre: Floats) -> Floats:
-    """Models x parameters: how a change in the gradient moves each model from the centre.
-
-    `centre` weighs the models. With equal weights this acts as the pseudo-inverse does.
-    """
-    size = len(centre)
-    contrasts = np.eye(len(information), size)
-    contrasts[:size] -= centre[:, None] / centre.sum()
-    return solver(information, size)(contrasts).T
-
-
-def _no_convergence() -> RunError:
-    return RunError(
-        "The scores did not converge: some models are tied to the rest only by votes that are "
-        "almost exactly 0 or 1. Add votes against closer opponents, or leave those models out."
-    )

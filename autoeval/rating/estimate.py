@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoeval.errors import RunError
-from autoeval.rating import TAIL, Floats, Mask, Z
-from autoeval.rating.bradley_terry import Cells, Votes, fit, influence, row_cells
+from autoeval.rating import TAIL, Floats, Mask, Z, matrices
+from autoeval.rating.bradley_terry import Cells, Votes, fit, pair_codes, row_cells
 from autoeval.rating.intervals import (
     bootstrap,
     gradient_covariance,
     independent_parts,
-    sandwich_half_widths,
+    sandwich_variances,
 )
 from autoeval.rating.small_samples import Noise
 from data_schemas.board import RatingSettings
@@ -56,13 +56,14 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
     rows = row_cells(votes) if by_row or settings.ci == "bootstrap" else pairs
     ridge = _RIDGE * total
     if settings.reweight or (exact and votes.style is not None):
-        weights = 1 / np.maximum(pairs.by_pair(pairs.count), _MIN_PAIR_COUNT)
+        weights = 1 / np.maximum(pairs.count, _MIN_PAIR_COUNT)
         if votes.style is None:
             ridge = _RIDGE
         else:
-            weights *= total / (pairs.count @ weights[pairs.a, pairs.b])
-        pairs = replace(pairs, weight=weights[pairs.a, pairs.b])
-        rows = replace(rows, weight=weights.take(rows.seats))
+            weights *= total / (pairs.count @ weights)
+        met, seated = (pair_codes(one.a, one.b, size) for one in (pairs, rows.seats))
+        by_seats = weights.take(np.searchsorted(met, seated), mode="clip")
+        pairs, rows = replace(pairs, weight=weights), replace(rows, weight=by_seats[rows.seats.of])
 
     parameters, style = fit(pairs), None
     penalty = _STYLE_PENALTY * total if exact else 0.0
@@ -74,12 +75,15 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
     p = cells.chances(parameters)
     information = cells.outer_total(cells.count * cells.weight * p * (1 - p))
     penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
-    noise, covariance = Noise(information + np.diag(penalties), size), np.zeros_like(information)
+    noise, covariance = Noise(matrices.plus_diagonal(information, penalties), size), 0 * information
     for part in independent_parts(rows if by_row else pairs):
         chances = p if part is cells else part.chances(parameters)
         noise.add(part, chances)
         if settings.ci == "sandwich":
-            covariance += gradient_covariance(part, chances)
+            covariance = covariance + gradient_covariance(part, chances)
+    limits = noise.guard()
+    inverse = None if exact or style else noise.reach.inverse
+    del noise  # one inverse at a time
 
     if settings.ci == "bootstrap":
         draws = bootstrap(
@@ -88,17 +92,24 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
         low, high = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
         widths = np.maximum([strengths - low, high - strengths, Z * draws.std(axis=0)], 0)
     elif exact:
-        covariance[size:, size:] -= _STYLE_PENALTY**2 * np.outer(*[parameters[size:]] * 2)
-        inverse = np.linalg.inv(information + ridge * np.eye(len(information))).astype(np.float64)
-        widths = np.tile(sandwich_half_widths(inverse[:size], covariance), (3, 1))
+        pull = np.zeros(len(parameters))
+        pull[size:] = _STYLE_PENALTY * parameters[size:]
+        ridged = matrices.inverse(matrices.plus_diagonal(information, np.full(len(pull), ridge)))
+        variances = sandwich_variances(lambda models: ridged[:, models].copy(), covariance, size)
+        widths = _widths(variances - (ridged[:size] @ pull) ** 2)
     else:
-        inverse = influence(information, np.ones(size))
-        widths = np.tile(sandwich_half_widths(inverse, covariance), (3, 1))
+        if inverse is None:
+            inverse = matrices.inverse(matrices.pinned(information, size))
+        influence = matrices.Influence(inverse, np.ones(size))
+        widths = _widths(sandwich_variances(influence.on, covariance, size))
 
-    limits = noise.guard()
     below, above, symmetric = widths if exact else limits.widen(widths)
     variances, too_narrow = (symmetric / Z) ** 2, np.minimum(below, above) < limits.floor
     return Estimate(strengths, below, above, variances, limits.effective_votes, too_narrow, style)
+
+
+def _widths(variances: Floats) -> Floats:
+    return np.tile(Z * np.sqrt(np.maximum(variances, 0)), (3, 1))
 
 
 def _fit_style(

@@ -1,27 +1,22 @@
 """How far the scores would move with other votes: the sandwich and the bootstrap."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from autoeval.rating import Floats, Integers, Z
-from autoeval.rating.bradley_terry import (
-    BLOCK_ROWS,
-    NO_CLUSTER,
-    Cells,
-    blocks,
-    fit,
-    seat_codes,
-    sum_by,
-)
+from autoeval.rating import Floats, Integers, matrices
+from autoeval.rating.bradley_terry import NO_CLUSTER, Cells, fit, seat_codes, sum_by
+from autoeval.rating.matrices import Matrix, blocks, dense, each_block, quadratic_form
+
+BLOCK_ROWS = 1 << 18  # arrays this short reuse memory, where longer ones wait for new pages
 
 # What a vote that was not drawn still weighs, so that every round has a finite fit.
 _UNDRAWN = 1e-3
 
 
-def gradient_covariance(cells: Cells, p: Floats) -> Floats:
+def gradient_covariance(cells: Cells, p: Floats) -> Matrix:
     """The sandwich's filling: the sum over clusters of g g', g = sum of w (vote - p) x.
 
     `cells` are one of the `independent_parts`.
@@ -38,12 +33,15 @@ def gradient_covariance(cells: Cells, p: Floats) -> Floats:
         (entries, (np.tile(cells.cluster, len(columns)), np.concatenate(columns))),
         shape=(int(cells.cluster.max()) + 1, cells.size + len(cells.features)),
     )
-    return np.asarray((gradients.T @ gradients).toarray(), dtype=np.float64)
+    products = (gradients.T @ gradients).tocsr()
+    return products if cells.size > matrices.MANY_MODELS else dense(products)
 
 
-def sandwich_half_widths(influence: Floats, covariance: Floats) -> Floats:
-    variances = ((influence @ covariance) * influence).sum(axis=1)
-    return np.asarray(Z * np.sqrt(np.maximum(variances, 0)))
+def sandwich_variances(
+    influence: Callable[[slice], Floats], covariance: Matrix, size: int
+) -> Floats:
+    form = quadratic_form(covariance)
+    return each_block(lambda models: form(influence(models)), size)
 
 
 def bootstrap(
@@ -104,7 +102,8 @@ def _pooled(cells: Cells) -> tuple[Cells, Integers]:
     """The fewest cells that a refit needs, and which of them each cell belongs to."""
     if len(cells.features):
         return cells, np.arange(len(cells.a))
-    _, first, pool = np.unique(cells.seats, return_index=True, return_inverse=True)
+    codes = seat_codes(cells.a, cells.b, cells.size)
+    _, first, pool = np.unique(codes, return_index=True, return_inverse=True)
     return cells.take(first), pool
 
 

@@ -4,17 +4,16 @@ import difflib
 from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from autoeval.errors import InputError
 from autoeval.rating import MEAN_SCORE, POINTS_PER_LOGIT, Floats, Mask
 from autoeval.rating.bradley_terry import NO_CLUSTER, Votes, pair_cells
 from autoeval.rating.estimate import StyleEffect, estimate
+from autoeval.rating.matrices import threads_for
 from autoeval.rating.unbounded import Groups, find_groups, open_bounds, place
 from data_schemas.board import Anchor, RatingSettings
 
 _FEW_VOTES = 5
-_THREADS = ThreadpoolController()  # made once: finding the libraries takes longer than a small fit
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,7 @@ class Ratings:
 
 def rate(votes: Votes, settings: RatingSettings) -> Ratings:
     votes.check()
-    # The products are small or thin. BLAS threads only wait on each other, at twice the time.
-    with _THREADS.limit(limits=1, user_api="blas"):
+    with threads_for(len(votes.models)):
         return _rate(_as_asked(votes, settings), settings)
 
 
@@ -83,7 +81,7 @@ def _rate(votes: Votes, settings: RatingSettings) -> Ratings:
         origin + POINTS_PER_LOGIT * low,
         origin + POINTS_PER_LOGIT * high,
         POINTS_PER_LOGIT**2 * variances,
-        pairs.by_pair(pairs.count).sum(axis=1),
+        pairs.by_model(pairs.count),
         rated,
         tuple(notes),
         effective_votes,

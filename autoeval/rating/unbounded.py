@@ -156,6 +156,5 @@ def _independent_count(votes: Votes) -> Floats:
 
 def components(sources: Integers, targets: Integers, size: int) -> Integers:
     """Each node's label, which it shares with those that it both reaches and is reached from."""
-    edges = np.zeros((size, size))
-    edges[sources, targets] = 1
-    return connected_components(sparse.csr_array(edges), connection="strong")[1]
+    edges = sparse.csr_array((np.ones(len(sources)), (sources, targets)), shape=(size, size))
+    return connected_components(edges, connection="strong")[1]

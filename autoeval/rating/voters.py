@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import expit, log_expit, logsumexp, ndtri
 
 from autoeval.rating import Floats, Integers, Mask
-from autoeval.rating.bradley_terry import NO_CLUSTER, Votes, fit, pair_cells, sum_by
+from autoeval.rating.bradley_terry import NO_CLUSTER, Seats, Votes, fit, pair_cells, sum_by
 
 Pattern = Literal["backs", "opposes", "contrary"]
 
@@ -81,25 +81,25 @@ def _consensus(
     # A voter's taste does not average out, so many votes by one say less than by many.
     weight = trusted / (1 + cast * (2 / size) * _LEAST_TASTE**2 / 4)
     weight[0] = 1
-    seats = (fold[voter].astype(np.intp) * size + votes.a) * size + votes.b
-    mass = votes.count * weight[voter]
+    seats, mass = Seats.listed(votes.a, votes.b, size), votes.count * weight[voter]
+    places = seats.of * _FOLDS + fold[voter]
     met, won = (
-        sum_by(seats, values, _FOLDS * size**2).reshape(_FOLDS, size, size)
+        sum_by(places, values, _FOLDS * len(seats.a)).reshape(-1, _FOLDS)
         for values in (mass, mass * votes.p_a)
     )
+    # A tie of each model with one more keeps every strength finite.
+    a, b = np.append(seats.a, np.arange(size)), np.append(seats.b, np.full(size, size))
     strengths, variances = np.zeros((2, _FOLDS, size))
     for one in range(_FOLDS):
-        # A tie of each model with one more keeps every strength finite.
         others = np.arange(_FOLDS) != one
-        count = np.pad(met[others].sum(axis=0), (0, 1), constant_values=0.5)
-        wins = np.pad(won[others].sum(axis=0), (0, 1), constant_values=0.25)
-        np.fill_diagonal(count, 0)
-        a, b = np.nonzero(count)
-        cells = pair_cells(Votes((*votes.models, ""), a, b, wins[a, b] / count[a, b], count[a, b]))
+        count = np.append(met @ others, np.ones(size))
+        wins, kept = np.append(won @ others, np.full(size, 0.5)), count > 0
+        p_a = wins[kept] / count[kept]
+        cells = pair_cells(Votes((*votes.models, ""), a[kept], b[kept], p_a, count[kept]))
         fitted = fit(cells)
         p = cells.chances(fitted)
         strengths[one] = fitted[:size]
-        variances[one] = 1 / cells.by_pair(cells.count * p * (1 - p)).sum(axis=1)[:size]
+        variances[one] = 1 / cells.by_model(cells.count * p * (1 - p))[:size]
     return fold, strengths, variances
 
 

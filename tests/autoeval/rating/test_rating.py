@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +7,7 @@ from hypothesis import given, settings as hypothesis_settings, strategies as st
 from scipy.special import expit, logit
 
 from autoeval.errors import InputError, RunError
-from autoeval.rating import POINTS_PER_LOGIT, bradley_terry
+from autoeval.rating import POINTS_PER_LOGIT, bradley_terry, matrices
 from autoeval.rating.bradley_terry import Votes
 from autoeval.rating.ratings import rate
 from data_schemas.board import Anchor, RatingSettings
@@ -99,8 +100,8 @@ def test_working_in_blocks_changes_nothing(monkeypatch, prompts, option):
     votes = replace(votes, cluster=votes.cluster - 1, count=1 + np.arange(1500) % 7 // 6)
     settings = RatingSettings(**{option: True})
     whole = rate(votes, settings)
-    for module in ("bradley_terry", "intervals"):
-        monkeypatch.setattr(f"autoeval.rating.{module}.BLOCK_ROWS", 200)
+    monkeypatch.setattr("autoeval.rating.intervals.BLOCK_ROWS", 200)
+    monkeypatch.setattr("autoeval.rating.small_samples._BLOCK", 50)
     monkeypatch.setattr(bradley_terry, "_CACHED_ROWS", 40)
     split = rate(votes, settings)
     assert table(split) == pytest.approx(table(whole), abs=1e-6)
@@ -335,3 +336,34 @@ def test_properties_of_any_board(rows):
     assert (mirrored.scores - 1000)[ratings.rated] == pytest.approx(
         (1000 - ratings.scores)[ratings.rated], abs=1e-4
     )
+
+
+def ladder(size, rows, reach):
+    """Models meet only those that came soon after them, so no model's own pairs settle it."""
+    votes, _ = arena(size=size, rows=rows, prompts=rows, style=EFFECTS)
+    a = votes.a % (size - reach)
+    return replace(votes, a=a, b=a + 1 + votes.b % reach)
+
+
+@pytest.mark.parametrize("settings", [*EVERY_KIND[:5], EXACT])
+@pytest.mark.parametrize("shape", ["mixed", "thin", "ladder"])
+def test_the_ways_for_many_models_give_what_whole_matrices_give(monkeypatch, settings, shape):
+    rows = 8000 if shape == "mixed" else 700
+    votes, _ = arena(size=150, rows=rows, prompts=rows, style=EFFECTS)
+    votes = ladder(150, 3000, 3) if shape == "ladder" else votes
+    votes = extended(votes, ("unbeaten", "m01", 1.0, 4), ("barely known", "m03", 1e-5, 3))
+    whole = rate(votes, settings)
+    monkeypatch.setattr(matrices, "MANY_MODELS", 10)
+    many = rate(votes, settings)
+    assert table(many) == pytest.approx(table(whole), abs=1e-4)
+    assert many.effective_votes == pytest.approx(whole.effective_votes, rel=1e-4)
+
+
+def test_many_models_take_the_memory_of_about_one_matrix():
+    votes, _ = arena(size=1500, rows=30_000)
+    tracemalloc.start()
+    try:
+        rate(votes, DEFAULT)
+        assert tracemalloc.get_traced_memory()[1] < 3 * 8 * 1500**2
+    finally:
+        tracemalloc.stop()
