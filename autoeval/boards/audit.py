@@ -13,6 +13,7 @@ from autoeval.data.readers.cleaning import CLEANING
 from autoeval.data.readers.votes import LoadedVotes
 from autoeval.errors import AutoEvalError, listed
 from autoeval.rating import Integers
+from autoeval.rating.bradley_terry import NO_CLUSTER
 from autoeval.rating.ratings import Ratings
 from autoeval.rating.voters import far_voters
 from data_schemas.audit import FarVoter, FarVoters, SelfNaming, Shift, VoteAudit
@@ -67,7 +68,7 @@ def find_far_voters(battles: pl.DataFrame) -> list[FarVoter]:
     voter = numbered(own["person"], by_hash=True)
     votes = to_votes(own, RatingSettings(cluster="none"))
     if prompts is not None:
-        votes = replace(votes, cluster=_codes(own["prompt"]))
+        votes = replace(votes, cluster=_codes(own["prompt"], own["count"]))
     found = far_voters(votes, voter.to_numpy())
     people = {one.voter: own["person"][voter.index_of(one.voter) or 0] for one in found}
     theirs = battles.filter(pl.col("person").is_in(list(people.values())))
@@ -86,9 +87,13 @@ def find_far_voters(battles: pl.DataFrame) -> list[FarVoter]:
     ]
 
 
-def _codes(labels: pl.Series) -> Integers:
-    hashes = (labels.hash().to_numpy() >> 1).astype(np.int64)
-    return np.where(labels.is_null().to_numpy(), -1, hashes)
+def _codes(labels: pl.Series, counts: pl.Series) -> Integers:
+    """A vote that has its prompt to itself, as most do, needs no cluster."""
+    hashes = labels.hash()
+    order = np.sort(hashes.to_numpy())
+    again = pl.Series(order[1:][order[1:] == order[:-1]])
+    shared = labels.is_not_null() & (hashes.is_in(again.implode()) | (counts != 1))
+    return np.where(shared.to_numpy(), (hashes.to_numpy() >> 1).astype(np.int64), NO_CLUSTER)
 
 
 def _far_voters(

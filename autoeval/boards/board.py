@@ -21,6 +21,7 @@ _SEATS = ("model_a", "model_b")
 _SELF_BATTLE = pl.col("model_a") == pl.col("model_b")
 _TIE = pl.col("outcome").is_in(["tie", "both_bad"])
 _THIN = 20  # effective votes; below this the interval is over a tenth wider than the sandwich
+_SAMPLE = 20_000  # rows
 _MOST_PAIRED = 150  # models, whose pairs grow as their square
 
 
@@ -31,7 +32,7 @@ def needs_text(settings: RatingSettings) -> bool:
 def to_votes(battles: pl.DataFrame, settings: RatingSettings) -> Votes:
     """The rows that count, in their order. Models are sorted by name."""
     # Each name is looked up once, here. All later work is on small numbers.
-    battles = _counted(battles.with_columns(pl.col(*_SEATS).cast(pl.Categorical)), settings)
+    battles = _counted(battles.with_columns(_coded(battles)), settings)
     return Votes(
         *_numbered(battles),
         battles["p_a"].to_numpy(),
@@ -47,7 +48,7 @@ def fit_board(battles: pl.DataFrame, settings: RatingSettings) -> Ratings:
 
 def connected_components(battles: pl.DataFrame) -> list[list[str]]:
     """The sets of models that a chain of battles joins, the largest first."""
-    models, a, b = _numbered(battles.select(pl.col(*_SEATS).cast(pl.Categorical)))
+    models, a, b = _numbered(_coded(battles))
     labels = components(np.concatenate([a, b]), np.concatenate([b, a]), len(models))
     groups = [[models[at] for at in np.flatnonzero(labels == label)] for label in set(labels)]
     return sorted(groups, key=lambda group: (-len(group), group))
@@ -179,11 +180,28 @@ def _counted(battles: pl.DataFrame, settings: RatingSettings) -> pl.DataFrame:
     return battles if kept.all() else battles.filter(kept)
 
 
+def _coded(battles: pl.DataFrame) -> pl.DataFrame:
+    """The seats as categories. A known list is the quicker, and a sample mostly has all of it."""
+    seats = battles.select(_SEATS)
+    if seats.height > _SAMPLE and seats.dtypes == [pl.String, pl.String]:
+        names = pl.concat(seats.gather_every(seats.height // _SAMPLE)).drop_nulls()
+        if not (names.unique_counts() == 1).any():  # or else there are likely to be more
+            coded = seats.select(pl.all().cast(pl.Enum(names.unique().sort()), strict=False))
+            if not any(seat.has_nulls() for seat in coded):
+                return coded
+    return seats.select(pl.all().cast(pl.Categorical))
+
+
 def _numbered(battles: pl.DataFrame) -> tuple[tuple[str, ...], Integers, Integers]:
     """The models by name, and the number among them of each row's A and B."""
     a, b = (battles[seat].to_physical().to_numpy() for seat in _SEATS)
+    kind = battles.schema[_SEATS[0]]
+    if isinstance(kind, pl.Enum):
+        step = 1 + len(a) // _SAMPLE
+        if len(np.union1d(a[::step], b[::step])) == len(kind.categories):
+            return tuple(kind.categories), a.astype(np.int32), b.astype(np.int32)
     codes = np.union1d(*(np.flatnonzero(np.bincount(seat)) for seat in (a, b)))
-    names = pl.Series(codes, dtype=pl.UInt32).cat.to(pl.Categorical()).sort()
+    names = pl.Series(codes.astype(a.dtype)).cat.to(kind).sort()
     numbers = np.zeros(codes[-1] + 1, dtype=np.int32)
     numbers[names.to_physical()] = np.arange(len(names))
     return tuple(names), numbers.take(a), numbers.take(b)

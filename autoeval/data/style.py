@@ -16,6 +16,7 @@ FEATURES: tuple[StyleFeature, ...] = get_args(StyleFeature)
 # Scripts that put no spaces between words. Each of their characters is about a token.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _TOKEN = rf"[\w--[{UNSPACED}]]+|\S"
+_CACHED_ROWS = 1 << 14
 _CODE_BLOCK = r"(?s)```.*?(?:```|\z)"
 _MARKDOWN = {
     "headers": r"(?m)^ {0,3}#{1,6}[ \t]+\S",
@@ -72,8 +73,10 @@ def style_gaps(battles: pl.DataFrame, features: Sequence[StyleFeature]) -> NDArr
     gaps = np.empty((len(features), battles.height))
     for gap, feature in zip(gaps, features, strict=True):
         a, b = (battles[f"style_{side}"].struct.field(feature).to_numpy() for side in "ab")
-        np.subtract(a, b, out=gap, dtype=np.float64)
-        gap /= np.maximum(a + b, 1)
+        for first in range(0, len(gap), _CACHED_ROWS):
+            rows = slice(first, first + _CACHED_ROWS)
+            own, other = a[rows].astype(np.float64), b[rows].astype(np.float64)
+            np.divide(own - other, np.maximum(own + other, 1), out=gap[rows])
     return gaps.T
 
 

@@ -14,7 +14,7 @@ from autoeval.rating.matrices import Matrix, blocks
 
 NO_CLUSTER = -1
 
-_CACHED_ROWS = 1 << 14
+_CACHED_ROWS = 1 << 15
 _MAX_STEPS = 100
 _LAST_STEP = 1e-6  # in logits; the error left is under this times `_STALE`
 _STALE = 0.03  # until a logit has moved this far, the curvature is too close to need remaking
@@ -146,7 +146,8 @@ class Cells:
         return outer.matrix()
 
     def pair_matrix(self, values: Floats) -> Matrix:
-        return matrices.pair_matrix(self.a, self.b, values, self.size)
+        a, b, of = self.seats
+        return matrices.pair_matrix(a, b, sum_by(of, values, len(a)), self.size)
 
     def by_pair(self, values: Floats) -> Floats:
         return matrices.dense(self.pair_matrix(values))

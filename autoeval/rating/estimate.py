@@ -119,30 +119,28 @@ def _fit_style(
     shares = rows.count / rows.count.sum()
     centre = shares @ gaps if centred else np.zeros(gaps.shape[1])
     features = np.subtract(gaps.T, centre[:, None], order="C")
-    scale = np.sqrt([feature**2 @ shares for feature in features])
+    scale = np.sqrt(np.einsum("fr,fr,r->f", features, features, shares))
     varies = scale > 1e-9  # centring a constant leaves rounding error, not 0
     scale[~varies] = 1
-    features /= scale[:, None]
+    features *= 1 / scale[:, None]
 
-    def with_features(used: Mask) -> Cells:
-        return replace(rows, features=features if used.all() else features[used])
-
-    def attempt(used: Mask) -> Floats | None:
-        start = np.concatenate([strengths, np.zeros(used.sum())])
+    def attempt(used: Mask) -> tuple[Cells, Floats] | None:
+        cells = replace(rows, features=features if used.all() else features[used])
         try:
-            return fit(with_features(used), start, penalty)
+            return cells, fit(cells, np.concatenate([strengths, np.zeros(used.sum())]), penalty)
         except RunError:
             return None
 
-    fitted, parameters = varies, attempt(varies)
-    if parameters is None:
+    fitted, best = varies, attempt(varies)
+    if best is None:
         # A feature repeats the others or the models' identity, or predicts its votes perfectly.
-        fitted, parameters = np.zeros_like(varies), strengths
+        fitted, best = np.zeros_like(varies), (rows, strengths)
         for index in np.flatnonzero(varies):
             more = fitted | (np.arange(len(varies)) == index)
             if (found := attempt(more)) is not None:
-                fitted, parameters = more, found
+                fitted, best = more, found
+    cells, parameters = best
     coefficients = np.zeros(len(fitted))
     coefficients[fitted] = parameters[rows.size :]
     effect = StyleEffect(coefficients, centre, scale, fitted)
-    return with_features(fitted), parameters, effect
+    return cells, parameters, effect

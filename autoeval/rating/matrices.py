@@ -42,9 +42,9 @@ def pair_matrix(a: Integers, b: Integers, values: Floats, size: int) -> Matrix:
     if size > MANY_MODELS:
         seats = a.astype(np.int32, copy=False), b.astype(np.int32, copy=False)
         totals = sparse.csr_array((values, seats), shape=(size, size))
-    else:
-        totals = np.bincount(a.astype(np.intp) * size + b, values, size**2).reshape(size, size)
-    return totals + totals.T
+        return totals + totals.T.tocsr()
+    table = np.bincount(a.astype(np.intp) * size + b, values, size**2).reshape(size, size)
+    return np.asarray(table + table.T, np.float64)
 
 
 def dense(matrix: Matrix) -> Floats:
@@ -58,18 +58,17 @@ def plus_diagonal(matrix: Matrix, diagonal: Floats) -> Matrix:
 
 
 def laplacian(pairs: Matrix) -> Matrix:
-    return plus_diagonal(-pairs, pairs.sum(axis=1))
+    return plus_diagonal(-pairs, np.asarray(pairs.sum(axis=1)))
 
 
 def bordered(matrix: Matrix, border: Floats, corner: Floats) -> Matrix:
     if not len(border):
         return matrix
-    parts = [[matrix, border.T], [border, corner]]
-    return (
-        np.block(parts)
-        if isinstance(matrix, np.ndarray)
-        else sparse.block_array(parts, format="csr")
-    )
+    if isinstance(matrix, np.ndarray):
+        return np.block([[matrix, border.T], [border, corner]])
+    below = sparse.csr_array(np.hstack([border, corner]))
+    above = sparse.hstack([matrix, sparse.csr_array(border.T)], format="csr")
+    return sparse.vstack([above, below], format="csr")
 
 
 def for_products(matrix: Matrix) -> Matrix:
@@ -174,7 +173,7 @@ class Influence:
 
     def on(self, models: slice) -> Floats:
         """Parameters x models."""
-        return self.inverse[:, models] - self._shift[:, None]
+        return np.asarray(self.inverse[:, models] - self._shift[:, None])
 
     def variances(self) -> Floats:
         """Of the models, if the gradient varies as its information says."""

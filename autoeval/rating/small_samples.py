@@ -14,6 +14,7 @@ All three fade as 1 / n.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -57,7 +58,8 @@ class Noise:
         with_style = influence(information).variances() if has_style else None
         self.reach = influence(information[:size, :size] if has_style else information)
         self._inflation = 1.0 if with_style is None else with_style / self.reach.variances()
-        self._squares = self._fourths = pair_matrix(*np.zeros((2, 0), int), np.zeros(0), size)
+        none = np.zeros(0, int)
+        self._squares = self._fourths = pair_matrix(none, none, np.zeros(0), size)
         self._wide = np.zeros((2, size))
         self._is_plain = True  # the squares are the information itself
 
@@ -65,7 +67,7 @@ class Noise:
         variance = cells.weight**2 * (p * (1 - p))
         self._is_plain &= cells.cluster is None and bool(np.all(cells.weight == 1))
         if cells.cluster is None:
-            a, b, squares = cells.a, cells.b, cells.count * variance
+            squares, by_pair = cells.count * variance, cells.pair_matrix
             fourths = squares * variance
         else:
             cluster, a, b, together, leverage = _cluster_pairs(
@@ -73,12 +75,12 @@ class Noise:
             )
             wide = ((np.bincount(cluster) > 1) & (leverage > _SMALL_LEVERAGE))[cluster]
             squares = np.where(wide, 0.0, together**2)
-            fourths = squares**2
+            fourths, by_pair = squares**2, partial(pair_matrix, a, b, size=cells.size)
             if wide.any():
                 pairs = cluster[wide], a[wide], b[wide], together[wide]
                 self._wide += _wide_moments(*pairs, self.reach)
-        self._squares = self._squares + pair_matrix(a, b, squares, cells.size)
-        self._fourths = self._fourths + pair_matrix(a, b, fourths, cells.size)
+        self._squares = self._squares + by_pair(squares)
+        self._fourths = self._fourths + by_pair(fourths)
 
     def guard(self) -> Guard:
         reach, wide = self.reach, self._wide
@@ -157,10 +159,10 @@ def _centred(moves: Floats) -> Floats:
 def _mended(found: Floats, leading: Floats, pairs: Matrix, moves: Floats, power: int) -> Floats:
     """What was lost to rounding is added up plainly."""
     if len(lost := np.flatnonzero(found < 1e-9 * leading)):
-        met = sparse.triu(pairs, format="coo")
+        met = sparse.coo_array(pairs)
         for model in lost:
-            gaps = np.square(moves[met.row, model] - moves[met.col, model])
-            found[model] = met.data @ gaps ** (power // 2)
+            gaps = np.square(moves[:, model].take(met.row) - moves[:, model].take(met.col))
+            found[model] = met.data @ gaps ** (power // 2) / 2
     return found
 
 
@@ -188,7 +190,7 @@ def _wide_moments(
         columns = reach.on(models)
         found = np.zeros((2, columns.shape[1]))
         for halves, part in parts:
-            moves = part @ columns
+            moves = np.asarray(part @ columns)
             variances = halves @ np.square(moves, out=moves)
             found += variances.sum(axis=0), dots(variances, variances)
         return found

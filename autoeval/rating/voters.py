@@ -16,7 +16,8 @@ import numpy as np
 from scipy.special import expit, log_expit, logsumexp, ndtri
 
 from autoeval.rating import Floats, Integers, Mask
-from autoeval.rating.bradley_terry import NO_CLUSTER, Seats, Votes, fit, pair_cells, sum_by
+from autoeval.rating.bradley_terry import NO_CLUSTER, Cells, Seats, Votes, fit, sum_by
+from autoeval.rating.matrices import threads_for
 
 Pattern = Literal["backs", "opposes", "contrary"]
 
@@ -64,7 +65,8 @@ def far_voters(votes: Votes, voter: Integers) -> list[Leaning]:
     for _ in range(2):
         trusted = np.ones(len(cast), bool)
         trusted[[one.voter + 1 for one in found]] = False
-        weighed = _leanings(votes, voter, cast, tested, trusted)
+        with threads_for(len(votes.models)):
+            weighed = list(_leanings(votes, voter, cast, tested, trusted))
         clearest = {one.voter: one for one in sorted(weighed, key=lambda one: one.log_evidence)}
         if not (found := [one for one in clearest.values() if one.log_evidence >= bar]):
             break
@@ -90,13 +92,14 @@ def _consensus(
     # A tie of each model with one more keeps every strength finite.
     a, b = np.append(seats.a, np.arange(size)), np.append(seats.b, np.full(size, size))
     strengths, variances = np.zeros((2, _FOLDS, size))
+    fitted = None  # each fold starts from the last
     for one in range(_FOLDS):
         others = np.arange(_FOLDS) != one
         count = np.append(met @ others, np.ones(size))
         wins, kept = np.append(won @ others, np.full(size, 0.5)), count > 0
         p_a = wins[kept] / count[kept]
-        cells = pair_cells(Votes((*votes.models, ""), a[kept], b[kept], p_a, count[kept]))
-        fitted = fit(cells)
+        cells = Cells(size + 1, a[kept], b[kept], count[kept], p_a, np.empty((0, len(p_a))))
+        fitted = fit(cells, fitted)
         p = cells.chances(fitted)
         strengths[one] = fitted[:size]
         variances[one] = 1 / cells.by_model(cells.count * p * (1 - p))[:size]
@@ -168,11 +171,12 @@ def _weights(votes: Votes, cell: Integers) -> Floats:
     count = votes.count.astype(np.float64)
     if votes.cluster is None:
         return count
+    rows = np.flatnonzero(votes.cluster != NO_CLUSTER)
     # Clusters may be hashes. An odd factor keeps cells apart in the sum, which wraps around.
-    _, group = np.unique(votes.cluster + cell * np.int64(0x1E3779B97F4A7C15), return_inverse=True)
-    return count / np.where(
-        votes.cluster == NO_CLUSTER, 1, np.sqrt(np.bincount(group, count))[group]
-    )
+    keys = votes.cluster[rows] + cell[rows] * np.int64(0x1E3779B97F4A7C15)
+    _, group = np.unique(keys, return_inverse=True)
+    count[rows] /= np.sqrt(np.bincount(group, count[rows]))[group]
+    return count
 
 
 def _taste(excess: Floats, spread: Floats, doubt: Floats) -> float:
@@ -196,7 +200,7 @@ def _log_factor(votes: Votes, gaps: Floats, variances: Floats) -> float:
     gaps, same = np.unique(gaps, return_inverse=True)
     wins, losses = (sum_by(same, weight * x, len(gaps)) for x in (votes.p_a, 1 - votes.p_a))
     logits = _CARE[:, None, None] * gaps + tastes[:, None]
-    honest = log_expit(logits) @ wins + log_expit(-logits) @ losses
+    honest = log_expit(logits) @ (wins + losses) - logits @ losses
     against = (1 - _SHARES[:, None]) * expit(-gaps)
     leaning = np.log1p(-against) @ wins + np.log(against) @ losses
     return float(

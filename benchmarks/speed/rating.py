@@ -98,10 +98,10 @@ def _exact_row(work: str, votes: pl.DataFrame, peer: dict[str, Any], reach: floa
 def rows(data: Path) -> Iterator[Row]:
     votes = simulated_votes(VOTES, MODELS)
     peer = ask_peer(votes, runs=_RUNS)
-    yield _exact_row("fit with intervals", votes, peer, 30)
+    yield _exact_row("fit with intervals", votes, peer, 35)
     # The peer's ridge narrows its intervals a little, and 100 rounds pin down only the mean width.
     for work, settings, share, reach in (
-        ("fit with intervals", RatingSettings(), 0.02, 30),
+        ("fit with intervals", RatingSettings(), 0.02, 35),
         ("100 bootstrap rounds against one fit", RatingSettings(ci="bootstrap"), 0.05, 2),
     ):
         board, seconds = _timed(votes, settings)

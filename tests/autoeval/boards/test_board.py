@@ -231,3 +231,18 @@ def test_people_prefer_longer_answers_and_arenas_penalty_hides_it(data):
     )
     assert ours.style_coefficients["length"] > 0.25
     assert 0 < arenas.style_coefficients["length"] < 0.1
+
+
+@pytest.mark.parametrize("extra", [("a", "b"), ("rare", "a"), ("alone", "alone")])
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_name_is_numbered_whether_or_not_a_sample_has_it(monkeypatch, extra, at):
+    monkeypatch.setattr("autoeval.boards.board._SAMPLE", 20)
+    seats = [("c", "a"), ("b", "c"), ("a", "b")] * 33
+    seats[at] = seats[at + 4] = extra
+    table = pl.DataFrame(seats, ["model_a", "model_b"], orient="row").with_columns(p_a=0.5, count=1)
+    votes = to_votes(table, RatingSettings())
+    kept = [(a, b) for a, b in seats if a != b]
+    assert votes.models == tuple(sorted({name for pair in kept for name in pair}))
+    assert [
+        (votes.models[a], votes.models[b]) for a, b in zip(votes.a, votes.b, strict=True)
+    ] == kept
