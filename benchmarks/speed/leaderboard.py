@@ -2,73 +2,48 @@
 
 The file is like an arena's: it also has times, languages, visits and text. The peer is polars at
 its quickest, a lazy scan of the three columns. A second file adds `prompt_id`, whose clusters are
-work that the peer does not do, so that row has a looser reach. The last row is of votes with
-responses, which are searched as they stream by: ten times the text must not take twice the memory.
+work that the peer does not do, so that row has a looser reach. Then come votes with responses,
+which are searched as they stream by: ten times the text must not take twice the memory. The last
+row has the most models that a file may name, and release 0.1.0 as its peer.
 """
 
 import json
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from autoeval.data.readers.limits import MOST_MODELS
 from autoeval.rating import POINTS_PER_LOGIT
 from benchmarks.speed import Row, require_agreement
+from benchmarks.speed.commands import RELEASE, ROOT, Cost, run_command, run_python, typical
 from benchmarks.speed.rating import TOLERANCE, simulated_votes
 
 VOTES, MODELS = 10_000_000, 400
+_CROWDED_VOTES = 1_000_000
 _RUNS = 3
 _KINDS = ("model_a", "model_b", "winner")
 _BARE = f"import sys, polars; polars.scan_parquet(sys.argv[1]).group_by{_KINDS}.len().collect()"
-# A process's peak memory starts at its parent's, so a small one stands between.
-_METER = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-"""
 
 
-class Cost(NamedTuple):
-    seconds: float
-    gigabytes: float
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.gigabytes:.2f} GB"
-
-
-def _write(path: Path, prompt_ids: bool) -> None:
+def _arena() -> pl.DataFrame:
     random, row = np.random.default_rng(1), pl.int_range(pl.len())
     languages = pl.Series(["English", "Chinese", "Russian", "German"])
-    votes = simulated_votes(VOTES, MODELS).with_columns(
+    return simulated_votes(VOTES, MODELS).with_columns(
         tstamp=1.7e9 + row * 3.1,
         language=languages.gather(random.integers(len(languages), size=VOTES)),
         evaluation_session_id=(row // 2).hash().cast(pl.String),
         prompt=pl.format("Tell me about the number {}, in some detail.", row),
     )
-    if prompt_ids:  # two votes in five share their prompt with another
-        prompts = pl.Series(random.integers(2 * VOTES, size=VOTES))
-        votes = votes.with_columns(prompt_id=prompts.hash().cast(pl.String))
-    votes.write_parquet(path)
 
 
-def _run(*command: object) -> tuple[Cost, str]:
-    metered = [sys.executable, "-c", _METER, *map(str, command)]
-    printed = subprocess.run(metered, stdout=subprocess.PIPE, text=True, check=True).stdout
-    output, _, last = printed.rstrip().rpartition("\n")
-    seconds, peak = map(float, last.split())
-    return Cost(seconds, peak / 1e9), output
-
-
-def _summary(costs: list[Cost]) -> Cost:
-    return Cost(median(cost.seconds for cost in costs), max(cost.gigabytes for cost in costs))
+def _board(path: Path, tree: Path = ROOT) -> tuple[Cost, pl.DataFrame]:
+    cost, output = run_command("leaderboard", path, "--json", tree=tree)
+    rows = pl.DataFrame(json.loads(output)["models"], infer_schema_length=None)
+    return cost, rows.select("model", "score", "low", "high", "votes").sort("model")
 
 
 def _check(board: pl.DataFrame, path: Path) -> None:
@@ -89,44 +64,28 @@ def _check(board: pl.DataFrame, path: Path) -> None:
     require_agreement("scores", points.abs().max(), TOLERANCE)
 
 
-def _with_text(autoeval: Path, battles: pl.DataFrame, copies: int) -> Cost:
-    texts = pl.col("prompt", "response_a", "response_b")
-    votes = pl.concat(battles.lazy().with_columns(texts + f" {copy}") for copy in range(copies))
+def rows(data: Path) -> Iterator[Row]:
     with TemporaryDirectory() as folder:
         path = Path(folder) / "votes.parquet"
-        votes.with_columns(voter=pl.col("prompt").hash() % 5000).sink_parquet(
-            path, row_group_size=10_000
-        )
-        return _run(autoeval, "leaderboard", path, "--json")[0]
+        yield from _without_responses(path)
+        yield _with_responses(pl.read_parquet(data / "text/arena2023-battles.parquet"), path)
+        yield _many_models(path)
 
 
-def rows(data: Path) -> Iterator[Row]:
-    autoeval = Path(sys.executable).with_name("autoeval")
-    yield from _without_responses(autoeval)
-    battles = pl.read_parquet(data / "text/arena2023-battles.parquet")
-    small, large = (_with_text(autoeval, battles, copies) for copies in (3, 30))
-    growth = large.gigabytes / small.gigabytes
-    yield Row(
-        f"autoeval leaderboard, {30 * battles.height:,} votes with responses",
-        str(large),
-        f"a tenth of them: {small}",
-        growth,
-        "under 2x the memory",
-        growth < 2,
-    )
-
-
-def _without_responses(autoeval: Path) -> Iterator[Row]:
+def _without_responses(path: Path) -> Iterator[Row]:
+    votes = _arena()
     for prompt_ids, most, gigabytes in ((False, 3, 1.5), (True, 6, 2)):
-        with TemporaryDirectory() as folder:
-            path, ours, theirs = Path(folder) / "votes.parquet", [], []
-            _write(path, prompt_ids)
-            for _ in range(_RUNS):
-                theirs.append(_run(sys.executable, "-c", _BARE, path)[0])
-                cost, output = _run(autoeval, "leaderboard", path, "--json")
-                ours.append(cost)
-            _check(pl.DataFrame(json.loads(output)["models"]), path)
-        cost, bare = _summary(ours), _summary(theirs)
+        if prompt_ids:  # two votes in five share their prompt with another
+            prompts = pl.Series(np.random.default_rng(2).integers(2 * VOTES, size=VOTES))
+            votes = votes.with_columns(prompt_id=prompts.hash().cast(pl.String))
+        votes.write_parquet(path)
+        ours, theirs = [], []
+        for _ in range(_RUNS):
+            theirs.append(run_python("-c", _BARE, path)[0])
+            cost, board = _board(path)
+            ours.append(cost)
+        _check(board, path)
+        cost, bare = typical(ours), typical(theirs)
         ratio = cost.seconds / bare.seconds
         yield Row(
             f"autoeval leaderboard, {VOTES:,} votes x {MODELS}{', with prompt_id' * prompt_ids}",
@@ -136,3 +95,39 @@ def _without_responses(autoeval: Path) -> Iterator[Row]:
             f"under {most}x and {gigabytes} GB",
             ratio < most and cost.gigabytes < gigabytes,
         )
+
+
+def _with_responses(battles: pl.DataFrame, path: Path) -> Row:
+    def cost(copies: int) -> Cost:
+        texts = pl.col("prompt", "response_a", "response_b")
+        votes = pl.concat(battles.lazy().with_columns(texts + f" {copy}") for copy in range(copies))
+        votes = votes.with_columns(voter=pl.col("prompt").hash() % 5000)
+        votes.sink_parquet(path, row_group_size=10_000)
+        return _board(path)[0]
+
+    small, large = cost(3), cost(30)
+    growth = large.gigabytes / small.gigabytes
+    return Row(
+        f"autoeval leaderboard, {30 * battles.height:,} votes with responses",
+        str(large),
+        f"a tenth of them: {small}",
+        growth,
+        "under 2x the memory",
+        growth < 2,
+    )
+
+
+def _many_models(path: Path) -> Row:
+    simulated_votes(_CROWDED_VOTES, MOST_MODELS).write_parquet(path)
+    (released, expected), (cost, board) = _board(path, RELEASE), _board(path)
+    ours, theirs = (one.drop("model").to_numpy() for one in (board, expected))
+    require_agreement("scores, bounds and votes", np.abs(ours - theirs).max(), TOLERANCE)
+    ratio = released.seconds / cost.seconds
+    return Row(
+        f"autoeval leaderboard, {_CROWDED_VOTES:,} votes x {MOST_MODELS:,}",
+        str(cost),
+        f"release 0.1.0: {released}",
+        ratio,
+        "5x, and under 1 GB",
+        ratio >= 5 and cost.gigabytes < 1,
+    )
