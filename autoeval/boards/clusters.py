@@ -1,7 +1,9 @@
 """Which of a board's votes share a prompt, and so are not independent."""
 
+import numpy as np
 import polars as pl
 
+from autoeval.data.readers.prompt_labels import hashes
 from autoeval.errors import InputError
 from autoeval.rating import Integers
 from autoeval.rating.bradley_terry import NO_CLUSTER
@@ -23,7 +25,8 @@ def clusters_by_text(battles: pl.DataFrame, settings: RatingSettings) -> bool:
         return True
     if not {"prompt_key", "prompt_label"}.intersection(battles.columns):
         return False
-    return _typical_size(battles, _BY_TEXT) >= _SHARED * _typical_size(battles, _BY_ID)
+    by_text = _typical_size(battles, _BY_TEXT)
+    return by_text >= _SHARED and by_text >= _SHARED * _typical_size(battles, _BY_ID)
 
 
 def clusters_of(battles: pl.DataFrame, settings: RatingSettings) -> Integers | None:
@@ -43,8 +46,7 @@ def clusters_of(battles: pl.DataFrame, settings: RatingSettings) -> Integers | N
 
 def numbered(labels: pl.Series, *, by_hash: bool) -> pl.Series:
     """From 0 in sorted order, whatever the rows' order. Hashes sort ten times faster than text."""
-    if by_hash:
-        labels = pl.select(pl.when(labels.is_not_null()).then(labels.hash())).to_series()
+    labels = hashes(labels) if by_hash else labels
     return (labels.rank("dense").cast(pl.Int32) - 1).fill_null(NO_CLUSTER)
 
 
@@ -54,8 +56,11 @@ def prompts_of(battles: pl.DataFrame) -> pl.Series | None:
 
 
 def _prompts(battles: pl.DataFrame, columns: list[str]) -> pl.Series | None:
-    present = [column for column in columns if column in battles.columns]
-    prompts = battles.select(pl.coalesce(present)).to_series() if present else None
+    present = [battles[column] for column in columns if column in battles.columns]
+    present = present[:1] if present and not present[0].has_nulls() else present
+    if len({labels.dtype for labels in present}) > 1:  # ids, beside labels that are hashes
+        present = [labels if labels.dtype == pl.UInt64 else hashes(labels) for labels in present]
+    prompts = pl.select(pl.coalesce(present)).to_series() if present else None
     return prompts if prompts is not None and prompts.count() else None
 
 
@@ -63,6 +68,13 @@ def _typical_size(battles: pl.DataFrame, columns: list[str]) -> float:
     """Kish's mean: of the number of votes on each vote's prompt."""
     if (prompts := _prompts(battles, columns)) is None:
         return 1.0
-    votes = pl.DataFrame({"prompt": prompts, "count": battles["count"].cast(pl.Float64)})
-    sizes = votes.drop_nulls().group_by("prompt").sum()["count"]
-    return 1 + float((sizes * (sizes - 1)).sum()) / float(votes["count"].sum())
+    # Sorting hashes takes a fraction of the time and memory of a group-by.
+    codes = hashes(prompts.drop_nulls()).to_numpy(writable=True)
+    counts = battles["count"].filter(prompts.is_not_null())
+    if (counts == 1).all():
+        codes.sort()
+        again = np.unique(codes[1:][codes[1:] == codes[:-1]], return_counts=True)[1]
+        sizes = again + 1
+    else:
+        sizes = np.bincount(np.unique(codes, return_inverse=True)[1], counts.to_numpy())
+    return 1 + float(sizes @ (sizes - 1.0)) / float(battles["count"].sum())

@@ -77,10 +77,14 @@ def prompt_key(conversation: Conversation) -> str:
     first = next(turn for turn in conversation if turn.role == "user")
     return digest(
         [
-            " ".join(value.casefold().split()) if kind == "text" else value
+            folded(value) if kind == "text" else value
             for kind, value in map(_named, _asked(first.content))
         ]
     )
+
+
+def folded(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def to_series(conversations: Sequence[Conversation]) -> pl.Series:

@@ -8,7 +8,7 @@ import polars as pl
 
 from autoeval.boards.audit import Audit
 from autoeval.boards.board import leaderboard, needs_text
-from autoeval.boards.clusters import wants_clusters
+from autoeval.boards.clusters import clusters_by_text, wants_clusters
 from autoeval.boards.self_naming import with_self_naming
 from autoeval.data.battles import without_text
 from autoeval.data.readers import Reader, Sources, load_votes
@@ -38,6 +38,23 @@ class BoardVotes(NamedTuple):
 def board_votes(
     votes: Sources, rating: RatingSettings, domains: Sequence[str | Domain], reading: ReadSettings
 ) -> BoardVotes:
+    read = _read(votes, rating, domains, reading, hashed=True)
+    # A seed's draws follow the order of the clusters, which hashes do not keep from run to run.
+    if rating.ci == "bootstrap" and read.battles.schema.get("prompt_label") == pl.UInt64:
+        tables = (domain.votes_in(read.battles) for domain in read.domains)
+        if any(clusters_by_text(battles, rating) for battles in tables):
+            return _read(votes, rating, domains, reading, hashed=False)
+    return read
+
+
+def _read(
+    votes: Sources,
+    rating: RatingSettings,
+    domains: Sequence[str | Domain],
+    reading: ReadSettings,
+    *,
+    hashed: bool,
+) -> BoardVotes:
     asked = validated(PlacementSettings, {"domains": domains, "reading": reading})
     embeds = bool(files_of(asked.domains))
     text = embeds or needs_text(rating)
@@ -45,7 +62,14 @@ def board_votes(
     tags, prompts = taggers(asked.domains), wants_clusters(rating)
     measure = partial(_measured, style=rating.style_control, keeps_text=embeds)
     loaded = load_votes(
-        votes, reader, text=text, tags=tags, lean=True, prompts=prompts, measure=measure
+        votes,
+        reader,
+        text=text,
+        tags=tags,
+        lean=True,
+        prompts=prompts,
+        hashed=hashed,
+        measure=measure,
     )
     battles = loaded.table()
     with Store(cache_path() if embeds else None) as store:

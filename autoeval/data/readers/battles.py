@@ -38,8 +38,9 @@ class BattleFile:
         tags: Mapping[str, Tagger],
         lean: bool,
         prompts: bool,
+        hashed: bool,
     ) -> None:
-        self.table, self.lean = table, lean
+        self.table, self.lean, self.hashed = table, lean, hashed
         if isinstance(table, Annotated) and keep:  # a judge's verdicts are not among the votes
             table = with_annotators(table.wide, apart=keep)
         if lists := pairs_in_lists(table):  # not for `bench`, which takes such a row whole
@@ -57,7 +58,7 @@ class BattleFile:
                 if name in self.details and table.is_flat(self.details[name]):
                     del self.details[name]
         self.text = find_text(table) if text else None
-        self._labels = PromptLabels(table) if prompts and not self.text else None
+        self._labels = PromptLabels(table, hashed=hashed) if prompts and not self.text else None
         self.labelled = self._labels.columns if self._labels else []
         self.kept = {f"raw.{name}": table.require(name) for name in keep}
         self.tags = {name: tagger(table) for name, tagger in tags.items()}

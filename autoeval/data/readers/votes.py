@@ -45,6 +45,7 @@ def load_votes(
     spool: Spool | None = None,
     lean: bool = False,
     prompts: bool = False,
+    hashed: bool = False,
     skip_empty: bool = False,
     measure: Measure | None = None,
 ) -> "LoadedVotes":
@@ -62,6 +63,7 @@ def load_votes(
         lean: For a board alone: names are categorical, and of the DETAILS, which are all still
             checked, only `prompt_id` is kept.
         prompts: Whether votes without text get a `prompt_label`, from their prompt or question_id.
+        hashed: Whether those may be numbers, which are quicker but hold only within this run.
         skip_empty: Whether to pass over a file that has only its column names.
         measure: For an audit: changes each chunk while it still has its transcripts, if a source
             has text. Votes then keep their `person`, if a source names voters.
@@ -75,11 +77,14 @@ def load_votes(
         tags["person"], prompts = person, True
     needed = {name: tag for one in filters for name, tag in one.tags.items() if name not in tags}
     searches = has_text and bool(measure or not reader.settings.keep_all_votes)
+    hashed &= not (text and has_text)  # labels must then equal the keys of that text
     passed_over = (NoRows,) if skip_empty else ()
 
     def opened(table: Table, transcripts: Tagging | None) -> BattleFile:
         own = {_TRANSCRIPTS: lambda _: transcripts} if transcripts else {}
-        return BattleFile(table, text, names, keep, {**tags, **needed, **own}, lean, prompts)
+        return BattleFile(
+            table, text, names, keep, {**tags, **needed, **own}, lean, prompts, hashed
+        )
 
     for table in tables:
         sides = Transcripts(table) if searches and not text else None
@@ -257,7 +262,7 @@ class LoadedVotes:
             details = ["prompt_id", "time"] if self._comparing else ["prompt_id"]
         schema = {**VOTES, **{name: DETAILS[name] for name in details if name in found}}
         if any(file.labelled for file in self.files):
-            schema["prompt_label"] = pl.String()
+            schema["prompt_label"] = pl.UInt64() if self.files[0].hashed else pl.String()
         return {**schema, **TEXT} if any(file.text for file in self.files) else schema
 
     def _joined(self, chunks: list[pl.DataFrame]) -> pl.DataFrame:

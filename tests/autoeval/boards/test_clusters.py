@@ -1,7 +1,10 @@
+import json
+
 import polars as pl
 import pytest
 
 import pipelines
+from autoeval.data.readers import load_votes
 from data_schemas import PackSettings, RankSettings, RatingSettings
 from tests.support.text_arenas import battles, saved
 
@@ -58,3 +61,54 @@ def test_a_pack_keeps_the_clusters_of_its_text(tmp_path):
     rows = pipelines.rank([tmp_path / "pack"], settings, tmp_path / "run").models
     first = next(row for row in rows if row.source == "human")
     assert (first.high - first.low) / 2 == pytest.approx(half_width(VOTES))
+
+
+def classes(source, **options):
+    """For each vote, the first that has its label."""
+    labels = load_votes(source, text=False, prompts=True, **options).table()["prompt_label"]
+    first = {}
+    return [None if one is None else first.setdefault(one, at) for at, one in enumerate(labels)]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl"])
+def test_hashed_labels_are_equal_exactly_where_the_keys_are(tmp_path, kind):
+    letters = [chr(code) for code in range(1, 0x1F000) if not 0xD800 <= code < 0xE000]
+    cased = [one for one in letters if one.casefold() != one or one.upper() != one]
+    spaces = [one for one in letters if one.isspace()] + ["\u200b", "\ufeff", "\u180e"]
+    prompts = [None, "", " ", "a b", "ab", "[a b", "[A  b", '["A b", "c"]', "[]", "12"]
+    prompts += ['[{"role": "user", "content": "a  B"}]', "ΟΔΟΣ", "οδος", "STRASSE", "straße"]
+    prompts += [f"a{form}" for one in cased for form in (one, one.casefold(), one.upper())]
+    prompts += [text for one in spaces for text in (f"a{one}b", f"{one}A {one}b{one}", one)]
+    prompts += ["a\ud83d", "A\ud83d", "a\ud83e", 12] * (kind == "jsonl")
+    rows = [{"model_a": "a", "model_b": "b", "winner": "a", "prompt": one} for one in prompts]
+    path = tmp_path / f"votes.{kind}"
+    if kind == "jsonl":
+        path.write_text("\n".join(map(json.dumps, rows)))
+    else:
+        pl.DataFrame(rows).write_parquet(path)
+    expected = classes(path)
+    assert expected[:8] == [None, None, 2, 3, 4, 5, 5, 3]
+    assert classes(path, hashed=True) == expected
+
+
+@pytest.mark.parametrize("style", [{}, {"cluster": "prompt"}, {"ci": "bootstrap"}])
+def test_files_with_and_without_responses_share_their_prompts(style):
+    def bounds(*files):
+        first = pipelines.leaderboard(list(files), RatingSettings(**style)).models[0]
+        return first.low, first.high
+
+    whole = bounds(VOTES.with_columns(prompt_id=None))
+    assert bounds(VOTES.head(150), BARE.tail(150)) == pytest.approx(whole)
+    assert bounds(BARE.reverse()) == pytest.approx(whole)
+
+
+def test_a_seed_gives_the_draws_of_the_prompts_keys_and_not_of_their_hashes():
+    keys = load_votes(VOTES).table()["prompt_key"]
+    by_key = half_width(BARE.drop("prompt").with_columns(prompt_id=keys), ci="bootstrap")
+    assert half_width(BARE, ci="bootstrap") == pytest.approx(by_key)
+
+
+def test_an_id_stands_in_for_a_missing_prompt():
+    gaps = pl.when(pl.col("prompt") != BARE["prompt"][0]).then("prompt")
+    votes = BARE.with_columns(prompt=gaps, prompt_id=pl.when(gaps.is_null()).then(pl.lit("7")))
+    assert half_width(votes) == pytest.approx(half_width(BARE))
