@@ -23,7 +23,7 @@ from rm_training.finetune import fine_tune
 from rm_training.finetune.folder import RunFolder
 from rm_training.index import index_battles
 
-STEPS, PAIRS_A_STEP, RATE, REACH = 4, 8, 1e-5, 2
+STEPS, PAIRS_A_STEP, RATE, REACH, SHARE_OF_LIMIT = 4, 8, 1e-5, 2, 0.8
 LONGEST = 3000  # characters a side; with all lengths, the peer outgrows 24 GiB
 # With no ties and no centring, our loss is TRL's.
 SETTINGS = FineTuneSettings(
@@ -64,8 +64,8 @@ def rows(data: Path) -> Iterator[Row]:
         peer = run_peer(".venv-peers", "reward_trainer.py", model, pairs, PAIRS_A_STEP, RATE)
     require_agreement("each step's losses", np.abs(losses - peer["losses"]).max(), 5e-3)
     seconds = (PAIRS_A_STEP / rates).sum()
-    print(
-        f"  {tokens:,} tokens; {tokens / seconds / limit:.0%} of the limit of {limit:.0f} a second"
-    )
+    rate, work = tokens / seconds, f"training on {tokens:,} tokens, against the matrix limit"
+    speeds = f"{rate:.0f} tokens/s", f"{limit:.0f}"
+    yield Row(work, *speeds, rate / limit, f"{SHARE_OF_LIMIT:.0%}", rate / limit >= SHARE_OF_LIMIT)
     ratio, rate = peer["seconds"] / seconds, battles.height / seconds
     yield Row("training", f"{rate:.2f} pairs/s", f"{rate / ratio:.2f}", ratio, "2x", ratio >= REACH)

@@ -15,6 +15,7 @@ from autoeval.models.loading import quietly
 from autoeval.models.weights import pinned_weights
 from autoeval.runtime.files import replacing_together
 from data_schemas.finetune import LONGEST_DEFAULT_LENGTH, FineTuneRun
+from rm_training.finetune.norms import fuse_norms
 from rm_training.finetune.tokens import Battle, labels_of_battles
 from rm_training.loss import vote_losses
 
@@ -52,6 +53,7 @@ class VoteModel(nn.Module):
         self.network = load_reward_model(backbone)
         self.encoder = self.network.encoder(settings.max_length, LONGEST_DEFAULT_LENGTH)
         self.model = self.network.model
+        fuse_norms(self.model)
         self.offsets_2 = nn.Parameter(torch.zeros(2))
 
         always_trained = self.network.head()
