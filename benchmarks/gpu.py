@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSequenceClassification, LlamaConfig, PreTrainedModel
 
-from autoeval.judges.neural.packing import enable_packing, packed_batches, packed_rewards
+from autoeval.models.packing import enable_packing, packed_batches, packed_rewards
 
 VOCABULARY, BATCH_TOKENS, PAIRS_A_STEP = 32000, 16384, 8
 Rewards = Callable[[list[list[int]]], Tensor]

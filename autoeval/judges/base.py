@@ -20,7 +20,7 @@ from data_schemas.messages import Conversation, Part
 _WHO_CAN = {
     "rewards": "Name one that scores an answer alone: a trained folder, rm:, dpo:, llm:, or api: "
     "with --readout rubric.",
-    "inspection": "Name a decoder reward model, or llm: with the readout verdict.",
+    "inspection": "Name a decoder reward model, or llm: with the readout verdict, not on vLLM.",
 }
 
 

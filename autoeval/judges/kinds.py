@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from autoeval.errors import InputError
 
-_LOADED = frozenset({"revision", "max_length", "trust_remote_code"})
+_LOADED = frozenset({"revision", "max_length", "trust_remote_code", "engine", "engine_args"})
 _SERVED = frozenset({"base_url", "api_key_env", "concurrency", "retries", "timeout", "extra_body"})
 
 
@@ -38,7 +38,7 @@ JUDGE_KINDS = {
     "rm": JudgeKind(
         "rm:MODEL",
         "autoeval.judges.neural.pretrained:rm_judge",
-        _LOADED | {"precision", "engine", "engine_args"},
+        _LOADED | {"precision"},
     ),
     "dpo": JudgeKind(
         "dpo:MODEL",

@@ -1,7 +1,9 @@
 """The accelerator, if there is one. torch is imported late."""
 
+import ctypes
 import gc
 import os
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +20,10 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _FULL = ("out of memory", "can't allocate memory")  # Apple's GPUs and CPUs have only these words
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # settings of glibc's mallopt
+_KEEPING = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
+# glibc cannot say what they were. It settles on these in a process with large arrays.
+_USUAL = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25, _MMAP_MAX: 2**16}
 
 _announced: set[str] = set()
 
@@ -130,6 +136,27 @@ class Batches:
             else:
                 yield from zip(batch, results, strict=True)
                 items = items[len(batch) :]
+
+
+@contextmanager
+def reusing_memory(device: "torch.device") -> Iterator[None]:
+    """Keeps a CPU's freed tensors for the next pass, as torch does a GPU's.
+
+    glibc would hand them back to the system, which clears every page again when it is next used.
+    """
+    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if device.type != "cpu" or tuned or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for setting in _KEEPING.items():
+        libc.mallopt(*setting)
+    try:
+        yield
+    finally:
+        for setting in _USUAL.items():
+            libc.mallopt(*setting)
+        libc.malloc_trim(0)
 
 
 def free_memory() -> None:

@@ -9,7 +9,9 @@ from dataclasses import fields
 from difflib import get_close_matches
 from inspect import signature
 from math import prod
+from multiprocessing.process import BaseProcess
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import JsonValue
 
@@ -18,6 +20,7 @@ from autoeval.models.devices import announce_device, why_no_gpu
 from autoeval.models.weights import Weights
 from autoeval.runtime.extras import require_extra
 from autoeval.runtime.workers import worker_count
+from data_schemas.judges import JudgeSettings
 
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",  # nothing goes to a host that the user did not name
@@ -25,6 +28,19 @@ _ENVIRONMENT = {
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # forking hangs once torch or polars has threads
 }
 _SECONDS_TO_END = 60
+
+_processes_of = WeakKeyDictionary[Any, set[BaseProcess]]()  # two engines may run side by side
+
+
+def on_vllm(settings: JudgeSettings) -> bool:
+    if settings.engine_args and settings.engine != "vllm":
+        raise InputError("A judge's engine_args are for vLLM. Add --judge-engine vllm.")
+    return settings.engine == "vllm"
+
+
+def engine_key(settings: JudgeSettings) -> dict[str, JsonValue]:
+    """For a judge's identity: vLLM's rewards differ in the last digits, and in where it cuts."""
+    return settings.model_dump(include={"engine", "engine_args"}) if on_vllm(settings) else {}
 
 
 def require_vllm(who: str, alternative: str) -> None:
@@ -94,10 +110,12 @@ def start_vllm(
         "tensor_parallel_size in engine_args. There, a max_model_len of -1 takes the longest "
         "context that fits."
     )
+    others = multiprocessing.active_children()
     with _explained(weights.location, advice):
         from vllm import LLM
 
         llm = LLM(**_naming(weights, trusted), **options)
+    _processes_of[llm.llm_engine] = set(multiprocessing.active_children()).difference(others)
     config, gpus = llm.llm_engine.vllm_config, gpus_of(options)
     device = config.device_config.device_type + f" ({gpus} devices)" * (gpus > 1)
     announce_device(f"{weights.location}, on vLLM,", device, config.model_config.dtype)
@@ -124,7 +142,7 @@ def stop_vllm(engine: Any) -> None:
     """The weights live in the engine's own processes, which garbage collection may not end."""
     engine.engine_core.shutdown()
     # vLLM kills a slow one without waiting, and the next model may need its memory.
-    for process in multiprocessing.active_children():
+    for process in _processes_of.pop(engine, ()):
         if process.name.startswith("EngineCore"):
             process.join(_SECONDS_TO_END)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from autoeval.errors import RunError
+from autoeval.models.devices import reusing_memory
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note, track
 from data_schemas.finetune import FineTuneRun, Progress
@@ -82,7 +83,7 @@ class Trainer:
             batches = track(batches, "Fine-tuning", self.schedule.steps, progress.step)
         # Steps lost in a crash are hidden.
         curves = SummaryWriter(self._curves, purge_step=progress.step + 1) if main else None
-        with curves or nullcontext():
+        with curves or nullcontext(), reusing_memory(self._processes.device):
             for step, battles in batches:
                 _plot(curves, step, self._step(step, battles, mean_weight))
                 if self.schedule.is_checkpoint(step):

@@ -16,9 +16,9 @@ from transformers import LlamaForCausalLM, LlamaForSequenceClassification
 
 from autoeval.data.images import image_part, load_image
 from autoeval.judges.light.visual.encoders import Encoder
-from autoeval.judges.neural import packing
 from autoeval.judges.neural.transformer import TransformerScorer
 from autoeval.judges.opening import open_judge
+from autoeval.models import packing
 from autoeval.models.devices import best_device, compute_dtype
 from autoeval.models.embeddings import embed
 from autoeval.models.tiny import tiny_causal_lm, tiny_config
@@ -208,11 +208,13 @@ def test_vllm_target(llama, engine):
     assert_alike(answers(f"vllm:{model}", engine_args=engine), expected)
 
 
-def test_rm_judge_on_vllm(llama, rewards, engine):
-    judge = f"rm:{llama('rm')}"
+@pytest.mark.parametrize("kind", ["rm", "dpo", "llm"])
+def test_judge_on_vllm(llama, rewards, engine, kind):
+    judge = f"{kind}:{llama(kind)}"
+    settings = {"reference": str(llama(seed=1))} if kind == "dpo" else {}
     with on_cpu():
-        expected = rewards(judge)
-    assert_close(rewards(judge, engine="vllm", engine_args=engine), expected)
+        expected = rewards(judge, **settings)
+    assert_close(rewards(judge, engine="vllm", engine_args=engine, **settings), expected)
 
 
 @pytest.mark.parametrize("kind", ["rm", "dpo", "llm"])
@@ -223,7 +225,7 @@ def test_judge_in_bf16(llama, rewards, kind):
         expected = rewards(judge, **settings)
     with on_gpu(half()), patch.object(packing, "pack", wraps=packing.pack) as pack:
         assert_close(rewards(judge, **settings), expected)
-    assert pack.called or kind != "rm", "its batches were not packed"
+    assert pack.called, "its batches were not packed"
 
 
 def test_packed_against_padded_batches():

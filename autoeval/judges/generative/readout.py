@@ -6,14 +6,12 @@ likert       the expected rating under a softmax over the ratings' logits alone
 rubric       the same for the grades of a rubric, as api: is asked for them
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, Self, get_args
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from scipy.special import softmax
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from autoeval.data.conversations import exchange
@@ -27,7 +25,6 @@ from autoeval.judges.generative.prompts import (
     slot_texts,
 )
 from autoeval.models.causal import CausalModel
-from autoeval.models.devices import needing_memory
 from autoeval.models.encoding import Inputs
 from autoeval.models.tiny import tiny_causal_lm
 from data_schemas.judges import JudgeSettings, JudgmentCheck, Readout
@@ -85,7 +82,9 @@ class GenerativeJudge:
 
     def score(self, items: Sequence[Item], readout: Readout | None = None) -> NDArray[np.float64]:
         readout = readout or self.readout
-        return np.array([self._read(item, readout, positions=1)[-1] for item in items], np.float64)
+        orders = [order for item in items for order in _orders(item, readout)]
+        values = self.read([self.question(shown, readout).ids for shown in orders], readout)
+        return (values[::2] - values[1::2]) / 2 if readout == "verdict_ab" else values
 
     def score_prefixes(self, item: Item, readout: Readout | None = None) -> NDArray[np.float64]:
         """The same readout at every token of the judging prompt. The last is the score."""
@@ -94,7 +93,11 @@ class GenerativeJudge:
                 f"A {readout} score is an expectation, not a direction, so it has no value at a "
                 "prefix. Use the readout verdict or verdict_ab."
             )
-        return self._read(item, readout, positions=0)
+        questions = [self.question(shown, readout).ids for shown in _orders(item, readout)]
+        size, labels = min(map(len, questions)), self.label_ids(readout)
+        logits = (self.causal.prefix_logits(ids, labels, size).double() for ids in questions)
+        values, *swapped = (self._values(logits_tk.numpy(), readout) for logits_tk in logits)
+        return (values - swapped[0]) / 2 if swapped else values
 
     def validate_judgment_position(
         self, items: Sequence[Item], k: int = 4, readout: Readout | None = None
@@ -104,8 +107,8 @@ class GenerativeJudge:
         if not (tried := [_conversations(item, readout) for item in items[:k]]):
             raise InputError("Checking a judge takes at least one item. Give some.")
         ids = self.label_ids(readout)
-        logits = (self._logits(self.question(shown, readout).ids, ids, 1) for shown in tried)
-        hits = sum(int(row.argmax()) in ids for row in logits)
+        questions = [self.question(shown, readout).ids for shown in tried]
+        hits = sum(token in ids for token in self.causal.likeliest_next(questions))
         validated = 2 * hits >= len(tried)
         note = (
             f"{self.causal.name} would reply with {_either(self._labels(readout))} in {hits} of "
@@ -151,26 +154,16 @@ class GenerativeJudge:
                 )
         return [self._token_of(label)[0] for label in labels]
 
-    def read_shown(self, question: list[int], readout: Readout, positions: int) -> Tensor:
-        """The readout of one question at its last so many positions; 0 is all of them."""
-        ids = self.label_ids(readout)
-        # The move comes first, as Apple's GPUs have no float64.
-        logits_tk = self._logits(question, ids, positions)[:, ids].cpu().double()
-        if readout == "rubric":
-            values_k = torch.tensor(rubric.values_of(self._labels(readout)), dtype=torch.float64)
-            return logits_tk.softmax(dim=-1) @ values_k
-        if readout == "likert":
-            return logits_tk.softmax(dim=-1) @ torch.arange(1.0, len(ids) + 1).double()
-        return logits_tk[:, 0] - logits_tk[:, 1]
+    def read(self, questions: Sequence[list[int]], readout: Readout) -> NDArray[np.float64]:
+        """The readout of each question, as it is shown."""
+        return self._values(self.causal.label_logits(questions, self.label_ids(readout)), readout)
 
-    def _read(self, item: Item, readout: Readout, positions: int) -> NDArray[np.float64]:
-        shown = _conversations(item, readout)
-        values = self.read_shown(self.question(shown, readout).ids, readout, positions)
-        if readout == "verdict_ab":
-            swapped = self.read_shown(self.question(shown[::-1], readout).ids, readout, positions)
-            size = min(len(values), len(swapped))
-            values = (values[-size:] - swapped[-size:]) / 2
-        return values.numpy()
+    def _values(self, logits_nk: NDArray[np.float64], readout: Readout) -> NDArray[np.float64]:
+        if readout not in _SCALES:
+            return logits_nk[:, 0] - logits_nk[:, 1]
+        labels = self._labels(readout)
+        worth_k = rubric.values_of(labels) if readout == "rubric" else range(1, len(labels) + 1)
+        return np.asarray(softmax(logits_nk, axis=1) @ np.array(worth_k, float))
 
     def _default_prompt(self, readout: Readout) -> str:
         labels = self._labels(readout)
@@ -189,29 +182,10 @@ class GenerativeJudge:
             ids = self._tokens[label] = self.encoder.reply_ids(label)
         return ids if len(ids) == 1 and ids[0] not in self.causal.tokenizer.all_special_ids else []
 
-    @needing_memory()
-    def _logits(self, question: list[int], label_ids: list[int], positions: int) -> Tensor:
-        model = self.causal.model
-        tokens = torch.tensor([question], device=model.device)
-        with torch.inference_mode(), _in_float32(model.get_output_embeddings(), label_ids):
-            logits: Tensor = model(tokens, logits_to_keep=positions, use_cache=False).logits
-        return logits[0, -positions:]
 
-
-@contextmanager
-def _in_float32(head: Any, label_ids: list[int]) -> Iterator[None]:
-    """Projects on the verdict words in float32: bf16 would round close logits to equal ones."""
-
-    def project(_: nn.Module, inputs: tuple[Tensor, ...], logits: Tensor) -> Tensor:
-        bias = None if head.bias is None else head.bias[label_ids].float()
-        logits = logits.float()
-        logits[..., label_ids] = nn.functional.linear(
-            inputs[0].to(logits), head.weight[label_ids].float(), bias
-        )
-        return logits
-
-    with head.register_forward_hook(project):
-        yield
+def _orders(item: Any, readout: Readout) -> list[list[Conversation]]:
+    shown = _conversations(item, readout)
+    return [shown, shown[::-1]] if readout == "verdict_ab" else [shown]
 
 
 def _conversations(item: Any, readout: Readout) -> list[Conversation]:

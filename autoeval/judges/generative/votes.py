@@ -1,7 +1,7 @@
 """A generative judge as a `Judge`: its readouts kept in the store, and turned into votes."""
 
 import json
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from uuid import uuid4
 
@@ -15,8 +15,9 @@ from autoeval.judges.base import Judge, in_both_orders
 from autoeval.judges.generative.readout import GenerativeJudge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer, Scores
-from autoeval.models.causal import CausalModel
 from autoeval.models.devices import announce_model
+from autoeval.models.vllm_causal import open_causal
+from autoeval.models.vllm_process import engine_key
 from autoeval.runtime.hashing import digest
 from autoeval.runtime.progress import note, track
 from autoeval.runtime.spend import Account, Tokens, estimated_tokens, uncapped
@@ -32,8 +33,9 @@ Shown = tuple[Conversation, ...]
 
 
 def llm_judge(model: str, settings: JudgeSettings) -> Judge:
-    causal = CausalModel(model, settings.revision, bool(settings.trust_remote_code))
-    return as_judge(GenerativeJudge(causal, settings))
+    judge = as_judge(GenerativeJudge(open_causal(model, settings.revision, settings), settings))
+    judge.identity |= engine_key(settings)
+    return judge
 
 
 def as_judge(generative: GenerativeJudge) -> Judge:
@@ -63,8 +65,8 @@ class _Reader(Scorer):
 
     def __init__(self, generative: GenerativeJudge) -> None:
         self.generative, causal, readout = generative, generative.causal, generative.readout
-        self.name, self.gpus = f"llm:{causal.name}", 1 if causal.weights else None
-        self.inspectable = readout == "verdict"
+        self.name, self.gpus = f"llm:{causal.name}", causal.gpus if causal.weights else None
+        self.inspectable = readout == "verdict" and causal.inspectable
         self.identity: dict[str, JsonValue] = {
             "judge": "llm",
             "model": causal.version or uuid4().hex,
@@ -75,18 +77,19 @@ class _Reader(Scorer):
             **({"lead": lead} if (lead := generative.encoder.lead) else {}),
         }
 
-    def read(self, shown: Shown) -> tuple[float, bool]:
+    def read(self, shown: Iterable[Shown]) -> Scores:
         readout = self.generative.readout
-        question = self.generative.question(shown, readout)
-        return self.generative.read_shown(question.ids, readout, 1).item(), question.cut
+        questions = [self.generative.question(one, readout) for one in shown]
+        values = self.generative.read([question.ids for question in questions], readout)
+        return Scores(values, np.array([question.cut for question in questions], bool))
 
     def score(self, conversations: Sequence[Conversation]) -> Scores:
-        rewards, cut = zip(*(self.read((one,)) for one in conversations), strict=True)
-        return Scores(np.array(rewards), np.array(cut))
+        return self.read((one,) for one in conversations)
 
     def read_pairs(self, pairs: Mapping[str, Shown]) -> Iterator[dict[str, str]]:
-        for key, shown in pairs.items():
-            yield {key: json.dumps(self.read(shown))}
+        values, cut = self.read(pairs.values())
+        verdicts = map(json.dumps, zip(values.tolist(), cut.tolist(), strict=True))
+        yield dict(zip(pairs, verdicts, strict=True))
 
     def check(self, trials: Mapping[str, list[Shown]]) -> Iterator[dict[str, JudgmentCheck]]:
         for key, shown in trials.items():
@@ -111,6 +114,7 @@ class _PairVerdicts(Judge):
         namespace, account = store.namespace(self.identity, str), account or uncapped()
         known = namespace.get(pairs)
         if missing := [(key, shown) for key, shown in pairs.items() if key not in known]:
+            missing.sort(key=lambda pair: pair[1])  # so that a model reads a shared start once
             with closing(self._verdicts(missing, account)) as arriving:
                 for key, verdict in track(arriving, "Judging", len(missing)):
                     known[key] = verdict

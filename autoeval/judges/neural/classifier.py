@@ -16,15 +16,15 @@ from transformers import (
 
 from autoeval.data.conversations import exchange
 from autoeval.errors import InputError
-from autoeval.judges.neural.packing import (
+from autoeval.judges.neural.reward_model import Backbone, RewardModel, require_whole
+from autoeval.models.encoding import Encoder, Inputs, reward_template
+from autoeval.models.loading import loading
+from autoeval.models.packing import (
     enable_packing,
     is_packing,
     packed_batches,
     packed_rewards,
 )
-from autoeval.judges.neural.reward_model import Backbone, RewardModel, require_whole
-from autoeval.models.encoding import Encoder, Inputs, reward_template
-from autoeval.models.loading import loading
 from autoeval.models.token_ids import before_padding
 
 

@@ -12,6 +12,7 @@ from autoeval.judges.reward import RewardJudge
 from autoeval.judges.scorer import Scorer
 from autoeval.judges.trained import training_data_of
 from autoeval.models.config_checks import check_reward_model
+from autoeval.models.vllm_process import engine_key, on_vllm
 from autoeval.models.weights import find_weights
 from autoeval.runtime.spend import Account
 from autoeval.runtime.store import Store
@@ -27,14 +28,12 @@ def rm_judge(model: str, settings: JudgeSettings) -> Judge:
     # One that was trained here has learnt to read what it is given, whatever it began as.
     prescribed = AS_IT_IS if trained_on.prompts.size else prescription_for(model, weights)
     scorer: Scorer
-    if settings.engine == "vllm":
+    if on_vllm(settings):
         from autoeval.judges.neural.vllm_scorer import VllmScorer
 
         if settings.precision:
             raise InputError("vLLM takes its precision as dtype, in --judge-engine-args. Use that.")
         scorer = VllmScorer(weights, settings, prescribed)
-    elif settings.engine_args:
-        raise InputError("A judge's engine_args are for vLLM. Add --judge-engine vllm.")
     else:
         scorer = TransformerScorer(
             weights.location,
@@ -46,9 +45,7 @@ def rm_judge(model: str, settings: JudgeSettings) -> Judge:
         )
     identity: dict[str, JsonValue] = {"judge": "rm", "model": weights.version}
     identity |= settings.model_dump(include={"max_length", "engine_args"})
-    identity |= precision_key(settings.precision)
-    if settings.engine == "vllm":  # its rewards differ in the last digits, and in where it cuts
-        identity["engine"] = "vllm"
+    identity |= precision_key(settings.precision) | engine_key(settings)
     if prescribed != AS_IT_IS:
         identity["prescribed"] = prescribed._asdict()
     kind = RewardJudge if prescribed.takes_system else _WithoutSystem

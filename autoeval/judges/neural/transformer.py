@@ -19,6 +19,7 @@ from autoeval.models.devices import (
     free_memory,
     is_out_of_memory,
     needing_memory,
+    reusing_memory,
 )
 from autoeval.models.encoding import Encoder, InputEncoder, Inputs
 from autoeval.runtime.progress import note
@@ -29,9 +30,6 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
     from autoeval.judges.neural.reward_model import RewardModel
-
-_CPU_BATCH_TOKENS = 2048  # a CPU gains nothing from more
-_GPU_BATCH_TOKENS = 16384
 
 
 def precision_key(precision: ScoringPrecision | None) -> dict[str, JsonValue]:
@@ -71,11 +69,12 @@ class TransformerScorer(Scorer):
         if not conversations:
             return Scores(rewards, np.zeros(0, dtype=bool))
 
-        _, encoder = self._ready
+        network, encoder = self._ready
         inputs = [encoder.encode(self.prescribed.shown(one)) for one in conversations]
         waiting = list(range(len(inputs)))
-        while waiting:
-            waiting = self._fill(rewards, inputs, waiting)
+        with reusing_memory(network.model.device):
+            while waiting:
+                waiting = self._fill(rewards, inputs, waiting)
         if (broken := ~np.isfinite(rewards)).any():
             raise RunError(
                 f"{self.model} gave a reward of {rewards[broken][0]} to {broken.sum()} of "
@@ -107,11 +106,12 @@ class TransformerScorer(Scorer):
         """Scores the waiting inputs. If memory runs out, halves the batch and gives those left."""
         import torch
 
+        from autoeval.models.packing import batch_tokens_on
+
         network, _ = self._ready
         device = network.model.device
-        default = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
         items = [[inputs[at]] for at in waiting]
-        groups = network.batches(items, self.batch_tokens or default, len(items))
+        groups = network.batches(items, self.batch_tokens or batch_tokens_on(device), len(items))
         batches = [[waiting[at] for at in group] for group in groups]
         for done, batch in enumerate(batches):
             try:

@@ -261,6 +261,7 @@ def test_a_classifier_is_served_from_the_store_only_if_it_names_its_version(tmp_
         ("dpo:{0}/policy --reference {0}/policy", "its own reference"),
         ("dpo:{0}/policy --reference {0}/bytes", "another vocabulary"),
         ("dpo:{0}/policy --reference {0}/absent", "absent"),
+        ('llm:{0}/policy --judge-engine-args {{"seed":1}}', "Add --judge-engine vllm"),
         ("length --readout likert", "cannot honour readout, which is for llm:"),
         ("python:functools:partial", "cannot be made without arguments"),
         ("python:no_such_module:f", "cannot be imported"),

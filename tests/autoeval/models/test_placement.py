@@ -9,10 +9,10 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from autoeval.data.conversations import exchange
 from autoeval.errors import RunError
 from autoeval.judges.generative.readout import GenerativeJudge
-from autoeval.judges.neural.packing import is_packing, pack
 from autoeval.judges.opening import open_judge
 from autoeval.lens.lens import Lens
 from autoeval.models import devices
+from autoeval.models.packing import is_packing, pack
 from data_schemas.judges import JudgeSettings
 from tests.support.tiny_chat_model import save_chat_model
 from tests.support.tiny_reward_models import planted_pairs, save_tiny_model
@@ -84,8 +84,8 @@ def test_it_keeps_packing_and_a_float32_head_beside_the_embeddings(models, gpus)
 def test_a_packing_follows_the_layers_to_their_device():
     packing = pack([[1, 2], [1, 3]], torch.device("cpu"))
     _, moved = AlignDevicesHook("meta").pre_forward(torch.nn.Identity(), packing=packing)
-    assert moved["packing"].spread_p.is_meta
-    assert moved["packing"].shapes == packing.shapes
+    assert moved["packing"].keys_p.is_meta
+    assert moved["packing"].blocks == packing.blocks
 
 
 def test_the_lens_reads_a_judge_across_devices(models, gpus):
@@ -116,7 +116,7 @@ class _OnAnAppleGpu(torch.Tensor):
 
 def test_float64_waits_until_the_logits_have_left_the_gpu(models):
     def on_apple(model):
-        model.lm_head.register_forward_hook(lambda *given: given[-1].as_subclass(_OnAnAppleGpu))
+        model.model.norm.register_forward_hook(lambda *given: given[-1].as_subclass(_OnAnAppleGpu))
 
     judge, item = GenerativeJudge.from_tiny(), [("2 + 2?", "4")]
     expected = [judge.score(item, readout) for readout in ("verdict", "likert")]

@@ -9,17 +9,19 @@ import transformers
 from autoeval.errors import InputError, RunError
 from autoeval.judges.neural.architectures import load_reward_model
 from autoeval.judges.neural.int8 import Int8Linear
-from autoeval.judges.neural.packing import (
+from autoeval.judges.neural.reward_model import Backbone
+from autoeval.judges.neural.transformer import TransformerScorer
+from autoeval.judges.opening import open_judge
+from autoeval.models.causal import CausalModel
+from autoeval.models.encoding import Inputs
+from autoeval.models.packing import (
     PACKABLE,
     enable_packing,
     is_packing,
     pack,
+    packed_batches,
     packed_rewards,
 )
-from autoeval.judges.neural.reward_model import Backbone
-from autoeval.judges.neural.transformer import TransformerScorer
-from autoeval.judges.opening import open_judge
-from autoeval.models.encoding import Inputs
 from benchmarks import gpu
 from data_schemas.judges import JudgeSettings
 from tests.support.tiny_reward_models import planted_pairs, save_tiny_model
@@ -38,8 +40,7 @@ def branching_sequences():
     return [*sequences, sequences[5], sequences[7][:-1]]
 
 
-@pytest.mark.parametrize("kind", sorted(PACKABLE))
-def test_packing_gives_the_rewards_and_gradients_of_one_sequence_at_a_time(kind):
+def tiny(kind, head, **changes):
     config = transformers.AutoConfig.for_model(
         kind,
         hidden_size=16,
@@ -63,9 +64,26 @@ def test_packing_gives_the_rewards_and_gradients_of_one_sequence_at_a_time(kind)
             if "qwen" in kind
             else {}
         ),
+        **changes,
     )
     torch.manual_seed(0)
-    plain = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    return head.from_config(config).eval()
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """Of the branching sequences, some then attend in steps, and the others in padded blocks."""
+    monkeypatch.setattr("autoeval.models.packing._STEPPED_ON_CPU", range(12, 22))
+    monkeypatch.setattr("autoeval.models.packing._STEP", 4)
+    blocks = pack(branching_sequences(), CPU).blocks
+    assert any(4 < block.asking < block.width for block in blocks)
+    assert any(block.rows > 1 and block.width > 6 for block in blocks)
+
+
+@pytest.mark.usefixtures("small_steps")
+@pytest.mark.parametrize("kind", sorted(PACKABLE))
+def test_packing_gives_the_rewards_and_gradients_of_one_sequence_at_a_time(kind):
+    plain = tiny(kind, transformers.AutoModelForSequenceClassification)
     packed, sequences = copy.deepcopy(plain), branching_sequences()
     enable_packing(packed)
     expected = torch.cat([plain(torch.tensor([ids])).logits[0] for ids in sequences])
@@ -78,11 +96,60 @@ def test_packing_gives_the_rewards_and_gradients_of_one_sequence_at_a_time(kind)
         torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.usefixtures("small_steps")
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        *((kind, {}) for kind in sorted(PACKABLE)),
+        ("gemma3_text", {"final_logit_softcapping": 0.5}),
+        ("granite", {"logits_scaling": 4.0}),
+    ],
+)
+def test_a_language_model_is_read_as_one_sequence_at_a_time_and_left_as_it_was(kind, changes):
+    model, sequences = (
+        tiny(kind, transformers.AutoModelForCausalLM, **changes),
+        branching_sequences(),
+    )
+    with torch.no_grad():
+        logits = [model(torch.tensor([ids])).logits[0] for ids in sequences]
+    causal, passes = CausalModel.holding(model, None), []
+    model.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
+    expected = [own[-1, [7, 3]] for own in logits]
+    np.testing.assert_allclose(causal.label_logits(sequences, [7, 3]), expected, atol=2e-5)
+    assert len(passes) == (len(sequences) if changes else 1)
+
+    longer = [(ids, own) for ids, own in zip(sequences, logits, strict=True) if len(ids) > 2]
+    found = causal.response_log_probabilities([ids for ids, _ in longer], [2] * len(longer))
+    for log_p, (ids, own) in zip(found, longer, strict=True):
+        expected = own[1:-1].log_softmax(-1)[range(len(ids) - 2), ids[2:]]
+        np.testing.assert_allclose(log_p, expected, atol=2e-5)
+    assert model.config._attn_implementation == "sdpa"
+    assert not model.base_model.layers[-1].mlp._forward_hooks
+
+
+def test_a_language_model_halves_its_batch_until_it_fits(capsys):
+    def overflow(_, inputs):
+        if inputs[0].numel() > 40:
+            raise torch.OutOfMemoryError
+
+    causal = CausalModel.holding(tiny("llama", transformers.AutoModelForCausalLM), None)
+    expected = causal.label_logits(branching_sequences(), [7, 3])
+    causal.model.get_input_embeddings().register_forward_pre_hook(overflow)
+    assert causal.label_logits(branching_sequences(), [7, 3]) == pytest.approx(expected, abs=2e-5)
+    assert "Out of memory: going on with" in capsys.readouterr().err
+
+
+def test_two_answers_to_a_prompt_stay_in_one_batch():
+    sides = [[[prompt] * 20 + [answer] * 10] for prompt in (1, 2) for answer in (3, 4)]
+    assert packed_batches(sides, token_budget=90, most=9) == [[0, 1], [2, 3]]
+    assert packed_batches(sides, token_budget=59, most=9) == [[0], [1], [2], [3]]
+
+
 def test_a_shared_start_is_in_the_row_once():
     packing = pack([[1, 2, 3, 4], [9], [1, 2, 5], [1, 2, 3, 4]], CPU)
     assert packing.ids_n.tolist() == [1, 2, 3, 4, 5, 9]
     assert packing.positions_n.tolist() == [0, 1, 2, 3, 2, 0]
-    assert packing.last_s.tolist() == [3, 5, 4, 3]
+    assert packing.read_r.tolist() == [3, 5, 4, 3]
 
 
 @pytest.mark.parametrize(
