@@ -21,7 +21,7 @@ from autoeval.runtime.workers import in_portions, release, spread, worker_count
 from data_schemas.messages import Conversation, Part
 
 # Conversations scored between two writes to the store: the most that a kill can lose.
-_BATCH = 64
+_BATCH, _CHEAP_BATCH = 64, 1024
 _ROUND = 64 * _BATCH  # held as Python objects at one time, for each worker
 _SCORE = pl.Struct({"reward": pl.Float64, "cut": pl.Boolean})
 
@@ -50,7 +50,7 @@ class RewardJudge(Judge):
     def vote(
         self, battles: pl.DataFrame, store: Store, account: Account | None = None
     ) -> pl.DataFrame:
-        sides, tables = _sides(battles), []
+        sides, tables = sides_of(battles), []
         new = sides.unique("key", keep="first", maintain_order=True)
         if self._voted_on and self._voted_on[0] is store:
             tables.append(self._voted_on[1])
@@ -69,7 +69,7 @@ class RewardJudge(Judge):
         )
 
     def plan(self, battles: pl.DataFrame, store: Store, account: Account) -> None:
-        self.plan_rewards(_sides(battles), store, account)
+        self.plan_rewards(sides_of(battles), store, account)
 
     def plan_rewards(self, table: pl.DataFrame, store: Store, account: Account) -> None:
         if self.costly:
@@ -129,10 +129,11 @@ class RewardJudge(Judge):
     ) -> Iterator[dict[str, str]]:
         """Each batch's scores, once they are stored."""
         workers = worker_count() if self.scorer.gpus else 0
-        for rows in missing.iter_slices(_ROUND * workers or _BATCH):
+        size = _BATCH if self.costly else _CHEAP_BATCH
+        for rows in missing.iter_slices(_ROUND * workers or size):
             texts = dict(zip(rows["key"], from_series(rows["conversation"]), strict=True))
             for wave in account.waves(list(texts.items()), lambda row: _tokens(row[1])):
-                portions = in_portions(wave, _BATCH)
+                portions = in_portions(wave, size)
                 with closing(spread(_scores, self.scorer, portions, self.scorer.gpus)) as arriving:
                     for batch in arriving:
                         scores = Scores(*map(np.array, zip(*batch.values(), strict=True)))
@@ -171,7 +172,7 @@ def _scores(
     yield dict(zip(conversations, zip(rewards.tolist(), cut.tolist(), strict=True), strict=True))
 
 
-def _sides(battles: pl.DataFrame) -> pl.DataFrame:
+def sides_of(battles: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(
         battles.select(key=f"key_{seat}", conversation=f"conversation_{seat}") for seat in "ab"
     )

@@ -62,8 +62,10 @@ class Featurizer:
             priors.append(block.prior_sd(dense[-1].shape[1]))
         self.prior_sd = np.concatenate(priors)
         too_long = np.array([max(map(len, exchange)) > LONGEST_TEXT for exchange in exchanges])
+        if (np.diff(averaging.indptr) != 1).any():
+            grams = (averaging @ grams).sorted_indices()
         return Features(
-            (averaging @ grams).astype(np.float32),
+            grams.astype(np.float32, copy=False),
             np.hstack(dense).astype(np.float32),
             averaging @ too_long > 0,
         )

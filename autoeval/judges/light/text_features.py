@@ -5,155 +5,170 @@ definition kept for the models that were trained on it.
 """
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, pairwise
-from math import log1p
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 
 import mmh3
 import numpy as np
+import polars as pl
 import regex
-from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array, vstack
+
+from autoeval.judges.light.grams import Characters, Grams, Numbers, longer
 
 FEATURES_VERSION = 1
 BUCKETS = 2**18
 MEASURES = 35
 LONGEST_TEXT = 50_000  # characters read of one message
 
-# Scripts written without spaces give one token a character, so that their words become n-grams.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-_TOKEN = regex.compile(rf"[{_UNSPACED}]|[\w--[{_UNSPACED}]]+|\n+|[^\w\s]", regex.V1)
-_LAYOUT = [
-    regex.compile(pattern, regex.MULTILINE)
-    for pattern in (
-        r"\n\n",
-        r"^[ \t]*[-*+•][ \t]",
-        r"^[ \t]*\d+[.)][ \t]",
-        r"^#{1,6}[ \t]",
-        r"\*\*[^*\n]+\*\*",
-        r"```",
-        r"[.!?](?:\s|$)|[\p{Sentence_Terminal}](?<![.!?])",
-        r"[?\uff1f\u061f]",
-        r"[!\uff01]",
-    )
-]
+_BATCH_CHARACTERS = 600_000  # whose arrays take some 30 MB in each thread
+_MOST_THREADS = 8  # past that, they wait for Python
+_LAYOUT = (
+    r"\n\n",
+    r"(?m)^[ \t]*[-*+•][ \t]",
+    r"(?m)^[ \t]*\d+[.)][ \t]",
+    r"(?m)^#{1,6}[ \t]",
+    r"\*\*[^*\n]+\*\*",
+    r"```",
+    r"[.!?](?:\s|$)",
+    r"[?\uff1f\u061f]",
+    r"[!\uff01]",
+)
+_FENCES, _SENTENCES = 5, 6  # their places in _LAYOUT
 _FINISHED = regex.compile(r"[\p{Sentence_Terminal}\p{Pe}\p{Pf}\"'`*]")
-_DIGIT, _CAPITAL = regex.compile(r"\d"), regex.compile(r"\p{Lu}")
-_LETTERS, _LATIN = regex.compile(r"\p{L}+"), regex.compile(r"\p{Latin}+")
 
 
-class _Text:
-    def __init__(self, text: str) -> None:
-        self.text = text[:LONGEST_TEXT]
-        self.tokens: list[str] = _TOKEN.findall(self.text.lower())
-        self.words = [token for token in self.tokens if token[0].isalnum()]
-        self.vocabulary = set(self.words)
-        self.bigrams = list(pairwise(self.tokens))
-        self.trigrams = list(zip(self.tokens, self.tokens[1:], self.tokens[2:], strict=False))
-        self.lines = [line.strip() for line in self.text.splitlines() if line.strip()]
-
-    def foreign_share(self) -> float:
-        if self.text.isascii():
-            return 0.0
-        letters, latin = (sum(map(len, kind.findall(self.text))) for kind in (_LETTERS, _LATIN))
-        return (letters - latin) / (letters + 1)
-
-
-class _Prompt(_Text):
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        start = self.text[:2000].lower()
-        self.spellings = {start[at : at + 3] for at in range(len(start) - 2)}
-        self.content = {word for word in self.vocabulary if len(word) > 3 or not word.isascii()}
-        self.numbers = {word for word in self.vocabulary if word.isdigit()}
-        self.pairs, self.echoes = set(self.bigrams), set(self.trigrams)
-        self.foreign = self.foreign_share()
+def threads() -> ThreadPoolExecutor:
+    """As many as polars takes, which heeds a container's share of the cores."""
+    return ThreadPoolExecutor(min(pl.thread_pool_size(), _MOST_THREADS))
 
 
 def text_features(exchanges: Sequence[tuple[str, str]]) -> tuple[csr_array, NDArray[np.float64]]:
     """For each prompt and response: hashed word 1- and 2-grams of unit length, and MEASURES."""
-    # By prompt, so that each is read once for all its responses.
-    order = sorted(range(len(exchanges)), key=exchanges.__getitem__)
-    measures = np.empty((len(exchanges), MEASURES))
-
-    def grams() -> Iterator[tuple[NDArray[np.int32], NDArray[np.float64]]]:
-        """Hashed as they come, since as strings they take many times the room of the text."""
-        for text, rows in groupby(order, lambda row: exchanges[row][0]):
-            prompt = _Prompt(text)
-            for row in rows:
-                response = _Text(exchanges[row][1])
-                measures[row] = [
-                    *_style(response),
-                    *_degeneration(response),
-                    *_relevance(prompt, response),
-                ]
-                yield _hashed(chain(response.tokens, map(" ".join, response.bigrams)))
-
-    buckets, weights = zip(*grams(), strict=True)
-    starts = np.cumsum([0, *map(len, buckets)], dtype=np.int32)
-    cells = np.concatenate(weights), np.concatenate(buckets), starts
-    return csr_array(cells, shape=(len(order), BUCKETS))[np.argsort(order)], measures
+    # By prompt, so that a batch reads each once for all its responses.
+    places = {exchange: at for at, exchange in enumerate(sorted(set(exchanges)))}
+    read = [(prompt[:LONGEST_TEXT], response[:LONGEST_TEXT]) for prompt, response in places]
+    sizes = np.cumsum([len(prompt) + len(response) for prompt, response in read])
+    starts = np.unique(sizes // _BATCH_CHARACTERS, return_index=True)[1].tolist()
+    batches = [read[start:end] for start, end in pairwise([*starts, len(read)])]
+    with threads() as pool:
+        grams, measures = zip(*pool.map(_features, batches), strict=True)
+    rows = [places[exchange] for exchange in exchanges]
+    return vstack(grams, "csr")[rows], np.vstack(measures)[rows]
 
 
-def _hashed(grams: Iterable[str]) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-    hashes = np.fromiter(map(mmh3.hash, grams), np.int64)
-    buckets, counts = np.unique(np.abs(hashes) % BUCKETS, return_counts=True)
-    weights = 1 + np.log(counts)
-    return buckets.astype(np.int32), weights / np.sqrt(weights @ weights)
+def _features(exchanges: Sequence[tuple[str, str]]) -> tuple[csr_array, NDArray[np.float64]]:
+    batch = _Batch(exchanges)
+    measures = [*batch.style(), *batch.degeneration(), *batch.relevance()]
+    return batch.hashed(), np.array(measures, np.float64).T
 
 
-def _style(response: _Text) -> list[float]:
-    text = response.text
-    return [
-        log1p(len(text)),
-        log1p(len(response.tokens)),
-        log1p(len(response.lines)),
-        *(log1p(len(pattern.findall(text))) for pattern in _LAYOUT),
-        len(_DIGIT.findall(text)) / (len(text) + 1),
-        len(_CAPITAL.findall(text)) / (len(text) + 1),
-        sum(min(len(word), 20) for word in response.words) / max(len(response.words), 1),
-    ]
+class _Batch:
+    """Its texts are the responses, and then their distinct prompts."""
+
+    def __init__(self, exchanges: Sequence[tuple[str, str]]) -> None:
+        prompts = {prompt: at for at, prompt in enumerate(dict(exchanges), len(exchanges))}
+        self.prompts, self.responses = list(prompts), [response for _, response in exchanges]
+        self.own = slice(len(exchanges))
+        self.asked = np.array([prompts[prompt] for prompt, _ in exchanges])
+        texts = [*self.responses, *prompts]
+        self.characters = Characters(texts)
+        self.tokens, self.names = Characters([text.lower() for text in texts]).tokens()
+        self.bigrams, self.firsts, self.seconds = longer(self.tokens)
+        self.trigrams = longer(self.bigrams)[0].counts()
+        is_word = np.array([name[0].isalnum() for name in self.names], bool)
+        self.words = self.tokens.where(is_word[self.tokens.numbers])
+        self.vocabulary = self.words.counts()
+        self.word_counts, self.token_counts = self.words.totals()[self.own], self.tokens.totals()
+        self.lengths = np.array(list(map(len, self.names)), np.int64)
+        self.lines = [
+            list(filter(None, map(str.strip, one.splitlines()))) for one in self.responses
+        ]
+        marks = (pl.first().str.count_matches(mark).alias(mark) for mark in _LAYOUT)
+        self.layout = pl.DataFrame([self.responses]).select(marks).to_numpy().T
+
+    def hashed(self) -> csr_array:
+        names = np.array([name.encode() for name in self.names], object)
+        spelled = chain(names, (names + b" ")[self.firsts] + names[self.seconds])
+        buckets = np.abs(np.fromiter(map(mmh3.hash, spelled), np.int64)) % BUCKETS
+        numbers = np.concatenate([self.tokens.numbers, len(names) + self.bigrams.numbers])
+        texts = np.concatenate([self.tokens.texts, self.bigrams.texts])
+        grams = Grams(buckets[numbers], texts, (self.tokens.shape[0], BUCKETS)).counts()[self.own]
+        grams.data = 1 + np.log(grams.data)
+        grams.data /= np.repeat(np.sqrt(grams.power(2).sum(axis=1)), _distinct(grams))
+        grams.data = grams.data.astype(np.float32)
+        return grams
+
+    def style(self) -> Iterator[ArrayLike]:
+        sizes, layout = np.array(list(map(len, self.responses))), self.layout.astype(np.int64)
+        layout[_SENTENCES] += self._how_many("terminal")[self.own]
+        lines = list(map(len, self.lines))
+        yield from np.log1p(np.vstack([sizes, self.token_counts[self.own], lines, layout]))
+        yield from (self._how_many(kind)[self.own] / (sizes + 1) for kind in ("digit", "capital"))
+        letters = self.words.totals(self.lengths.clip(max=20)[self.words.numbers])
+        yield letters[self.own] / self.word_counts.clip(1)
+
+    def degeneration(self) -> Iterator[ArrayLike]:
+        """Loops, and answers that are empty or stop short."""
+        raw = [response.encode() for response in self.responses]
+        sizes, compressed = np.array([(len(one), len(zlib.compress(one))) for one in raw]).T
+        vocabulary, trigrams = _distinct(self.vocabulary)[self.own], self.trigrams[self.own]
+        yield from (compressed / (sizes + 20), np.log1p(compressed))
+        yield from (vocabulary / (self.word_counts + 1), np.log1p(vocabulary))
+        yield _repeated_share(_distinct(trigrams), trigrams.sum(axis=1))
+        yield _repeated_share(*np.array([(len(set(one)), len(one)) for one in self.lines]).T)
+        yield [bool(_FINISHED.match(response.rstrip()[-1:])) for response in self.responses]
+        yield from (self.layout[_FENCES] % 2, self.token_counts[self.own] == 0)
+
+    def relevance(self) -> Iterator[ArrayLike]:
+        """Whether a response takes up the prompt's words, numbers and script, or just echoes it."""
+        own, asked, words = self.own, self.asked, self.words
+        vocabulary, asked_for = self.vocabulary[own], self.vocabulary[asked]
+        in_prompts = words.where(words.texts >= len(self.responses))
+        names = [self.names[number] for number in in_prompts.numbers.tolist()]
+        content = in_prompts.where(np.array([len(w) > 3 or not w.isascii() for w in names], bool))
+        numbers = in_prompts.where(np.array([word.isdigit() for word in names], bool))
+        topic, totals = content.counts()[asked], words.totals()
+        places = np.arange(len(words.texts)) - np.repeat(totals.cumsum() - totals, totals)
+        yield from (_share_in(asked_for, vocabulary), _share_in(topic, vocabulary))
+        yield _share_in(topic, words.where(places < 30).counts()[own])
+        yield from (
+            _share_in(vocabulary, asked_for),
+            _share_in(numbers.counts()[asked], vocabulary),
+        )
+        bigrams = self.bigrams.counts()
+        yield from (self._share_spelled(), _share_in(bigrams[asked], bigrams[own]))
+        trigrams = self.trigrams[own]
+        yield (trigrams * self.trigrams[asked].sign()).sum(axis=1) / (trigrams.sum(axis=1) + 1)
+        letters = self._how_many("letter")
+        foreign = (letters - self._how_many("latin")) / (letters + 1)
+        size = np.log1p(self.token_counts)
+        yield from (abs(foreign[asked] - foreign[own]), abs(size[own] - size[asked]))
+        yield size[own] * size[asked]
+
+    def _share_spelled(self) -> NDArray[np.float64]:
+        """Of the runs of three characters in the prompt's start, those in the response's."""
+        starts = [prompt[:2000].lower() for prompt in self.prompts]
+        spellings = [list({one[at : at + 3] for at in range(len(one) - 2)}) for one in starts]
+        asked = pl.Series(spellings, dtype=pl.List(pl.String))[self.asked - len(self.responses)]
+        rows = np.repeat(np.arange(len(asked)), sizes := asked.list.len().to_numpy())
+        answers = pl.Series([response[:4000].lower() for response in self.responses])[rows]
+        found = answers.str.contains(asked.explode(empty_as_null=False), literal=True)
+        return np.asarray(np.bincount(rows, found.to_numpy(), len(asked)) / (sizes + 1))
+
+    def _how_many(self, kind: str) -> Numbers:
+        return self.characters.count(self.characters.are(kind))
 
 
-def _degeneration(response: _Text) -> list[float]:
-    """Loops, and answers that are empty or stop short."""
-    raw = response.text.encode(errors="replace")
-    compressed = len(zlib.compress(raw))
-    return [
-        compressed / (len(raw) + 20),
-        log1p(compressed),
-        len(response.vocabulary) / (len(response.words) + 1),
-        log1p(len(response.vocabulary)),
-        _repeated_share(response.trigrams),
-        _repeated_share(response.lines),
-        bool(_FINISHED.match(response.text.rstrip()[-1:])),
-        response.text.count("```") % 2,
-        not response.tokens,
-    ]
+def _distinct(counts: csr_array) -> Numbers:
+    return np.diff(counts.indptr).astype(np.int64)
 
 
-def _repeated_share(items: Sequence[object]) -> float:
-    return 1 - len(set(items)) / len(items) if items else 0.0
+def _repeated_share(distinct: Numbers, total: Numbers) -> NDArray[np.float64]:
+    return np.asarray((total - distinct) / total.clip(1))
 
 
-def _relevance(prompt: _Prompt, response: _Text) -> list[float]:
-    """Whether the response takes up the prompt's words, numbers and script, or merely echoes it."""
-    start = response.text[:4000].lower()
-    asked, answered = log1p(len(prompt.tokens)), log1p(len(response.tokens))
-    return [
-        _share_in(prompt.vocabulary, response.vocabulary),
-        _share_in(prompt.content, response.vocabulary),
-        _share_in(prompt.content, set(response.words[:30])),
-        _share_in(response.vocabulary, prompt.vocabulary),
-        _share_in(prompt.numbers, response.vocabulary),
-        sum(map(start.__contains__, prompt.spellings)) / (len(prompt.spellings) + 1),
-        len(prompt.pairs.intersection(response.bigrams)) / (len(prompt.pairs) + 1),
-        sum(map(prompt.echoes.__contains__, response.trigrams)) / (len(response.trigrams) + 1),
-        abs(prompt.foreign - response.foreign_share()),
-        abs(answered - asked),
-        answered * asked,
-    ]
-
-
-def _share_in(items: set[str], others: set[str]) -> float:
-    return len(items & others) / (len(items) + 1)
+def _share_in(items: csr_array, others: csr_array) -> NDArray[np.float64]:
+    return _distinct(items * others) / (_distinct(items) + 1)

@@ -1,12 +1,13 @@
 """Finding the program in a response, and telling its language. Nothing here parses or runs it."""
 
 from collections import Counter
+from functools import cache
 from textwrap import dedent
 from typing import NamedTuple
 
 import regex
 
-from autoeval.judges.light.turns import exchanges_of
+from autoeval.judges.light.turns import exchanges_in
 from autoeval.sandbox.running import Language
 from data_schemas.messages import Conversation
 
@@ -25,14 +26,26 @@ _LANGUAGES = {name: language for language, names in _NAMES.items() for name in n
 _ASIDES = {"bash", "sh", "shell", "console", "text", "txt", "plaintext", "output", "json", "pycon"}
 
 _FENCE = regex.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([\w+#-]*+)[^`]*+")
-_SIGNS: dict[Language, str] = {
-    "html": r"(?i)\A\s*+<(?:!doctype|html|head|body|div|svg|style|script|canvas|main|h1|p)\b",
-    "python": r"^ *+(?:def \w++\(|from [\w.]++ import |import [\w.]++(?: as \w++)?$)",
-    "braces": r"^ *+(?:#include|<\?php|public |package \w|using System|(?:pub )?fn |func "
-    r"|(?:export )?interface \w|import .*['\"]react['\"])|\bclassName=|return \(?\s*+<\w"
-    r"|\w: (?:string|number|boolean)\b",
-    "javascript": r"\bfunction\b[ *\w]*+\(|\b(?:const|let|var) [\w{\[].*=|\) *=>|console\.log\(",
-    "other": r"\A\s*+(?:#!/\S*+ ?(?:ba)?sh|#!/bin/(?:ba)?sh|(?:SELECT|INSERT|UPDATE|CREATE|WITH) )",
+# Each starts with plain text where it can, which is found many times faster. Lines start at "\n".
+_SIGNS: dict[Language, tuple[str, ...]] = {
+    "html": (r"(?i)\A\s*+<(?:!doctype|html|head|body|div|svg|style|script|canvas|main|h1|p)\b",),
+    "python": (r"\n *+(?:def \w++\(|from [\w.]++ import |import [\w.]++(?: as \w++)?$)",),
+    "braces": (
+        r"\n *+(?:#include|<\?php|public |package \w|using System|(?:pub )?fn |func "
+        r"|(?:export )?interface \w|import .*['\"]react['\"])",
+        r"className=(?<!\w.{10})",
+        r"return \(?\s*+<\w",
+        r": (?<=\w..)(?:string|number|boolean)\b",
+    ),
+    "javascript": (
+        r"function(?<!\w.{8})\b[ *\w]*+\(",
+        *(rf"{word}(?<!\w{word}) [\w{{\[].*=" for word in ("const", "let", "var")),
+        r"\) *=>",
+        r"console\.log\(",
+    ),
+    "other": (
+        r"\A\s*+(?:#!/\S*+ ?(?:ba)?sh|#!/bin/(?:ba)?sh|(?:SELECT|INSERT|UPDATE|CREATE|WITH) )",
+    ),
 }
 # The function that a prompt leaves for the response to finish.
 _HEADS: dict[Language, str] = {
@@ -44,6 +57,9 @@ _UNFINISHED: dict[Language, str] = {
     r"""(?:(?<=:[ \t]*)|\s*+r?("{3}|'{3}).*\1)\s*+""",
     "javascript": r"[^\n]*+(?<=\{[ \t]*)\s*+",
 }
+
+
+_compiled = cache(regex.compile)  # the library's own cache is slower than most of these searches
 
 
 class Program(NamedTuple):
@@ -61,14 +77,15 @@ class _Block(NamedTuple):
 
 def last_exchange(conversation: Conversation) -> tuple[str, str]:
     """The last prompt and response: a later program replaces an earlier one."""
-    return exchanges_of([conversation])[0][-1]
+    return exchanges_in(conversation)[-1]
 
 
 def find_program(prompt: str, response: str) -> Program:
     """From fenced blocks or bare code, joined to the prompt's code where it continues that."""
-    start = _blocks(prompt[-LONGEST_PROGRAM:], "python")[-1].code
+    start = _fenced(prompt[-LONGEST_PROGRAM:])[-1][1]
     expected: Language = "javascript" if _unfinished(start, "javascript") else "python"
-    blocks = _blocks(response[:LONGEST_PROGRAM], expected)
+    fenced = _fenced(response[:LONGEST_PROGRAM])
+    blocks = [_Block(tag, _language(tag, code, expected), code) for tag, code in fenced]
     blocks = [block for block in blocks if block.tag not in _ASIDES] or blocks
     sizes: Counter[Language] = Counter()
     for block in blocks:
@@ -81,19 +98,19 @@ def find_program(prompt: str, response: str) -> Program:
     if not own:  # a style sheet without a page
         return Program("braces", blocks[0].code, (blocks[0].code,))
     # Later blocks that define nothing are examples of use, or of output.
-    defining = [code for code in own if _has(r"^(?:def|class|import|from) ", code)]
+    defining = [code for code in own if _has(f"\n{code}", r"\n(?:def|class|import|from) ")]
     code = "\n".join(defining) if language == "python" and defining else max(own, key=len)
     if head := _unfinished(start, language):
         return Program(language, code, _continuations(head, code, language), head[1])
     return Program(language, code, (dedent(code),))
 
 
-def _blocks(text: str, expected: Language) -> list[_Block]:
-    """The fenced blocks, of which the last may be unclosed; without any, the whole text."""
+def _fenced(text: str) -> list[tuple[str, str]]:
+    """Each block's tag and code. The last may be unclosed; without any, it is the whole text."""
     found: list[tuple[str, list[str]]] = []
     fence, margin = "", 0
     for line in text.replace("\r\n", "\n").split("\n"):
-        mark = _FENCE.fullmatch(line)
+        mark = _FENCE.fullmatch(line) if "```" in line or "~~~" in line else None
         if mark and not fence:
             fence, margin = mark[1], mark.start(1)
             found.append((mark[2].lower(), []))
@@ -102,22 +119,25 @@ def _blocks(text: str, expected: Language) -> list[_Block]:
         elif fence:
             found[-1][1].append(line.removeprefix(" " * margin))
     tagged = [(tag, "\n".join(lines)) for tag, lines in found if any(map(str.strip, lines))]
-    bare = [("", text.partition("\n```")[0].replace("\r\n", "\n"))]
-    return [_Block(tag, _language(tag, code, expected), code) for tag, code in tagged or bare]
+    return tagged or [("", text.partition("\n```")[0].replace("\r\n", "\n"))]
 
 
 def _language(tag: str, code: str, expected: Language) -> Language:
     named = _LANGUAGES.get(tag, "other")
-    if named == "javascript" and _has(r"['\"]react['\"]|return \(?\s*+<\w", code):
+    if named == "javascript" and _has(_starts(code), r"['\"]react['\"]", r"return \(?\s*+<\w"):
         return "braces"  # JSX
     if tag:
         return named
-    return next((language for language, sign in _SIGNS.items() if _has(sign, code)), expected)
+    starts = _starts(code)
+    return next((language for language, signs in _SIGNS.items() if _has(starts, *signs)), expected)
 
 
-def _has(pattern: str, code: str) -> bool:
-    starts = "\n".join(line[:_LONGEST_LINE] for line in code.split("\n"))
-    return regex.search(pattern, starts, regex.MULTILINE) is not None
+def _starts(code: str) -> str:
+    return "\n".join(["", *(line[:_LONGEST_LINE] for line in code.split("\n"))])
+
+
+def _has(code: str, *patterns: str) -> bool:
+    return any(_compiled(pattern, regex.MULTILINE).search(code) for pattern in patterns)
 
 
 def _page(blocks: list[_Block]) -> str:
@@ -136,9 +156,9 @@ def _page(blocks: list[_Block]) -> str:
 
 def _unfinished(code: str, language: Language) -> regex.Match[str] | None:
     """The head of the last function, if the code ends where a body should start."""
-    if language not in _HEADS:
+    if language not in _HEADS or not code.rstrip().endswith((":", "{", '"""', "'''")):
         return None
-    heads = list(regex.finditer(f"(?m)^{_HEADS[language]}", code))
+    heads = list(_compiled(f"(?m)^{_HEADS[language]}").finditer(code))
     if heads and regex.fullmatch(_UNFINISHED[language], code[heads[-1].start() :][:20_000]):
         return heads[-1]
     return None
