@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
-import torch
 from scipy.special import xlogy
 from scipy.stats import t as student
 
@@ -15,7 +14,7 @@ from autoeval.rating.reliability import reliability_bins
 from autoeval.runtime.store import Store
 from data_schemas.training import Figures, HeldOut, ReliabilityRow, Slice
 from rm_training.dataset import TrainingSet
-from rm_training.loss import DECISIVE, labels_of, log_probabilities
+from rm_training.outcomes import DECISIVE, log_chances, logits_of, outcomes_of
 from rm_training.weights import model_scores, side_scores
 
 _LANGUAGES_SHOWN = 12
@@ -45,9 +44,8 @@ def evaluate(judge: Judge, offsets: tuple[float, float], data: TrainingSet) -> H
 
 
 def four_way_chances(votes: pl.DataFrame, offsets: tuple[float, float]) -> Floats:
-    a_n, b_n = (torch.tensor(votes[f"reward_{seat}"].to_numpy()) for seat in "ab")
-    offsets_2 = torch.tensor(offsets, dtype=torch.float64)
-    return log_probabilities(a_n, b_n, offsets_2, labels_of(votes).offered_n4).exp().numpy()
+    rewards = np.concatenate([votes["reward_a"], votes["reward_b"]])
+    return np.exp(log_chances(logits_of(rewards, np.array(offsets)), outcomes_of(votes)[1]))
 
 
 def _judged(judge: Judge, data: TrainingSet) -> Iterator[pl.DataFrame]:
@@ -68,14 +66,13 @@ def _mean(votes: pl.DataFrame, column: str) -> float:
 
 
 def _figures(votes: pl.DataFrame, right: str, vote: Floats, chances_n4: Floats) -> Figures:
-    labels = labels_of(votes)
-    shares_n4, count = labels.shares_n4.numpy(), votes["count"].to_numpy()
+    (shares_n4, offered_n4), count = outcomes_of(votes), votes["count"].to_numpy()
     decisive = votes.select(_DECISIVE).to_series().to_numpy()
     sides_n2 = np.column_stack([vote, 1 - vote])[decisive]
     wins_n2 = shares_n4[decisive, :2]
     bins = reliability_bins(sides_n2, wins_n2, count[decisive])
     # An outcome that training never met has no probability to be judged by.
-    possible = (shares_n4 <= labels.offered_n4.numpy()).all(axis=1)
+    possible = (shares_n4 <= offered_n4).all(axis=1)
     return Figures(
         accuracy=_mean(votes.filter(_DECISIVE), right),
         log_loss=_log_loss(sides_n2, wins_n2, count[decisive]),
@@ -91,9 +88,9 @@ def _length_figures(votes: pl.DataFrame) -> Figures:
     unequal = votes.filter(_DECISIVE, pl.col("longer") != 0.5)
     rate = _mean(unequal, "length_right") if unequal.height else 0.5
     vote = 0.5 + (votes["longer"].to_numpy() - 0.5) * (2 * rate - 1)
-    labels, count = labels_of(votes), votes["count"].to_numpy()
-    offered_n2 = labels.offered_n4.numpy()[:, 2:]
-    rates_2 = count @ (labels.shares_n4.numpy()[:, 2:] * offered_n2) / (count @ offered_n2).clip(1)
+    (shares_n4, offered_n4), count = outcomes_of(votes), votes["count"].to_numpy()
+    offered_n2 = offered_n4[:, 2:]
+    rates_2 = count @ (shares_n4[:, 2:] * offered_n2) / (count @ offered_n2).clip(1)
     draws_n2 = offered_n2 * rates_2
     decided = (1 - draws_n2.sum(axis=1)).clip(0)
     chances_n4 = np.column_stack([vote * decided, (1 - vote) * decided, draws_n2])
@@ -106,16 +103,14 @@ def _log_loss(chances: Floats, shares: Floats, count: Floats) -> float:
 
 
 def _reliability(votes: pl.DataFrame, chances_n4: Floats) -> list[ReliabilityRow]:
-    labels, count = labels_of(votes), votes["count"].to_numpy()
+    (shares_n4, offered_n4), count = outcomes_of(votes), votes["count"].to_numpy()
     rows = []
     for outcome, columns in (("win", [0, 1]), ("tie", [2]), ("both_bad", [3])):
-        offered = labels.offered_n4.numpy()[:, columns[0]]
+        offered = offered_n4[:, columns[0]]
         cells = np.ix_(offered, np.array(columns))
         rows += [
             ReliabilityRow.model_validate({"outcome": outcome, **one.model_dump()})
-            for one in reliability_bins(
-                chances_n4[cells], labels.shares_n4.numpy()[cells], count[offered]
-            )
+            for one in reliability_bins(chances_n4[cells], shares_n4[cells], count[offered])
         ]
     return rows
 

@@ -15,7 +15,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-DECISIVE = ~pl.col("outcome").is_in(["tie", "both_bad"])
+from rm_training.outcomes import outcomes_of
 
 
 class Labels(NamedTuple):
@@ -31,17 +31,8 @@ class Labels(NamedTuple):
 
 def labels_of(index: pl.DataFrame) -> Labels:
     """The labels of some rows of a training set's index."""
-    outcome, p_a = pl.col("outcome"), pl.col("p_a")
-    shares = index.select(
-        a=p_a * DECISIVE, b=(1 - p_a) * DECISIVE, tie=outcome == "tie", bad=outcome == "both_bad"
-    )
-    always = pl.repeat(True, pl.len())
-    offered = index.select(a=always, b=always, tie="offers_tie", bad="offers_both_bad")
-    return Labels(
-        torch.tensor(shares.cast(pl.Float32).to_numpy()),
-        torch.tensor(offered.to_numpy()),
-        torch.tensor(index["weight"].cast(pl.Float32).to_numpy()),
-    )
+    shares_n4, offered_n4 = map(torch.tensor, outcomes_of(index))
+    return Labels(shares_n4.float(), offered_n4, torch.tensor(index["weight"].to_numpy()).float())
 
 
 def log_probabilities(

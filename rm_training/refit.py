@@ -18,6 +18,7 @@ from autoeval.version import VERSION
 from data_schemas.training import LIGHT, TrainSettings
 from rm_training.dataset import LEARNED, TrainingSet
 from rm_training.index import votes_digest, with_arena
+from rm_training.light import fit_head
 from rm_training.shards import Shards, featurize
 from rm_training.weights import with_weights
 
@@ -38,6 +39,7 @@ class LightRefit:
         self._featurizer = Featurizer(self._settings)
         models = sorted(models_in(data.index.filter(LEARNED)), key=digest)
         self._groups = [frozenset(models[start::_GROUPS]) for start in range(_GROUPS)]
+        self._whole: LightHead | None = None  # with no model left out
         self._judges: dict[frozenset[str], Judge | None] = {}
 
     def __call__(self, models: frozenset[str]) -> Judge | None:
@@ -49,7 +51,7 @@ class LightRefit:
     @cached_property
     def _shards(self) -> Shards:
         chunks = self._data.chunks("train", "test")
-        return featurize(chunks, self._featurizer, self._data.index.height)
+        return featurize(chunks, self._featurizer, self._data.index.height, self._store)
 
     def _judge(self, left_out: frozenset[str]) -> Judge | None:
         absent = self._data.index.select(involves(left_out)).to_series()
@@ -67,6 +69,7 @@ class LightRefit:
         namespace = self._store.namespace({"head_of": identity}, bytes)
         stored = namespace.get(["head"])
         head = LightHead.from_bytes(stored["head"]) if stored else self._fit(index, left_out)
+        self._whole = self._whole if left_out else head
         scorer = LightScorer(head, self._featurizer)
         judge = RewardJudge(LIGHT, scorer, identity, training_data_of(index))
         if not stored:
@@ -77,9 +80,7 @@ class LightRefit:
         return judge
 
     def _fit(self, index: pl.DataFrame, left_out: frozenset[str]) -> LightHead:
-        from rm_training.light import fit_head  # torch, which a stored head does not need
-
         shards = self._shards
         without = f" without {', '.join(sorted(left_out))}" if left_out else ""
         note(f"Fitting the light reward model{without}.")
-        return fit_head(shards, with_weights(index, self._settings))
+        return fit_head(shards, with_weights(index, self._settings), near=self._whole)

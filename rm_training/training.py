@@ -18,6 +18,7 @@ from autoeval.judges.scorer import Scorer
 from autoeval.judges.trained import CARD_FILE, SEEN_FILE, Seen, TrainedJudge, read_head
 from autoeval.runtime.files import holding, write_bytes, write_record
 from autoeval.runtime.hashing import digest_files
+from autoeval.runtime.store import Store
 from autoeval.version import VERSION
 from data_schemas.finetune import FineTuned
 from data_schemas.training import LIGHT, HeldOut, ModelCard, Signal, Source, TrainSettings
@@ -48,6 +49,7 @@ def train_model(
     settings: TrainSettings,
     previous: TrainedJudge | None,
     out: Path,
+    store: Store | None = None,
 ) -> ModelCard | None:
     """Trains, evaluates and saves. Under a launcher, only the main process gets the card."""
     if settings.backbone == LIGHT and not is_main_process():
@@ -67,7 +69,7 @@ def train_model(
         scorer: Scorer
         fine_tuned, versions, signals = None, dict[str, str](), list[Signal]()
         if settings.backbone == LIGHT:
-            scorer, signals = _train_light(data, settings, previous, out)
+            scorer, signals = _train_light(data, settings, previous, out, store)
             offsets = (float(scorer.head.offsets[0]), float(scorer.head.offsets[1]))
             versions = scorer.featurizer.versions
             files = [out / WEIGHTS_FILE]
@@ -132,10 +134,14 @@ def _claimed(out: Path) -> Iterator[None]:
 
 
 def _train_light(
-    data: TrainingSet, settings: TrainSettings, previous: TrainedJudge | None, out: Path
+    data: TrainingSet,
+    settings: TrainSettings,
+    previous: TrainedJudge | None,
+    out: Path,
+    store: Store | None,
 ) -> tuple[LightScorer, list[Signal]]:
     featurizer = Featurizer(settings, previous.card.feature_versions if previous else None)
-    shards = featurize(data.chunks("train"), featurizer, data.index.filter(LEARNED).height)
+    shards = featurize(data.chunks("train"), featurizer, data.index.filter(LEARNED).height, store)
     if previous:
         memory = memory_kept(data.index, previous, settings)
         head = fit_head(shards, data.index, read_head(previous.folder), memory)

@@ -6,6 +6,7 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
@@ -57,20 +58,20 @@ def cache_path() -> Path:
 class Store:
     """Results keyed by the content they are about and by everything that produced them.
 
-    Without a path the store lives in memory.
+    Without a path the store lives in memory, or if `unnamed`, in a temporary file.
 
     Attributes:
         lacks_some: Since it was opened, a model gave a failure that a later run must ask again.
     """
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | None = None, *, unnamed: bool = False) -> None:
         self.path = path
         self.used: set[tuple[str, str]] | None = None
         self.lacks_some = False
         if path is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
         with self._explaining_faults():
-            self._database = _connect(path)
+            self._database = _connect(path or ("" if unnamed else ":memory:"))
         try:
             self._prepare()
         except BaseException:
@@ -96,6 +97,16 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self._database.close()
+        if "scratch" in vars(self):
+            self.scratch.__exit__()
+
+    @cached_property
+    def scratch(self) -> "Store":
+        """For what is too large to keep after the run. A kill leaves none of it."""
+        store = Store(unnamed=True)
+        with store.transaction() as database:  # nobody can read it after a crash, or at all
+            database.executescript("PRAGMA journal_mode = OFF; PRAGMA secure_delete = OFF;")
+        return store
 
     def namespace(self, producer: Mapping[str, JsonValue], kind: type[Value]) -> "Namespace[Value]":
         """The results of one producer, which must list all that can change them."""
@@ -150,8 +161,8 @@ class Store:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
                 raise DamagedStore(self.path) from error
             raise StoreError(
-                f"The store {self.path} cannot be used ({error}). See that its disk is writable "
-                "and has room, and run again. Finished work is kept."
+                f"The store {self.path or 'in TMPDIR'} cannot be used ({error}). See that its disk "
+                "is writable and has room, and run again. Finished work is kept."
             ) from error
 
 
@@ -209,8 +220,10 @@ class Namespace(Generic[Value]):
             self._store.used.update((self._producer_id, item) for item in items)
 
 
-def _connect(path: Path | None) -> sqlite3.Connection:
-    database = sqlite3.connect(path or ":memory:", timeout=60)
+def _connect(path: Path | str) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=60)
+    if path == "":
+        database.execute("PRAGMA page_size = 65536")  # for values of several kB
     database.text_factory = lambda raw: raw.decode(errors="replace")  # the checksum will tell
     return database
 

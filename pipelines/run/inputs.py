@@ -7,7 +7,9 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import Self
 
+import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from autoeval.boards.families import Families
 from autoeval.boards.signal_files import SignalFiles
@@ -41,7 +43,7 @@ from data_schemas.training import LIGHT, TrainSettings
 from pipelines.run.answers import load_answers, own_answers, try_own_prompts
 from pipelines.run.named_judges import NamedJudges, named_judges
 from rm_training.dataset import SPLIT, TrainingSet
-from rm_training.index import index_battles, with_splits
+from rm_training.index import index_battles, vote_ids, with_splits
 from rm_training.refit import LightRefit, training_data_of
 
 # A saved light model can be refitted from the votes if they hold this much of what it learned.
@@ -184,7 +186,11 @@ class Inputs:
 
     @cached_property
     def _default_learns(self) -> TrainingData:
-        return _unreserved(self.battles, self._default_training())
+        return _unreserved(self._training_set, self._default_training())
+
+    @cached_property
+    def _training_set(self) -> TrainingSet:
+        return _indexed(self.battles)
 
     def judges_knowing(
         self, known: pl.Expr, store: Store, like: TrainingData | None = None
@@ -197,7 +203,7 @@ class Inputs:
         self, judge: Judge | None, known: pl.Expr, store: Store, like: TrainingData | None
     ) -> tuple[Judge, Refit | None]:
         if judge is None:
-            refit = _light_refit(self.battles.filter(known), self._default_training(), store, like)
+            refit = self._light_refit(known, self._default_training(), store, like)
             return _fitted(refit), refit
         if not (isinstance(judge, TrainedJudge) and judge.card.backbone == LIGHT):
             return judge, None
@@ -207,12 +213,42 @@ class Inputs:
         if learned.height < _ENOUGH_TO_REFIT * judge.card.training_battles:
             return judge, None
         settings = judge.card.settings.model_copy(update={"source_weights": (), "update": None})
-        refit = _light_refit(self.battles.filter(known), settings, store, judge.training_data)
+        refit = self._light_refit(known, settings, store, judge.training_data, judge.seen.votes)
         unknown = models_in(self.battles) - models_in(self.battles.filter(known))
         knows_too_much = learned.filter(known).height < learned.height or bool(
             unknown & judge.training_data.models
         )
         return _fitted(refit) if knows_too_much else judge, refit
+
+    def _light_refit(
+        self,
+        known: pl.Expr,
+        settings: TrainSettings,
+        store: Store,
+        like: TrainingData | None,
+        learned: ArrayLike = (),
+    ) -> Refit:
+        """Refits on the battles that `like` covers, or else on a fresh split.
+
+        Votes that came after the `learned` ones stay out, so that the next night needs no new fit.
+        """
+        battles = self.battles.drop_nulls("key_a")
+        wanted = battles.with_columns(known=known)["known"]
+        battles = battles.filter(wanted)
+        if battles.is_empty():
+            return lambda _: None
+        index = self._training_set.index.filter(wanted).drop("row").with_row_index("row")
+        data = TrainingSet(index, lambda: battles.iter_slices(SLICE_ROWS))
+        if like is None:
+            index = with_splits(data.index, settings)
+        else:
+            covered = like.covers(battles).to_numpy()
+            same = covered & np.isin(vote_ids(data.index), learned)
+            # Another export of the same votes may give them other times or counts.
+            covered = same if same.sum() >= _ENOUGH_TO_REFIT * covered.sum() else covered
+            split = pl.when(pl.Series(covered)).then(pl.lit("train")).otherwise(pl.lit("test"))
+            index = data.index.with_columns(split=split.cast(SPLIT))
+        return LightRefit(replace(data, index=index), settings, store)
 
     def barring_held_out(self, barred: TrainingData, hidden: frozenset[str]) -> TrainingData:
         """And the prompts that a trained judge would have learned, had it not held these out."""
@@ -222,7 +258,7 @@ class Inputs:
             own = self.battles.filter(involves(held_out))
             if card.settings.reserve and has_text(own) and own["key_a"].count():
                 split = TrainSettings(reserve=card.settings.reserve, seed=card.settings.seed)
-                barred |= TrainingData(prompts=_unreserved(own, split).prompts)
+                barred |= TrainingData(prompts=_unreserved(_indexed(own), split).prompts)
         return barred
 
     def _default_training(self) -> TrainSettings:
@@ -288,24 +324,8 @@ def _indexed(battles: pl.DataFrame) -> TrainingSet:
     return index_battles([lambda: battles.drop_nulls("key_a").iter_slices(SLICE_ROWS)])
 
 
-def _unreserved(battles: pl.DataFrame, settings: TrainSettings) -> TrainingData:
-    return training_data_of(with_splits(_indexed(battles).index, settings))
-
-
-def _light_refit(
-    battles: pl.DataFrame, settings: TrainSettings, store: Store, like: TrainingData | None
-) -> Refit:
-    """Refits on the battles that `like` covers, or else on a fresh split."""
-    battles = battles.drop_nulls("key_a")
-    if battles.is_empty():
-        return lambda _: None
-    data = _indexed(battles)
-    if like is None:
-        index = with_splits(data.index, settings)
-    else:
-        split = pl.when(like.covers(battles)).then(pl.lit("train")).otherwise(pl.lit("test"))
-        index = data.index.with_columns(split=split.cast(SPLIT))
-    return LightRefit(replace(data, index=index), settings, store)
+def _unreserved(data: TrainingSet, settings: TrainSettings) -> TrainingData:
+    return training_data_of(with_splits(data.index, settings))
 
 
 def _fitted(refit: Refit) -> Judge:

@@ -20,7 +20,7 @@ from rm_training.finetune.schedule import Schedule, peak_rate
 from rm_training.finetune.tokens import TokenFile, write_tokens
 from rm_training.finetune.trainer import Trainer
 from rm_training.launcher import is_main_process
-from rm_training.loss import DECISIVE
+from rm_training.outcomes import DECISIVE
 
 
 def fine_tune(

@@ -49,7 +49,7 @@ def refreshed(
 ) -> NightlyState:
     """Trains a candidate without the `pending` models, whose early votes it will be fused with."""
     current = judge_in_use(state, settings)
-    candidate = _trained(battles, pending, current, settings)
+    candidate = _trained(battles, pending, current, settings, store)
     attempt = RefreshAttempt(
         date=today, votes=int(battles["count"].sum()), adopted=True, reason="No other was in use."
     )
@@ -76,6 +76,7 @@ def _trained(
     pending: Collection[str],
     current: TrainedJudge | None,
     settings: NightlySettings,
+    store: Store,
 ) -> TrainedJudge:
     from rm_training.training import train_model  # torch
 
@@ -100,7 +101,7 @@ def _trained(
     if not (folder / CARD_FILE).is_file():
         folder.mkdir(parents=True, exist_ok=True)
         source = Source(name=", ".join(settings.votes), votes=battles["count"].sum(), weight=1)
-        train_model(data, [source], train, previous, folder)
+        train_model(data, [source], train, previous, folder, store)
     return TrainedJudge(folder, train.fine_tune.trust_remote_code)
 
 

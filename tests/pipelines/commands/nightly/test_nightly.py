@@ -19,6 +19,8 @@ from autoeval.rating.track_record import corrected, correction_from
 from data_schemas.nightly import NightlySettings
 from pipelines.commands.nightly.intake import take_in
 from pipelines.commands.nightly.placing import Placing
+from rm_training import refit
+from rm_training.light import fit_head
 from tests.support import ROOT
 from tests.support.loopback_server import completion, failure, serving
 from tests.support.nightly_folder import NightlyFolder
@@ -498,3 +500,16 @@ def test_the_record_mends_coverage_where_the_line_fails_and_does_no_harm(bias, s
         assert half_width.mean() < 1.1 * estimate.half_width
     else:
         assert before < 0.72 < 0.88 < after
+
+
+def test_new_votes_on_learned_prompts_take_no_new_fit(tmp_path, capsys, monkeypatch):
+    votes, fits = battles(600), []
+    monkeypatch.setattr(refit, "fit_head", lambda *a, **k: fits.append(1) or fit_head(*a, **k))
+    target = saved(answers(votes, 0.5), tmp_path / "new.parquet")
+    folder = NightlyFolder(
+        tmp_path, capsys, samples=60, targets=[{"model": f"file:{target}", "name": "new"}]
+    )
+    folder.add("first", votes)
+    assert (folder.run().json["failures"], len(fits)) == ([], 8)
+    folder.add("later", battles(30, seed=1).with_columns(prompt=votes["prompt"].head(30)))
+    assert (folder.run(1).json["human_votes"], len(fits)) == (630, 8)
