@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from data_schemas.base import WITH_DOUBTS, Record, Seed, Settings, Stored, Tabular
 from data_schemas.board import BoardRow, Interval, LinkReport, PublishedBoard, RatingSettings
@@ -59,7 +59,11 @@ class PlacementSettings(Settings):
         "its score is known.",
     )
     enough_votes: int = Field(1000, ge=1, description="Human votes that replace the judge.")
-    calibration_samples: int = Field(500, ge=20, description="Battles judged for each incumbent.")
+    calibration_samples: int = Field(
+        0,
+        description="Battles judged for each incumbent, from 20. With 0, as many of 500 as narrow "
+        "the interval.",
+    )
     seed: Seed = 0
     workers: int | None = Field(
         None,
@@ -69,6 +73,13 @@ class PlacementSettings(Settings):
     reading: ReadSettings = Field(default_factory=ReadSettings)
     rating: RatingSettings = Field(default_factory=RatingSettings)
     spend: SpendSettings = Field(default_factory=SpendSettings)
+
+    @field_validator("calibration_samples")
+    @classmethod
+    def _enough_to_calibrate(cls, battles: int) -> int:
+        if battles and battles < 20:
+            raise ValueError("it takes 20 or more, or 0 to let the run choose")
+        return battles
 
     @model_validator(mode="before")
     @classmethod

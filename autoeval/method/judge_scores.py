@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from itertools import chain
 
 import polars as pl
@@ -10,10 +12,17 @@ from scipy.special import expit
 from autoeval.boards.board import connected_components
 from autoeval.boards.incumbents import Incumbents, inner_settings
 from autoeval.boards.judge_board import fit_judge_board, votes_of_each
-from autoeval.data.battles import both_ways, draw, involves, single_turn, without_text
+from autoeval.data.battles import both_ways, involves, single_turn, without_text
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge, Refit, Refittable, warnings_about
 from autoeval.judges.reward import soft_votes
+from autoeval.method.calibration_sample import (
+    FIRST_SAMPLE,
+    LARGEST_SAMPLE,
+    drawn,
+    drawn_thriftily,
+    size_needed,
+)
 from autoeval.method.controls import judge_controls
 from autoeval.method.first_try import try_judge
 from autoeval.method.run import Run
@@ -40,16 +49,49 @@ def judge_incumbents(
 ) -> Survey | None:
     """The incumbents' judge scores. None when there is nothing to calibrate on, or in a dry run.
 
-    A costly judge sees at most `samples` of each one's battles, and then any `controls`.
+    A costly judge sees `samples` of each one's battles, or for 0 as many as narrow the interval,
+    and then any `controls`.
     """
-    shown, voted, known = [], [], set[str]()
-    for member, battles in _panels(incumbents, pool, judge, refit):
-        battles = _drawn(battles, samples, seed) if member.costly else battles
-        shown.append(battles)
+    if not (panels := list(_panels(incumbents, pool, judge, refit))):
+        return None
+
+    @cache
+    def most() -> list[tuple[Judge, pl.DataFrame]]:
+        size = samples or LARGEST_SAMPLE
+        return [(one, drawn(own, size, seed) if one.costly else own) for one, own in panels]
+
+    # A refitted judge has scored its battles in being fitted.
+    if samples or refit or not judge.costly:
+        survey = _survey(incumbents, judge, most(), run)
+    else:
+        survey = _survey_in_rounds(incumbents, judge, panels[0][1], run, seed)
+    tested = judge_controls(judge, pl.concat(dict(most()).values()), run, seed) if controls else []
+    return survey.model_copy(update={"controls": tested}) if survey and not run.dry_run else None
+
+
+def _survey_in_rounds(
+    incumbents: Incumbents, judge: Judge, battles: pl.DataFrame, run: Run, seed: int
+) -> Survey | None:
+    size = FIRST_SAMPLE
+    while True:
+        shown = drawn_thriftily(battles, judge, size, seed)
+        if run.dry_run and not run.has_voted(judge, shown):  # so there is no telling when it stops
+            run.votes(judge, drawn_thriftily(battles, judge, LARGEST_SAMPLE, seed), "calibration")
+            return None
+        survey = _survey(incumbents, judge, [(judge, shown)], replace(run, dry_run=False))
+        assert survey
+        if size == (size := size_needed(survey, incumbents, size, shown, battles)):
+            return survey
+
+
+def _survey(
+    incumbents: Incumbents, judge: Judge, panels: Sequence[tuple[Judge, pl.DataFrame]], run: Run
+) -> Survey | None:
+    voted, known = [], set[str]()
+    for member, battles in panels:
         voted.append(without_text(run.votes(member, battles, "calibration")))
         known |= member.training_data.models.intersection(battles["model_a"].unique())
-    tested = judge_controls(judge, pl.concat(shown), run, seed) if controls and shown else []
-    if run.dry_run or not voted:
+    if run.dry_run:
         return None
     asked = pl.concat(voted)
     if 2 * (votes := asked.drop_nulls("vote")).height < asked.height:
@@ -86,7 +128,6 @@ def judge_incumbents(
         reliability=reliability_of(votes),
         known=sorted(known),
         warnings=warnings,
-        controls=tested,
     )
 
 
@@ -101,15 +142,15 @@ def try_judges(
     for judge, refit in judges:
         if judge.costly and not refit and judge not in run.tried:
             for _, battles in _panels(incumbents, pool, judge, None):
-                drawn = _drawn(battles, settings.calibration_samples, settings.seed)
-                try_judge(judge, drawn, run, "calibration")
+                size, seed = settings.calibration_samples, settings.seed
+                first = (
+                    drawn(battles, size, seed)
+                    if size
+                    else drawn_thriftily(battles, judge, FIRST_SAMPLE, seed)
+                )
+                try_judge(judge, first, run, "calibration")
             if len(judges) > 1:
                 judge.close()
-
-
-def _drawn(battles: pl.DataFrame, samples: int, seed: int) -> pl.DataFrame:
-    each = battles.partition_by("model_a")
-    return pl.concat(draw(own, samples, "calibration", seed) for own in each)
 
 
 def reliability_of(judged: pl.DataFrame) -> Reliability | None:

@@ -10,7 +10,7 @@ import polars as pl
 from autoeval.errors import NoScore
 from autoeval.judges.base import Judge
 from autoeval.models.collect import Look, collect_responses, plan_responses
-from autoeval.runtime.spend import Meter
+from autoeval.runtime.spend import Meter, uncapped
 from autoeval.runtime.store import Store
 from autoeval.targets.target import Target
 from data_schemas.messages import Conversation
@@ -56,6 +56,14 @@ class Run:
             judge.plan(battles.filter(~pairs.is_in(list(planned))), self.store, account)
             planned.update(pairs)
         return battles.clear().with_columns(vote=pl.lit(None, pl.Float64))
+
+    def has_voted(self, judge: Judge, battles: pl.DataFrame) -> bool:
+        """For a dry run: whether the store holds all that these votes take."""
+        if self._planned[judge] and self.meter.accounts["calibration"].usage().requests:
+            return False  # only for speed, as in `votes`
+        trial = uncapped()
+        judge.plan(battles, self.store, trial)
+        return not trial.usage().requests
 
 
 class Limits(NamedTuple):

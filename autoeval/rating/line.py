@@ -35,6 +35,7 @@ from autoeval.rating.kinship import Noise, noise_of
 
 MIN_INCUMBENTS = 6
 AMPLE_VOTES = 300  # of a model, for a standard error of about 20 points
+LITTLE_TO_GAIN = 0.1  # of an estimate's variance, which is 5% of its interval's width
 
 _NEAR_THE_TOP = (0.9, 1.3)  # standard deviations of the estimates: from none of the pull, to all
 # In residual standard deviations. A small checkpoint may be far further below a board of strong

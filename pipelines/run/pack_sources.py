@@ -260,8 +260,9 @@ def _openable(packed: PackedJudge) -> bool:
 def _settled(asked: AskedT, packed: PackSettings) -> AskedT:
     """An anchor and the kind of interval change no vote, so they stay the run's to choose."""
     free = {"anchor", "ci", "bootstrap_rounds", "seed"}
-    # A pack that was made without a least number of votes has judged every incumbent.
-    names = FIXED_BY_PACK if packed.min_votes else FIXED_BY_PACK - {"min_votes"}
+    # A pack that was made without these numbers has judged every incumbent, and enough of each.
+    unset = {name for name in ("min_votes", "calibration_samples") if not getattr(packed, name)}
+    names = FIXED_BY_PACK - unset
     ours = asked.model_dump(include=names & asked.model_fields_set)
     ours["rating"] = asked.rating.model_dump(exclude_unset=True)
     theirs = packed.model_dump(include=names)

@@ -1,0 +1,79 @@
+"""Which of the incumbents' battles a costly judge is asked about, and when it has seen enough.
+
+A calibration's error is the judge's lasting error about a model, plus the sampling error of each
+incumbent's judge score. Calls shrink only the second, so they stop once it is small beside the
+first: early for a judge that is steadily wrong, and late for one that is right on average.
+"""
+
+from math import ceil
+
+import numpy as np
+import polars as pl
+
+from autoeval.boards.incumbents import Incumbents
+from autoeval.data.battles import draw
+from autoeval.judges.base import Judge
+from autoeval.rating import Floats
+from autoeval.rating.line import LITTLE_TO_GAIN, MIN_INCUMBENTS
+from autoeval.runtime.hashing import as_numbers, lottery
+from data_schemas.pack import Survey
+
+FIRST_SAMPLE, LARGEST_SAMPLE = 60, 500  # of each incumbent, unless the user sets a number
+
+_GROWTH = 1.2, 2.0  # of a sample from round to round: a small one says little of what is needed
+
+
+def drawn(battles: pl.DataFrame, size: int, seed: int) -> pl.DataFrame:
+    """That many of each model in seat A."""
+    each = battles.partition_by("model_a")
+    return pl.concat(draw(own, size, "calibration", seed) for own in each)
+
+
+def drawn_thriftily(battles: pl.DataFrame, judge: Judge, size: int, seed: int) -> pl.DataFrame:
+    """As `drawn`, with every other battle that the same calls decide."""
+    pointwise, numbers, unit = "rewards" in judge.abilities, battles["battle"].to_numpy(), "battle"
+    if pointwise and "p_a" not in battles.columns:
+        # Recorded answers: on the same prompts for all, each reward serves many battles.
+        numbers, unit = as_numbers(battles["prompt_key"]), "key_a"
+    order = pl.Series(lottery(numbers, "calibration", seed))
+    paid = (
+        battles.select("model_a", "battle", "key_a", "key_b")
+        .sort(order, "battle")
+        .unique(["model_a", unit], keep="first", maintain_order=True)
+        .filter(pl.int_range(pl.len()).over("model_a") < size)
+    )
+    if not pointwise:
+        return battles.join(paid, "battle", "semi", maintain_order="left")
+    keys = pl.concat([paid["key_a"], paid["key_b"]]).implode()
+    return battles.filter(pl.all_horizontal(pl.col("key_a", "key_b").is_in(keys)))
+
+
+def size_needed(
+    survey: Survey, incumbents: Incumbents, size: int, shown: pl.DataFrame, pool: pl.DataFrame
+) -> int:
+    """The next round's size; `size` itself if LARGEST_SAMPLE would narrow an interval by little."""
+    models = [model for model in incumbents.established if model in survey.readings]
+    held_out = [model for model in models if model not in survey.known]
+    models = held_out if len(held_out) >= MIN_INCUMBENTS else models
+    if len(models) < MIN_INCUMBENTS:
+        return LARGEST_SAMPLE
+    scores, variances, _ = np.transpose([survey.readings[model] for model in models])
+    human = incumbents.human_scores(models)[0]
+    seen, available = (_answers_of(models, battles) for battles in (shown, pool))
+
+    def sampling(size: int) -> float:
+        return float(np.mean(variances * seen / np.minimum(available, np.maximum(seen, size))))
+
+    # The residual variance over the squared slope. It is capped, as noise may be hiding skill.
+    (spread, shared), (_, human_spread) = np.cov(scores, human)
+    error = spread * min(1.0, spread * human_spread / max(shared**2, 1e-9) - 1)
+    at_best = max(error - sampling(0), 0.0) + sampling(LARGEST_SAMPLE)
+    least, most = (min(ceil(size * growth), LARGEST_SAMPLE) for growth in _GROWTH)
+    sizes = [size, *range(least, most)]
+    enough = sampling(LARGEST_SAMPLE) + LITTLE_TO_GAIN * at_best
+    return next((one for one in sizes if sampling(one) <= enough), most)
+
+
+def _answers_of(models: list[str], battles: pl.DataFrame) -> Floats:
+    counts = dict(battles.group_by("model_a").agg(pl.col("key_a").n_unique()).iter_rows())
+    return np.array([counts[model] for model in models])
