@@ -37,7 +37,8 @@ def run_python(
 ) -> tuple[Cost, str]:
     """Runs Python in `folder` with the packages of `tree`, and gives what it printed."""
     command = [sys.executable, "-c", _METER, sys.executable, "-P", *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": str(tree)}
+    # An installed package has its bytecode, so both sides may keep theirs.
+    environment = os.environ | {"PYTHONPATH": str(tree), "PYTHONDONTWRITEBYTECODE": ""}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"{' '.join(command[5:])} failed:\n{done.stderr}")

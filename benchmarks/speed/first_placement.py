@@ -1,0 +1,96 @@
+"""The default `rank` from nothing, a second target, and the next night, beside release 0.1.0.
+
+The battles pair Arena-Hard's long answers, with as few answers used twice as there can be, and
+their votes are drawn from the models' scores of 2024. Two models are kept out, as the targets.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+import pipelines
+from autoeval.rating import POINTS_PER_LOGIT
+from benchmarks.speed import ROOT, Row, require_agreement
+from benchmarks.speed.commands import RELEASE, Cost, run_command
+
+BATTLES, NEW_SHARE = 8000, 0.05
+TARGETS = "qwen2-72b-instruct", "gemma-1.1-7b-it"
+TOLERANCE = 0.1  # points
+
+_NIGHT = f"""
+votes = ["votes"]
+min_votes = 100
+[[targets]]
+model = "file:{TARGETS[0]}.parquet"
+name = "{TARGETS[0]}"
+"""
+
+
+def write_inputs(data: Path, folder: Path) -> None:
+    answers = pl.read_parquet(data / "answers/arena-hard-answers.parquet")
+    answers = answers.filter(pl.col("response") != "$ERROR$")
+    for name in TARGETS:
+        answers.filter(model=name).drop("prompt_id").write_parquet(folder / f"{name}.parquet")
+    answers = answers.filter(~pl.col("model").is_in(TARGETS))
+    battles = pl.concat(_paired(answers, seed) for seed in range(2))
+    battles = battles.head(round(BATTLES * (1 + NEW_SHARE)))
+    board = pipelines.leaderboard([data / "votes/arena2024-counts.parquet"])
+    scores = {row.model: row.score for row in board.models}
+    a, b = (battles[f"model_{seat}"].replace_strict(scores).to_numpy() for seat in "ab")
+    tie, luck = np.random.default_rng(0).random((2, battles.height))
+    decided = np.where(luck < expit((a - b) / POINTS_PER_LOGIT), "model_a", "model_b")
+    battles = battles.with_columns(winner=np.where(tie < 0.3, "tie", decided))
+    (folder / "votes").mkdir()
+    battles.head(BATTLES).write_parquet(folder / "votes/first.parquet")
+    battles.slice(BATTLES).write_parquet(folder / "later.parquet")
+    (folder / "nightly.toml").write_text(_NIGHT)
+
+
+def _paired(answers: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """Each answer once at most."""
+    place = pl.int_range(pl.len()).over("prompt")
+    drawn = answers.sample(fraction=1, shuffle=True, seed=seed).drop("prompt_id")
+    drawn = drawn.with_columns(pair=place // 2, seat=place % 2)
+    a, b = (drawn.filter(seat=seat).drop("seat") for seat in (0, 1))
+    pairs = a.join(b, ["prompt", "pair"], suffix="_b", maintain_order="left").drop("pair")
+    return pairs.rename({"model": "model_a", "response": "response_a"})
+
+
+def _runs(data: Path, tree: Path) -> Iterator[tuple[Cost, float]]:
+    """Two targets and two nights, each with the target's score by the published recipe."""
+    with TemporaryDirectory() as scratch:
+        write_inputs(data, folder := Path(scratch))
+
+        def run(*command: str) -> tuple[Cost, float]:
+            cost, output = run_command(*command, "--json", tree=tree, folder=folder)
+            [row] = (row for row in json.loads(output)["models"] if row["model"] in TARGETS)
+            return cost, row["arena"]["score"]
+
+        for name in TARGETS:
+            yield run("rank", "votes", "--target", f"file:{name}.parquet", "--min-votes", "100")
+        yield run("nightly", "nightly.toml")
+        (folder / "later.parquet").rename(folder / "votes/later.parquet")
+        yield run("nightly", "nightly.toml")
+
+
+def rows(data: Path) -> Iterator[Row]:
+    (ours, scores), (theirs, released) = (
+        zip(*_runs(data, tree), strict=True) for tree in (ROOT, RELEASE)
+    )
+    require_agreement("the recipe's scores", np.abs(np.subtract(scores, released)).max(), TOLERANCE)
+    for cold, first, later in (
+        (0, f"default rank, cold, {BATTLES:,} battles", "a second target"),
+        (2, "nightly, cold", f"a night with {NEW_SHARE:.0%} new votes"),
+    ):
+        ratio = theirs[cold].seconds / ours[cold].seconds
+        reach, met = ("none", True) if cold else ("5x", ratio >= 5)
+        yield Row(first, str(ours[cold]), f"0.1.0: {theirs[cold]}", ratio, reach, met)
+        for whose, whole in (("its own", ours[cold]), ("0.1.0's", theirs[cold])):
+            share = ours[cold + 1].seconds / whole.seconds
+            work, peer = f"{later}, against {whose} cold run", f"0.1.0: {theirs[cold + 1]}"
+            yield Row(work, str(ours[cold + 1]), peer, share, "under 0.1", share < 0.1)
