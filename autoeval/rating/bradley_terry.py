@@ -14,7 +14,7 @@ from autoeval.rating.matrices import Matrix, blocks
 
 NO_CLUSTER = -1
 
-_CACHED_ROWS = 1 << 15
+_CACHED_ROWS = 1 << 14
 _MAX_STEPS = 100
 _LAST_STEP = 1e-6  # in logits; the error left is under this times `_STALE`
 _STALE = 0.03  # until a logit has moved this far, the curvature is too close to need remaking
@@ -105,6 +105,10 @@ class Cells:
     def seats(self) -> Seats:
         return Seats.listed(self.a, self.b, self.size)
 
+    @property
+    def mass(self) -> Floats:
+        return self.count if np.all(self.weight == 1) else self.count * self.weight
+
     def take(self, rows: Integers) -> "Cells":
         return Cells(
             self.size,
@@ -127,9 +131,21 @@ class Cells:
         gaps = strengths.take(self.seats.a) - strengths.take(self.seats.b)
         for rows in self.blocks():
             logits = gaps.take(self.seats.of[rows])
-            if len(style):
+            if style.any():
                 logits += style @ self.features[:, rows]
             yield rows, logits
+
+    def largest_change(self, step: Floats) -> float:
+        """Of any logit. Where it is small, a bound on it does as well, and saves a pass."""
+        if len(self.features):
+            bound = float(np.ptp(step[: self.size]) + np.abs(step[self.size :]) @ self._extremes)
+            if bound < _STALE:
+                return bound
+        return float(np.max([np.abs(change).max() for _, change in self.logits(step)]))
+
+    @cached_property
+    def _extremes(self) -> Floats:
+        return np.asarray(np.maximum(self.features.max(axis=1), -self.features.min(axis=1)))
 
     def chances(self, parameters: Floats) -> Floats:
         """P(a wins) in each cell."""
@@ -233,7 +249,7 @@ def pair_cells(votes: Votes) -> Cells:
 
 
 def fit(
-    cells: Cells, start: Floats | None = None, penalty: float = 0.0, offset: Floats | float = 0.0
+    cells: Cells, start: Floats | None = None, penalty: float = 0.0, offset: Floats | None = None
 ) -> Floats:
     """Minimises weighted log loss + penalty / 2 * |style|^2 by Newton's method, or raises.
 
@@ -242,20 +258,21 @@ def fit(
     size = cells.size
     parameters = np.zeros(size + len(cells.features)) if start is None else start.copy()
     penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
-    mass = cells.count * cells.weight
-    wins, losses = mass * cells.p_a, mass * (1 - cells.p_a)
-    offsets, moved = np.broadcast_to(offset, len(wins)), math.inf
+    mass, moved = cells.mass, math.inf
     # Only an exact solver tells a feature that cannot be measured.
     solver = matrices.exact_solver if len(cells.features) else matrices.quick_solver
     for _ in range(_MAX_STEPS):
         information = _OuterTotal(cells) if moved > _STALE else None
         by_seats, by_feature = np.zeros(len(cells.seats.a)), np.zeros(len(cells.features))
         for rows, logits in cells.logits(parameters):
-            logits += offsets[rows]
+            if offset is not None:
+                logits += offset[rows]
             p, q = _both_chances(logits)
             if information:
                 information.add(rows, mass[rows] * p * q)
-            excess = q * wins[rows] - p * losses[rows]
+            excess = np.multiply(q, cells.p_a[rows], out=q)
+            excess -= np.multiply(p, 1 - cells.p_a[rows], out=p)
+            excess *= mass[rows]
             np.add.at(by_seats, cells.seats.of[rows], excess)
             by_feature += cells.features[:, rows] @ excess
         if information:
@@ -263,7 +280,7 @@ def fit(
             solve, moved = solver(matrices.pinned(curvature, size)), 0.0
         gradient = np.concatenate([cells.net(by_seats), by_feature])
         step = solve(gradient - penalties * parameters)
-        largest = float(np.max([np.abs(change).max() for _, change in cells.logits(step)]))
+        largest = cells.largest_change(step)
         # Curvature changes by at most e^largest along the step, so this share of it always
         # lowers the loss and no line search is needed.
         share = 1.0 if largest <= 1 else max(1.0, math.log1p(largest)) / largest

@@ -73,7 +73,7 @@ def estimate(votes: Votes, pairs: Cells, settings: RatingSettings) -> Estimate:
 
     cells = pairs if style is None else rows
     p = cells.chances(parameters)
-    information = cells.outer_total(cells.count * cells.weight * p * (1 - p))
+    information = cells.outer_total((1 - p) * p * cells.mass)
     penalties = np.where(np.arange(len(parameters)) < size, 0.0, penalty)
     noise, covariance = Noise(matrices.plus_diagonal(information, penalties), size), 0 * information
     for part in independent_parts(rows if by_row else pairs):

@@ -23,9 +23,9 @@ def gradient_covariance(cells: Cells, p: Floats) -> Matrix:
     """
     residual = cells.p_a - p
     if cells.cluster is None:
-        return cells.outer_total(cells.count * cells.weight**2 * (residual**2 + cells.spread))
+        return cells.outer_total((residual**2 + cells.spread) * cells.weight * cells.mass)
 
-    values = cells.count * cells.weight * residual
+    values = cells.mass * residual
     columns = [cells.a, cells.b]
     columns += [np.full(len(values), cells.size + index) for index in range(len(cells.features))]
     entries = np.concatenate([values, -values, (cells.features * values).ravel()])

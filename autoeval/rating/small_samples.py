@@ -64,7 +64,7 @@ class Noise:
         self._is_plain = True  # the squares are the information itself
 
     def add(self, cells: Cells, p: Floats) -> None:
-        variance = cells.weight**2 * (p * (1 - p))
+        variance = (1 - p) * p * cells.weight**2
         self._is_plain &= cells.cluster is None and bool(np.all(cells.weight == 1))
         if cells.cluster is None:
             squares, by_pair = cells.count * variance, cells.pair_matrix
