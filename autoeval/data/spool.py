@@ -5,8 +5,9 @@ here and `from_series` take both kinds, and read only the rows that they are giv
 """
 
 import weakref
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, count
+from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from threading import Lock
 from typing import TypeVar
@@ -14,11 +15,13 @@ from typing import TypeVar
 import polars as pl
 
 from autoeval.errors import RunError
+from autoeval.runtime.files import TABLE_FORMAT_VERSION, replacing
 from data_schemas.tables import CONVERSATION, SPOOLED
 
 T = TypeVar("T", pl.Series, pl.DataFrame)
 
 SLICE_ROWS = 1000  # whose text is in memory at once, in a pass over a whole table
+_SLICE_BYTES = 4 * 2**20
 
 _CONVERSATIONS = pl.selectors.matches("^conversation(_[ab])?$")
 _RECORD = pl.Struct({"turns": CONVERSATION})
@@ -91,10 +94,33 @@ def with_text(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(map(loaded, table.select(_CONVERSATIONS)))
 
 
+def slices(table: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """At least one, each with little enough text to load: the longer the texts, the fewer rows."""
+    spooled = (column for column in table if column.dtype == SPOOLED)
+    size = sum(int(column.struct.field("size").cast(pl.Int64).sum()) for column in spooled)
+    rows = min(SLICE_ROWS, _SLICE_BYTES * table.height // (size + 1) + 1)
+    return (table.slice(at, rows) for at in range(0, max(table.height, 1), rows))
+
+
 def measured(conversations: pl.Series, measure: Callable[[pl.Series], T]) -> T:
     """What `measure` says of each conversation, read a slice at a time."""
-    starts = range(0, max(len(conversations), 1), SLICE_ROWS)
-    return pl.concat(measure(loaded(conversations.slice(at, SLICE_ROWS))) for at in starts)
+    return pl.concat(measure(loaded(rows.to_series())) for rows in slices(conversations.to_frame()))
+
+
+def write_slices(parts: Iterable[pl.DataFrame], path: Path, provenance: str) -> None:
+    """The file of `write_table`, from one or more slices that are never in memory together."""
+    from pyarrow.parquet import ParquetWriter  # polars cannot add to a file
+
+    metadata = {"format_version": str(TABLE_FORMAT_VERSION), "provenance": provenance}
+    tables = (rows.to_arrow() for rows in parts)
+    schema = (first := next(tables)).schema.with_metadata(metadata)
+    with (
+        replacing(path) as scratch,
+        scratch.open("wb") as file,
+        ParquetWriter(file, schema, compression="zstd", write_statistics=False) as writer,
+    ):
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
 def response_lengths(conversations: pl.Series) -> pl.Series:

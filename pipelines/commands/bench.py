@@ -20,17 +20,17 @@ from autoeval.bench.rewardbench import missing_subsets, section_weights
 from autoeval.bench.rm_bench import DOMAINS, domain_of
 from autoeval.boards.judge_board import prompt_of
 from autoeval.data.arena_kinds import kinds_of
-from autoeval.data.battles import draw, exchange_texts, has_text, with_ids
+from autoeval.data.battles import draw, exchange_texts, has_text, with_ids, without_text
 from autoeval.data.readers import Reader, Sources, load_votes, read_verdicts, source_names
 from autoeval.data.readers.benchmarks import read_benchmark
-from autoeval.data.spool import response_lengths
+from autoeval.data.spool import Spool, response_lengths, slices, with_text, write_slices
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge, warnings_about
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judges
 from autoeval.method.first_try import try_judge
 from autoeval.method.run import Run
-from autoeval.runtime.files import replacing_together, write_record, write_table
+from autoeval.runtime.files import replacing_together, write_record
 from autoeval.runtime.hashing import as_numbers, digest, lottery
 from autoeval.runtime.spend import Meter
 from autoeval.version import VERSION
@@ -42,10 +42,10 @@ from pipelines.run.run_folder import DEFAULT_FOLDER, run_store
 
 def bench(files: Sources, settings: BenchSettings, out: str | Path = DEFAULT_FOLDER) -> Bench:
     """Scores each judge on the same rows. Every text and score is saved in `out`."""
-    out, meter = Path(out), Meter(settings.spend)
+    out, meter, spool = Path(out), Meter(settings.spend), Spool()
     judges = open_judges(settings.judges, settings.seed, settings.judge_settings)
     _name_apart(judges)
-    battles, warnings = _read(files, judges, settings)
+    battles, warnings = _read(files, judges, settings, spool)
     is_benchmark = "item" in battles.columns
     with run_store(out) as store:
         write_config(files, settings, out / "bench.toml")
@@ -73,17 +73,16 @@ def bench(files: Sources, settings: BenchSettings, out: str | Path = DEFAULT_FOL
             warnings=warnings,
         )
         provenance = result.model_dump_json(include={"files", "settings", "autoeval_version"})
-        scores = pl.concat(map(_scores_table, judges, judged), how="diagonal")
         with replacing_together(out, last="bench.json") as draft:
-            write_table(scores, draft / "bench-scores.parquet", provenance)
+            write_slices(_saved(judges, judged), draft / "bench-scores.parquet", provenance)
             write_record(result, draft / "bench.json")
     return result
 
 
 def plan_bench(files: Sources, settings: BenchSettings, out: str | Path) -> DryRun:
-    meter = Meter(settings.spend)
+    meter, spool = Meter(settings.spend), Spool()
     judges = open_judges(settings.judges, settings.seed, settings.judge_settings)
-    battles, warnings = _read(files, judges, settings)
+    battles, warnings = _read(files, judges, settings, spool)
     with run_store(Path(out)) as store:
         for judge in judges:
             judge.plan(battles, store, meter.accounts["judge"])
@@ -99,14 +98,14 @@ def _name_apart(judges: list[Judge]) -> None:
 
 
 def _read(
-    files: Sources, judges: list[Judge], settings: BenchSettings
+    files: Sources, judges: list[Judge], settings: BenchSettings, spool: Spool
 ) -> tuple[pl.DataFrame, list[str]]:
     """Battles with `subset`, and `p_a` for which side is better."""
     columns = sorted({judge.column for judge in judges if isinstance(judge, ColumnJudge)})
     reader = Reader(settings.reading)
-    battles = read_benchmark(files, reader, columns)
+    battles = read_benchmark(files, reader, columns, spool)
     if battles is None:
-        votes = load_votes(files, reader, names=False, keep=columns).table()
+        votes = load_votes(files, reader, names=False, keep=columns, spool=spool).table()
         votes, warnings = _decisive_votes(votes, judges)
         sample = _with_prompts(draw(votes, settings.samples, "bench", settings.seed))
         return sample, reader.warnings + warnings
@@ -147,7 +146,9 @@ def _gaps_in(benchmark: pl.DataFrame) -> Iterator[str]:
     shortest = pl.min_horizontal(
         response_lengths(benchmark[f"conversation_{seat}"]) for seat in "ab"
     )
-    if empty := benchmark.filter(shortest == 0, kinds_of(benchmark) != "image")["item"].n_unique():
+    wordless = map(with_text, slices(benchmark.filter(shortest == 0)))
+    items = {item for rows in wordless for item in rows["item"].filter(kinds_of(rows) != "image")}
+    if empty := len(items):
         yield f"An answer is empty or missing in {empty:,} of the rows. It is judged as empty text."
 
 
@@ -250,15 +251,22 @@ def _warnings(judge: Judge, judged: pl.DataFrame, is_benchmark: bool) -> Iterato
         yield f"{judge.name} gives no rewards, so Ties and the overall score are left out."
 
 
-def _scores_table(judge: Judge, judged: pl.DataFrame) -> pl.DataFrame:
-    """A row for each comparison; in a benchmark, A is the right answer."""
+def _saved(judges: list[Judge], judged: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """A row for each judge and comparison; in a benchmark, A is the right answer."""
     kept = (
-        "^(item|id|subset|(chosen|rejected)_style|model_.|p_a|count|vote|reward_.|cut_.|flipped)$"
+        "^(item|id|subset|(chosen|rejected)_style|model_.|p_a|count|vote|reward_.|cut_.|flipped"
+        "|conversation_.)$"
     )
-    table = judged.select(pl.lit(judge.name).alias("judge"), pl.col(kept))
-    if not has_text(judged):
-        return table
-    a, b = (exchange_texts(judged[f"conversation_{seat}"]) for seat in "ab")
-    return table.with_columns(
+    tables = (
+        table.select(pl.lit(judge.name).alias("judge"), pl.col(kept))
+        for judge, table in zip(judges, judged, strict=True)
+    )
+    for rows in slices(pl.concat(tables, how="diagonal")):
+        yield _with_texts(rows) if has_text(judged[0]) else rows
+
+
+def _with_texts(rows: pl.DataFrame) -> pl.DataFrame:
+    a, b = (exchange_texts(rows[f"conversation_{seat}"]) for seat in "ab")
+    return without_text(rows).with_columns(
         prompt=a["prompt"], response_a=a["response"], response_b=b["response"]
     )

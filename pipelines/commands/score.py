@@ -1,6 +1,7 @@
 """`score`: a reward for each row of a file of prompts and responses."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from autoeval.data.conversations import exchange
 from autoeval.data.readers import Reader, Sources, as_sources
 from autoeval.data.readers.answers import answers_table, open_answers
 from autoeval.data.readers.table import Table
+from autoeval.data.spool import Spool, measured, slices, write_slices
 from autoeval.judges.opening import open_judge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.trained import TrainedJudge
-from autoeval.runtime.files import replacing_together, write_record, write_table
+from autoeval.runtime.files import replacing_together, write_record
 from data_schemas.judges import JudgeSettings
 from data_schemas.reading import ReadSettings
 from data_schemas.rewards import Reward, Rewards
@@ -37,9 +39,10 @@ def score(
     scorer = open_judge(judge, settings=settings)
     scorer.require("rewards")
     assert isinstance(scorer, RewardJudge)
-    reader = Reader(reading)
-    answers = as_sources(answers)
-    table = _in_their_rows(load_answers(answers, reader), open_answers(answers, reader))
+    reader, spool, answers = Reader(reading), Spool(), as_sources(answers)
+    table = _in_their_rows(
+        load_answers(answers, reader, spool=spool), open_answers(answers, reader), spool
+    )
     with run_store(None if out is None else Path(out)) as store:
         scored = scorer.rewards(table.filter(~pl.col("failed")), store)
         scorer.close()
@@ -53,29 +56,43 @@ def score(
             **dict(_of_another_kind(scored, scorer)),
         }
         result = Rewards(
-            rewards=[Reward(**row) for row in table.select(*Reward.model_fields).to_dicts()],
+            rewards=list(_records(table)),
             judge=scorer.identity,
             warnings=reader.warnings
             + scorer.cautions
             + [f"{n:,} of {table.height:,} answers {why}." for why, n in counts.items() if n],
         )
         if out is not None:
-            texts = exchange_texts(table["conversation"])
-            saved = table.select("model", "prompt_id", *texts, "reward", "cut")
+            saved = map(_with_texts, slices(table))
             provenance = result.model_dump_json(include={"judge"})
             with replacing_together(Path(out), last="rewards.json") as draft:
-                write_table(saved, draft / "rewards.parquet", provenance)
+                write_slices(saved, draft / "rewards.parquet", provenance)
                 write_record(result, draft / "rewards.json")
     return result
 
 
-def _in_their_rows(answers: pl.DataFrame, files: Sequence[Table]) -> pl.DataFrame:
+def _records(table: pl.DataFrame) -> Iterator[Reward]:
+    """They are all that grows with the file, so they share their names and their set of fields."""
+    fields, shared = set(Reward.model_fields), cache(lambda name: name)
+    for model, prompt, reward, cut in table.select(*Reward.model_fields).iter_rows():
+        yield Reward.model_construct(
+            fields, model=shared(model), prompt_id=shared(prompt), reward=reward, cut=cut
+        )
+
+
+def _with_texts(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select("model", "prompt_id", *exchange_texts(rows["conversation"]), "reward", "cut")
+
+
+def _in_their_rows(answers: pl.DataFrame, files: Sequence[Table], spool: Spool) -> pl.DataFrame:
     """A skipped row stays as a failed answer, so that rewards still line up with the file."""
     good = pl.Series(
         [row not in file.bad_rows for file in files for row in range(1, file.rows + 1)]
     )
     places = (good.cum_sum().cast(pl.Int64) - 1).set(~good, answers.height)
-    return pl.concat([answers, answers_table([exchange("", "")])])[places].with_row_index("row")
+    skipped = spool.keep(answers_table([exchange("", "")]))
+    kept = pl.concat([answers, skipped]).drop("context_key", "prompt_key")
+    return kept[places].with_row_index("row")
 
 
 def _of_another_kind(answers: pl.DataFrame, judge: RewardJudge) -> Iterator[tuple[str, int]]:
@@ -83,10 +100,12 @@ def _of_another_kind(answers: pl.DataFrame, judge: RewardJudge) -> Iterator[tupl
     if not isinstance(judge, TrainedJudge) or answers.is_empty():
         return
     turns, arena = answers["conversation"], judge.card.settings.arena
+    if arena not in ("image", "vision"):
+        return
+    drawn = measured(turns, lambda text: holds(text.list.tail(1), "image"))
     if arena == "image":
-        lacking = ~holds(turns.list.tail(1), "image")
-        yield "are not images, which is what this judge was trained on", int(lacking.sum())
-    elif arena == "vision":
-        lacking = ~holds(turns, "image") | holds(turns.list.tail(1), "image")
+        yield "are not images, which is what this judge was trained on", int((~drawn).sum())
+    else:
+        lacking = ~holds(turns, "image") | drawn
         why = "are not text about an image, which is what this judge was trained on"
         yield why, int(lacking.sum())

@@ -16,6 +16,7 @@ from autoeval.data.readers.messages import listed_texts
 from autoeval.data.readers.reader import Reader
 from autoeval.data.readers.sources import Sources
 from autoeval.data.readers.table import Table
+from autoeval.data.spool import Spool
 from autoeval.errors import InputError
 from data_schemas.messages import Conversation
 
@@ -26,7 +27,7 @@ _Answers = tuple[Sequence[Conversation], Sequence[Conversation]]  # the right an
 
 
 def read_benchmark(
-    sources: Sources, reader: Reader, keep: Sequence[str] = ()
+    sources: Sources, reader: Reader, keep: Sequence[str] = (), spool: Spool | None = None
 ) -> pl.DataFrame | None:
     """Battles of each row's first right answer, as A, against each of its other answers.
 
@@ -41,7 +42,8 @@ def read_benchmark(
     frames, items = [], 0
     for table in tables:
         for frame, rows in _frames(table, keep):
-            frames.append(frame.with_columns(pl.col("item") + items))
+            numbered = frame.with_columns(pl.col("item") + items)
+            frames.append(spool.keep(numbered) if spool else numbered)
             items += rows
     if not frames:
         raise InputError(f"No row is left. {' '.join(reader.warnings)}")

@@ -7,11 +7,14 @@ import polars as pl
 import pytest
 
 import autoeval.rank
+import pipelines
 from autoeval.data import spool
 from autoeval.data.conversations import exchange, from_series, to_series
 from autoeval.data.readers import layouts
 from autoeval.data.spool import Spool, response_lengths, with_text
 from autoeval.errors import RunError
+from autoeval.runtime.files import read_table
+from data_schemas.bench import BenchSettings
 from data_schemas.messages import Message, Part
 from data_schemas.tables import CONVERSATION
 from tests.support.text_arenas import battles, by_words
@@ -47,9 +50,42 @@ def test_threads_read_their_own_rows():
         assert all(found == ODD * 300 for found in threads.map(from_series, [kept] * 8))
 
 
+def test_long_texts_come_in_shorter_slices(monkeypatch):
+    monkeypatch.setattr(spool, "_SLICE_BYTES", 10_000)
+    holder = Spool()
+    for length, heights in ((10, [25]), (1000, [9, 9, 7])):
+        table = pl.DataFrame({"conversation": to_series([exchange("?", "a" * length)] * 25)})
+        assert [rows.height for rows in spool.slices(holder.keep(table))] == heights
+
+
 def tables_of_text():
     tables = (one for one in gc.get_objects() if type(one) is pl.DataFrame)
     return {id(table): table for table in tables if CONVERSATION in table.dtypes}
+
+
+@pytest.mark.parametrize("work", ["score", "votes", "benchmark"])
+def test_score_and_bench_hold_no_text_and_save_all_of_it(tmp_path, monkeypatch, work):
+    monkeypatch.setattr(spool, "SLICE_ROWS", 7)
+    votes = battles(60).filter(pl.col("winner").is_in(["model_a", "model_b"]))
+    before, held = tables_of_text(), []
+
+    def lengths(chats):
+        if not held:
+            held.append(tables_of_text().keys() - before.keys())
+        return [len(chat[-1]["content"]) for chat in chats]
+
+    if work == "score":
+        pipelines.score(votes.select("prompt", response="response_a"), lengths, tmp_path)
+        saved = read_table(tmp_path / "rewards.parquet")
+        saved = saved.rename({"response": "response_a", "reward": "reward_a"})
+    else:
+        pairs = votes.select("prompt", chosen="response_a", rejected="response_b")
+        settings = BenchSettings(judges=[lengths])
+        pipelines.bench(votes if work == "votes" else pairs, settings, tmp_path)
+        saved = read_table(tmp_path / "bench-scores.parquet")
+    assert held == [set()]
+    expected = votes.select("prompt", "response_a", reward_a=pl.col("response_a").str.len_chars())
+    assert saved.select(expected.columns).rows() == expected.rows()
 
 
 @pytest.mark.parametrize("judge", [(), ("--judge", "length")], ids=["default", "named"])
