@@ -45,6 +45,20 @@ class Diary:
         self.write("answers", key)
 
 
+class NodeDiary(Diary):
+    """Also counts each node's work. The second stalls within a portion, until it is killed."""
+
+    def write(self, event, *keys):
+        super().write(event, *keys)
+        super().write(f"{event} by node", *[os.environ["NODE"]] * len(keys))
+
+    def answering(self, number, key):
+        if os.environ["NODE"] == "second" and number == 3:
+            (self.folder / "stalled").touch()
+            time.sleep(3600)
+        super().answering(number, key)
+
+
 class WatchedTarget(TransformersTarget):
     def __init__(self, diary, *arguments):
         super().__init__(*arguments)

@@ -59,11 +59,18 @@ def spread(
     Args:
         gpus: For one copy of the model, where there are any. None keeps it in this process.
     """
-    if (cluster := _cluster.get()) and gpus is not None and portions:
-        yield from cluster.pool(gpus).run(work, model, portions)
-    else:
+    if not (cluster := _cluster.get()) or gpus is None:
         for portion in portions:
             yield from work(model, portion)
+        return
+    done: set[str] = set()
+    while portions:  # again after a lost node, with the workers that still fit
+        with closing(cluster.pool(gpus).run(work, model, portions)) as arriving:
+            for results in arriving:
+                done.update(results)
+                yield results
+        left = ({key: one[key] for key in one if key not in done} for one in portions)
+        portions = list(filter(None, left))
 
 
 def release(model: Model) -> None:

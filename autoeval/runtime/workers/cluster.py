@@ -36,6 +36,7 @@ class Cluster:
             )
         self._connection: ExitStack | None = None
         self._pool: Pool | None = None
+        self._most_nodes: list[dict[str, float]] = []
 
     def pool(self, gpus: int) -> "Pool":
         """Running workers with that many GPUs each, or with none if the cluster has none."""
@@ -46,30 +47,38 @@ class Cluster:
         from autoeval.runtime.workers.pool import Pool
 
         nodes = _node_resources()
-        falls_back = gpus > 0 and not any("GPU" in node for node in nodes)
+        self._most_nodes = max(nodes, self._most_nodes, key=len)
+        falls_back = gpus > 0 and not any("GPU" in node for node in self._most_nodes)
         gpus = 0 if falls_back else gpus
         if self._pool and self._pool.running and self._pool.gpus == gpus:
             return self._pool
         self._stop_pool()
         kind, each = ("GPU", gpus) if gpus else ("CPU", 1)
         needs = f"{each} {kind}{'s' * (each > 1)} each"
-        room = sum(int(node.get(kind, 0)) // each for node in nodes)
-        if room < self.size:
+
+        def room(nodes: list[dict[str, float]]) -> int:
+            return sum(int(node.get(kind, 0)) // each for node in nodes)
+
+        size = min(self.size, room(nodes))
+        lost = room(self._most_nodes) >= self.size > size
+        if size < (1 if lost else self.size):
             raise RunError(
-                f"The Ray cluster has room for {room} of the {self.size} workers, with {needs}. "
-                "Lower --workers, or add nodes."
+                f"The Ray cluster has room for {size} of the {self.size} workers, with {needs}. "
+                + ("Restore its lost nodes." if lost else "Lower --workers, or add nodes.")
             )
-        note(f"Starting {self.size} Ray worker{'s' * (self.size > 1)}, with {needs}.")
+        if lost:
+            note(f"A Ray node was lost. Going on with {size} of the {self.size} workers.")
+        note(f"Starting {size} Ray worker{'s' * (size > 1)}, with {needs}.")
         if falls_back:
             note(
                 "No GPU is used: Ray finds none on any node. If there are some, check nvidia-smi "
                 "and CUDA_VISIBLE_DEVICES there."
             )
-        if ray.available_resources().get(kind, 0) < self.size * each:
+        if ray.available_resources().get(kind, 0) < size * each:
             note(
                 f"Some of the cluster's {kind}s are in use. Those workers start once they are free."
             )
-        self._pool = Pool(self.size, gpus)
+        self._pool = Pool(size, gpus, lambda: room(_node_resources()))
         return self._pool
 
     def release(self, model: object) -> None:

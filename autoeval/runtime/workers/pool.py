@@ -10,7 +10,7 @@ import asyncio
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -28,6 +28,7 @@ from autoeval.runtime.workers import Item, Model, ModelT, Result, Work
 
 _MOST_DEATHS = 3  # over one portion, which may be what kills the workers
 _SECONDS_TO_END = 30
+_SECONDS_TO_LOOK = 5  # without a result, before the nodes are counted
 
 
 class _Portion(NamedTuple):
@@ -38,8 +39,9 @@ class _Portion(NamedTuple):
 
 
 class Pool:
-    def __init__(self, size: int, gpus: int) -> None:
+    def __init__(self, size: int, gpus: int, room: Callable[[], int]) -> None:
         self.gpus, self.running = gpus, True
+        self._fits = lambda: room() >= size
         self.model: Model | None = None
         self._numbers, self._model_number = count(), -1
         # What is with the driver outlives any other node.
@@ -65,8 +67,11 @@ class Pool:
         work: Work[ModelT, Item, Result],
         model: ModelT,
         portions: Sequence[Mapping[str, Item]],
-    ) -> Iterator[dict[str, Result]]:
-        """The workers are stopped if it fails, or is closed before its end."""
+    ) -> Generator[dict[str, Result], None, None]:
+        """The workers are stopped if it fails, or is closed before its end.
+
+        It ends early once too few nodes are left: Ray would keep a portion for its dead worker.
+        """
         waiting = sum(map(len, portions))
         try:
             if model is not self.model:
@@ -76,7 +81,11 @@ class Pool:
                 portion = _Portion(next(self._numbers), self._model_number, work, items)
                 self._desk.submit.remote(portion.number, set(items), cloudpickle.dumps(portion))
             while waiting:
-                if isinstance(arrived := ray.get(self._desk.collect.remote()), AutoEvalError):
+                coming = self._desk.collect.remote()
+                while not _is_ready(coming):
+                    if not self._fits():
+                        return
+                if isinstance(arrived := ray.get(coming), AutoEvalError):
                     raise arrived
                 waiting -= len(arrived)
                 yield arrived
@@ -102,6 +111,11 @@ class Pool:
         except Exception as error:
             if self.running:
                 self._desk.fail.remote(_broken(error))
+
+
+def _is_ready(result: Any) -> bool:
+    wait: Any = ray.wait
+    return bool(wait([result], timeout=_SECONDS_TO_LOOK)[0])
 
 
 def _one_row() -> ray.data.Dataset:
