@@ -1,6 +1,7 @@
 """The folder of a run, and the record that lets only the same run resume in it."""
 
 import hashlib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ class RunFolder:
                 )
             return run
         earlier = self.read()
-        if differences := _differences(earlier, run):
+        if differences := _differences(earlier, run, _FREE_TO_CHANGE):
             if earlier.result is None and not any(self.checkpoints.glob("*.safetensors")):
                 return run  # no training would be lost
             raise InputError(
@@ -78,10 +79,20 @@ def backbone_version(backbone: str, trust_remote_code: bool) -> str:
     return find_weights(backbone, "config.json").version
 
 
-def _differences(earlier: FineTuneRun, run: FineTuneRun) -> list[str]:
+def require_one_run(runs: Sequence[FineTuneRun]) -> None:
+    """Each machine reads its own files and settings, and their gradients would mix in silence."""
+    for rank, run in enumerate(runs):
+        if differences := _differences(runs[0], run):
+            raise InputError(
+                f"From the main training process to process {rank}, {'; '.join(differences)}. "
+                "Give every machine the same votes, backbone and settings."
+            )
+
+
+def _differences(earlier: FineTuneRun, run: FineTuneRun, free: Collection[str] = ()) -> list[str]:
     before, now = (
         each.model_dump(include={"backbone", "seed", "for_images", "offsets"})
-        | each.settings.model_dump(exclude=_FREE_TO_CHANGE)
+        | each.settings.model_dump(exclude=set(free))
         for each in (earlier, run)
     )
     found = [f"{key} was {before[key]} and is {now[key]}" for key in now if before[key] != now[key]]

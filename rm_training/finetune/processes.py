@@ -1,8 +1,13 @@
 """Several processes as one trainer. Under `accelerate launch` or torchrun each runs all of it."""
 
 import atexit
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import uuid4
 
 import torch
 from accelerate import PartialState
@@ -12,7 +17,12 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
-_TIMEOUT = timedelta(hours=12)  # the others wait while the main process tokenises
+from autoeval.errors import InputError, RunError
+
+T = TypeVar("T")
+
+_TIMEOUT = timedelta(minutes=30)  # for a process that never joins, or whose machine falls silent
+_LONG_WAIT = timedelta(hours=12)  # while the main process tokenises
 
 
 class Processes:
@@ -26,10 +36,36 @@ class Processes:
         self.device = torch.device("cpu") if state.device.type == "cpu" else state.device
         self.count: int = state.num_processes
         self.rank: int = state.process_index
+        self._patient = _patient(distributed.group.WORLD) if self.count > 1 else None
 
     def wait(self) -> None:
         if self.count > 1:
-            distributed.barrier()
+            distributed.barrier(self._patient)
+
+    def gathered(self, own: T) -> list[T]:
+        """Every process's value, by rank."""
+        values = [own] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(values, own, self._patient)
+        return values
+
+    def require_shared(self, folder: Path) -> None:
+        """A folder of one name on two disks could hold other tokens and checkpoints on each."""
+        if self.count == 1:
+            return
+        probe = folder / self.gathered(f".{uuid4().hex}.partial")[0]
+        folder.mkdir(parents=True, exist_ok=True)
+        if self.rank == 0:
+            probe.touch()
+        self.wait()
+        found = self.gathered(probe.exists())
+        if self.rank == 0:
+            probe.unlink()
+        if not all(found):
+            raise InputError(
+                f"Training process {found.index(False)} does not see the main process's files in "
+                f"{folder}. Give every machine the same --out, on a disk that they share."
+            )
 
     def total(self, part: Tensor) -> Tensor:
         if self.count > 1:
@@ -63,6 +99,28 @@ class Processes:
         for _, buffer in module.named_buffers(remove_duplicate=False):
             distributed.broadcast(buffer, src=0)
         return module
+
+
+@cache
+def _patient(_world: object) -> Any:
+    """The same processes with a long timeout. Made once: making it waits even for a dead one."""
+    return distributed.new_group(timeout=_LONG_WAIT)
+
+
+@contextmanager
+def needing_the_others() -> Iterator[None]:
+    """Explains a lost process. Gloo gives it only as words, in a plain RuntimeError."""
+    try:
+        yield
+    except RunError:
+        raise
+    except RuntimeError as error:
+        if not isinstance(error, distributed.DistError) and "/gloo/" not in str(error):
+            raise
+        raise RunError(
+            "Another training process has stopped or cannot be reached. Look "
+            "for the cause in its output, and run the command again on every machine to resume."
+        ) from error
 
 
 def accumulating(module: nn.Module, more_to_come: bool) -> AbstractContextManager[object]:

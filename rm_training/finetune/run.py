@@ -13,9 +13,9 @@ from autoeval.runtime.progress import note
 from data_schemas.finetune import FineTuned, FineTuneRun, FineTuneSettings, Progress
 from rm_training.dataset import TrainingSet
 from rm_training.finetune.checkpoints import Checkpoints
-from rm_training.finetune.folder import RunFolder, backbone_version, data_version
+from rm_training.finetune.folder import RunFolder, backbone_version, data_version, require_one_run
 from rm_training.finetune.model import VoteModel
-from rm_training.finetune.processes import Processes
+from rm_training.finetune.processes import Processes, needing_the_others
 from rm_training.finetune.schedule import Schedule, peak_rate
 from rm_training.finetune.tokens import TokenFile, write_tokens
 from rm_training.finetune.trainer import Trainer
@@ -23,6 +23,7 @@ from rm_training.launcher import is_main_process
 from rm_training.outcomes import DECISIVE
 
 
+@needing_the_others()
 def fine_tune(
     data: TrainingSet,
     backbone: str,
@@ -59,9 +60,11 @@ def fine_tune(
         offsets=offsets,
         settings=settings,
     )
+    require_one_run(processes.gathered(run))
     if is_main_process():
         folder.clear_unfinished()
     with needing_room(out):
+        processes.require_shared(out)
         run = folder.continued(run)
         processes.wait()
         if run.result and (out / "config.json").exists():
