@@ -41,7 +41,7 @@ class _Portion(NamedTuple):
 class Pool:
     def __init__(self, size: int, gpus: int, room: Callable[[], int]) -> None:
         self.gpus, self.running = gpus, True
-        self._fits = lambda: room() >= size
+        self._size, self._room = size, room
         self.model: Model | None = None
         self._numbers, self._model_number = count(), -1
         # What is with the driver outlives any other node.
@@ -82,8 +82,8 @@ class Pool:
                 self._desk.submit.remote(portion.number, set(items), cloudpickle.dumps(portion))
             while waiting:
                 coming = self._desk.collect.remote()
-                while not _is_ready(coming):
-                    if not self._fits():
+                while not ray.wait([coming], timeout=_SECONDS_TO_LOOK)[0]:
+                    if self._room() < self._size:
                         return
                 if isinstance(arrived := ray.get(coming), AutoEvalError):
                     raise arrived
@@ -111,11 +111,6 @@ class Pool:
         except Exception as error:
             if self.running:
                 self._desk.fail.remote(_broken(error))
-
-
-def _is_ready(result: Any) -> bool:
-    wait: Any = ray.wait
-    return bool(wait([result], timeout=_SECONDS_TO_LOOK)[0])
 
 
 def _one_row() -> ray.data.Dataset:
