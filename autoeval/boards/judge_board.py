@@ -1,18 +1,21 @@
 """The board that a judge's votes alone give. No human score has any part in it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from autoeval.boards.board import fit_board
-from autoeval.data.battles import models_in
+from autoeval.boards.board import to_votes
 from autoeval.data.style import style_gaps
-from autoeval.rating import POINTS_PER_LOGIT, Floats
-from autoeval.rating.bradley_terry import NO_CLUSTER
-from autoeval.rating.ratings import Ratings
+from autoeval.rating import MEAN_SCORE, POINTS_PER_LOGIT, Floats, Integers
+from autoeval.rating.bradley_terry import NO_CLUSTER, Seats, Votes, fit, row_cells, sum_by
+from autoeval.rating.matrices import threads_for
+from autoeval.rating.ratings import Ratings, rate
 from autoeval.rating.target_votes import TargetVotes
+from autoeval.rating.unbounded import components
 from data_schemas.board import RatingSettings
 from data_schemas.pack import Opponents
 
@@ -22,30 +25,107 @@ _HUB = "\0hub"
 _HUB_VOTES = 0.01
 
 
-def fit_judge_board(battles: pl.DataFrame, settings: RatingSettings) -> tuple[Opponents, float]:
-    """The opponents' scores, and the typical dispersion of a vote, from the judge's `vote`s.
+class JudgeBoard:
+    """From the judge's `vote`s on battles between incumbents. It is fitted when first read.
 
     Each incumbent stands on this board twice: as a target in seat A, and as the others'
     opponent. A refitted judge has it held out in the first role and knows it in the second.
     For any other judge the two scores are the same.
-    """
-    as_target = pl.col("model_a") + _AS_TARGET
-    votes = battles.select(
-        as_target, "model_b", "count", pl.col("^style_[ab]$"), p_a=pl.col("vote")
-    )
-    models = sorted(models_in(battles))
-    table = pl.concat([votes, _weak_ties(models)], how="diagonal_relaxed")
-    if settings.style_control:
-        table = table.with_columns(
-            pl.col("style_a", "style_b").fill_null(pl.col("style_a").first())
-        )
-    ratings = fit_board(table, settings.model_copy(update={"cluster": "none", "ties": "half"}))
-    opponents = opponents_of(ratings, battles["model_b"].unique().sort(), settings)
 
-    own = votes["model_a"].replace_strict(ratings.models, ratings.scores).to_numpy()
-    expected = expit((own - _against(opponents, battles)) / POINTS_PER_LOGIT)
-    count, surprise = battles["count"].to_numpy(), battles["vote"].to_numpy() - expected
-    return opponents, float(count @ surprise**2 / (count @ (expected * (1 - expected))))
+    Attributes:
+        targets: The models in seat A, by name.
+    """
+
+    def __init__(self, battles: pl.DataFrame, settings: RatingSettings) -> None:
+        self._battles = battles
+        self._settings = settings.model_copy(update={"cluster": "none", "ties": "half"})
+        rows = to_votes(battles.with_columns(p_a="vote"), self._settings)
+        self._rows = replace(rows, count=rows.count.astype(np.float64))
+        self._totals, self._spread = _by_seats(self._rows)
+        self._names = np.array(rows.models, object)
+        self._is_target = np.bincount(self._totals.a, minlength=len(rows.models)) > 0
+        self.targets: list[str] = self._names[self._is_target].tolist()
+
+    def disconnected(self) -> list[str]:
+        """The models that no chain of battles joins to the most others."""
+        a, b = self._totals.a, self._totals.b
+        island = components(np.append(a, b), np.append(b, a), len(self._names))
+        main = island[np.bincount(island)[island].argmax()]
+        return list(self._names[island != main])
+
+    @property
+    def opponents(self) -> Opponents:
+        return self._fit[0]
+
+    @cached_property
+    def dispersion(self) -> float:
+        """That of a typical vote."""
+        totals, own = self._totals, self._fit[1][self._totals.a]
+        expected = expit((own - self._against(self.opponents, totals)) / POINTS_PER_LOGIT)
+        observed = self._spread + np.sum(totals.count * (totals.p_a - expected) ** 2)
+        return float(observed / np.sum(totals.count * expected * (1 - expected)))
+
+    @cached_property
+    def votes(self) -> TargetVotes:
+        """Those of the `targets`, numbered in their order."""
+        number = np.cumsum(self._is_target) - 1
+
+        def of(rows: Votes, clusters: Integers, near: Floats) -> TargetVotes:
+            against, count = self._against(self.opponents, rows), np.asarray(rows.count, np.float64)
+            return TargetVotes(against, rows.p_a, count, clusters, number[rows.a], near)
+
+        # The totals give the same scores sooner, though not their variances.
+        alone = np.full(len(self._totals.a), NO_CLUSTER)
+        near = of(self._totals, alone, self._fit[1][self._is_target]).scores
+        return of(self._rows, _clusters(self._battles), near)
+
+    def other_votes(self, p_a: Floats, board: Opponents) -> TargetVotes:
+        """On the same battles, against the scores of another board of these models."""
+        near = np.array([board.scores[model] for model in self.targets])
+        return replace(self.votes, against=self._against(board, self._rows), p_win=p_a, near=near)
+
+    def _against(self, board: Opponents, rows: Votes) -> Floats:
+        scores = np.array([board.scores.get(model, np.nan) for model in rows.models])
+        return _less_style(scores.take(rows.b), board, rows.style)
+
+    @cached_property
+    def _fit(self) -> tuple[Opponents, Floats]:
+        """And each model's score as a target."""
+        votes, met = _in_two_roles(self._totals), np.unique(self._totals.b)
+        if self._settings.style_control or self._settings.reweight:
+            ratings = rate(votes, self._settings)
+            opponents = opponents_of(ratings, self._names[met], self._settings)
+            return opponents, ratings.scores[len(self._names) : -1]
+        with threads_for(len(votes.models)):  # a whole rating spends most of its time on intervals
+            scores = MEAN_SCORE + POINTS_PER_LOGIT * fit(row_cells(votes))
+        named = dict(zip(self._names[met], scores[met].tolist(), strict=True))
+        return Opponents(scores=named), scores[len(self._names) : -1]
+
+
+def _by_seats(rows: Votes) -> tuple[Votes, float]:
+    """One row for all with the same seats, unless style tells them apart; and the squares lost."""
+    if rows.style is not None:
+        return rows, 0.0
+    a, b, seats = Seats.listed(rows.a, rows.b, len(rows.models))
+    won = rows.p_a * rows.count
+    count, wins = sum_by(seats, rows.count, len(a)), sum_by(seats, won, len(a))
+    met = count > 0
+    totals = Votes(rows.models, a[met], b[met], wins[met] / count[met], count[met])
+    return totals, max(0.0, float(np.sum(won * rows.p_a) - np.sum(wins[met] * totals.p_a)))
+
+
+def _in_two_roles(votes: Votes) -> Votes:
+    """Weak ties keep the board connected and finite, even under a judge that is never in doubt."""
+    size = len(votes.models)
+    each, ties = np.arange(size), 3 * size
+    return Votes(
+        (*votes.models, *(model + _AS_TARGET for model in votes.models), _HUB),
+        np.concatenate([votes.a + size, each + size, each, each + size]),
+        np.concatenate([votes.b, each, np.full(2 * size, 2 * size)]),
+        np.concatenate([votes.p_a, np.full(ties, 0.5)]),
+        np.concatenate([votes.count, np.ones(size), np.full(2 * size, _HUB_VOTES)], dtype=float),
+        style=None if votes.style is None else np.pad(votes.style, ((0, ties), (0, 0))),
+    )
 
 
 def opponents_of(ratings: Ratings, models: Iterable[str], settings: RatingSettings) -> Opponents:
@@ -61,24 +141,13 @@ def opponents_of(ratings: Ratings, models: Iterable[str], settings: RatingSettin
 
 
 def target_votes(opponents: Opponents, battles: pl.DataFrame, vote: str) -> TargetVotes | None:
-    """Model A's votes in column `vote`; None if it met none of these opponents."""
-    return next(iter(votes_of_each(opponents, battles, vote).values()), None)
-
-
-def votes_of_each(opponents: Opponents, battles: pl.DataFrame, vote: str) -> dict[str, TargetVotes]:
-    """As `target_votes`, for each model in seat A."""
+    """Those of the one model in seat A, in column `vote`; None if it met none of these."""
     if (battles := meeting(opponents, battles)).is_empty():
-        return {}
-    cluster = prompt_of(battles).rank("dense").over("model_a").cast(pl.Int64) - 1
-    table = battles.select(
-        "model_a",
-        against=pl.Series(_against(opponents, battles)),
-        p_win=vote,
-        count=pl.col("count").cast(pl.Float64),
-        cluster=cluster.fill_null(NO_CLUSTER),
-    )
-    each = table.partition_by("model_a", as_dict=True, include_key=False)
-    return {model: TargetVotes(*map(pl.Series.to_numpy, own)) for (model,), own in each.items()}
+        return None
+    scores = np.array([opponents.scores[model] for model in battles["model_b"]])
+    gaps = style_gaps(battles, list(opponents.style_worth)) if opponents.style_worth else None
+    p_win, count = (battles[name].cast(pl.Float64).to_numpy() for name in (vote, "count"))
+    return TargetVotes(_less_style(scores, opponents, gaps), p_win, count, _clusters(battles))
 
 
 def meeting(opponents: Opponents, battles: pl.DataFrame) -> pl.DataFrame:
@@ -94,18 +163,16 @@ def prompt_of(battles: pl.DataFrame) -> pl.Expr:
     return pl.coalesce(known) if known else pl.repeat(None, pl.len(), dtype=pl.String)
 
 
-def _against(opponents: Opponents, battles: pl.DataFrame) -> Floats:
-    """Each opponent's score, less what style gives the target."""
-    met = battles["model_b"].cast(pl.String)
-    scores = met.replace_strict(opponents.scores, return_dtype=pl.Float64).to_numpy(writable=True)
-    if worth := opponents.style_worth:
-        scores -= opponents.style_base + style_gaps(battles, list(worth)) @ list(worth.values())
-    return scores
+def _clusters(battles: pl.DataFrame) -> Integers:
+    """A code for each prompt of each model in seat A."""
+    if not (prompts := battles.select(prompt_of(battles)).to_series()).count():
+        return np.full(battles.height, NO_CLUSTER)
+    own = np.unique(prompts.hash(0) ^ battles["model_a"].hash(1), return_inverse=True)[1]
+    return np.where(prompts.is_null(), NO_CLUSTER, own)
 
 
-def _weak_ties(models: list[str]) -> pl.DataFrame:
-    """Keep the board connected and finite, even under a judge that is never in doubt."""
-    rows = [(model + _AS_TARGET, model, 1.0) for model in models]
-    rows += [(model + role, _HUB, _HUB_VOTES) for model in models for role in ("", _AS_TARGET)]
-    table = pl.DataFrame(rows, schema=["model_a", "model_b", "count"], orient="row")
-    return table.with_columns(p_a=0.5)
+def _less_style(scores: Floats, board: Opponents, gaps: Floats | None) -> Floats:
+    """The opponents' scores, less what style gives the target."""
+    if gaps is None:
+        return scores
+    return np.asarray(scores - board.style_base - gaps @ list(board.style_worth.values()))

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import chain
 
+import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from autoeval.boards.board import connected_components
 from autoeval.boards.incumbents import Incumbents, inner_settings
-from autoeval.boards.judge_board import fit_judge_board, votes_of_each
+from autoeval.boards.judge_board import JudgeBoard
 from autoeval.data.battles import both_ways, involves, single_turn, without_text
 from autoeval.errors import RunError
 from autoeval.judges.base import Judge, Refit, Refittable, warnings_about
@@ -50,7 +49,7 @@ def judge_incumbents(
     """The incumbents' judge scores. None when there is nothing to calibrate on, or in a dry run.
 
     A costly judge sees `samples` of each one's battles, or for 0 as many as narrow the interval,
-    and then any `controls`.
+    and then any `controls`. Its reliability is measured only beside those.
     """
     if not (panels := list(_panels(incumbents, pool, judge, refit))):
         return None
@@ -62,15 +61,15 @@ def judge_incumbents(
 
     # A refitted judge has scored its battles in being fitted.
     if samples or refit or not judge.costly:
-        survey = _survey(incumbents, judge, most(), run)
+        survey = _survey(incumbents, judge, most(), run, controls)
     else:
-        survey = _survey_in_rounds(incumbents, judge, panels[0][1], run, seed)
+        survey = _survey_in_rounds(incumbents, judge, panels[0][1], run, seed, controls)
     tested = judge_controls(judge, pl.concat(dict(most()).values()), run, seed) if controls else []
     return survey.model_copy(update={"controls": tested}) if survey and not run.dry_run else None
 
 
 def _survey_in_rounds(
-    incumbents: Incumbents, judge: Judge, battles: pl.DataFrame, run: Run, seed: int
+    incumbents: Incumbents, judge: Judge, battles: pl.DataFrame, run: Run, seed: int, examined: bool
 ) -> Survey | None:
     size = FIRST_SAMPLE
     while True:
@@ -78,14 +77,18 @@ def _survey_in_rounds(
         if run.dry_run and not run.has_voted(judge, shown):  # so there is no telling when it stops
             run.votes(judge, drawn_thriftily(battles, judge, LARGEST_SAMPLE, seed), "calibration")
             return None
-        survey = _survey(incumbents, judge, [(judge, shown)], replace(run, dry_run=False))
+        survey = _survey(incumbents, judge, [(judge, shown)], replace(run, dry_run=False), examined)
         assert survey
         if size == (size := size_needed(survey, incumbents, size, shown, battles)):
             return survey
 
 
 def _survey(
-    incumbents: Incumbents, judge: Judge, panels: Sequence[tuple[Judge, pl.DataFrame]], run: Run
+    incumbents: Incumbents,
+    judge: Judge,
+    panels: Sequence[tuple[Judge, pl.DataFrame]],
+    run: Run,
+    examined: bool,
 ) -> Survey | None:
     voted, known = [], set[str]()
     for member, battles in panels:
@@ -101,34 +104,41 @@ def _survey(
             "max_tokens, or use another judge."
         )
     scale = _reward_scale(votes, incumbents) if judge.raw else None
-    disconnected = sorted(chain.from_iterable(connected_components(votes)[1:]))
     votes = on_human_scale(votes, scale)
     warnings = list(warnings_about(asked, "the incumbents'"))
-    if disconnected:
+    board = JudgeBoard(votes, rating := inner_settings(incumbents.rating))
+    if disconnected := board.disconnected():
         votes = votes.filter(~involves(disconnected))
+        board = JudgeBoard(votes, rating)
         warnings.append(
             "No chain of judged battles joins these models to the other incumbents, so they are "
             f"not calibrated on or used as opponents: {', '.join(disconnected)}."
         )
-    opponents, dispersion = fit_judge_board(votes, inner_settings(incumbents.rating))
-    readings = {}
-    by_people = votes_of_each(incumbents.board, votes, "p_a") if "p_a" in votes.columns else {}
-    for model, judged in sorted(votes_of_each(opponents, votes, "vote").items()):
-        if judged.count.sum() >= FEWEST_JUDGED:
-            covariance = 0.0
-            if human := by_people.get(model):
-                share = min(1.0, human.count.sum() / incumbents.votes_of[model])
-                covariance = judged.covariance(human) * share
-            readings[model] = (*judged.estimate(dispersion)[:2], covariance)
     return Survey(
-        opponents=opponents,
+        opponents=board.opponents,
         reward_scale=scale,
-        typical_dispersion=dispersion,
-        readings=readings,
-        reliability=reliability_of(votes),
+        typical_dispersion=board.dispersion,
+        readings=_readings(board, votes, incumbents),
+        reliability=reliability_of(votes) if examined else None,
         known=sorted(known),
         warnings=warnings,
     )
+
+
+def _readings(
+    board: JudgeBoard, votes: pl.DataFrame, incumbents: Incumbents
+) -> dict[str, tuple[float, float, float]]:
+    judged, covariances = board.votes, np.zeros(len(board.targets))
+    if "p_a" in votes.columns:
+        shares = np.minimum(1.0, judged.votes / [incumbents.votes_of[m] for m in board.targets])
+        by_people = board.other_votes(votes["p_a"].to_numpy(), incumbents.board)
+        covariances = judged.covariances(by_people) * shares
+    each = board.targets, judged.votes, judged.estimates(board.dispersion), covariances
+    return {
+        model: (estimate.score, estimate.variance, covariance)
+        for model, count, estimate, covariance in zip(*each, strict=True)
+        if count >= FEWEST_JUDGED
+    }
 
 
 def try_judges(

@@ -48,7 +48,7 @@ def reward_scale(gaps: Floats, p_a: Floats, count: Floats) -> float:
 
     def loss(log_scale: float) -> float:
         logits = np.exp(log_scale) * gaps / typical
-        return -float(count @ (p_a * log_expit(logits) + (1 - p_a) * log_expit(-logits)))
+        return -float(count @ (log_expit(logits) - (1 - p_a) * logits))
 
     bounds = (np.log(_FLATTEST), np.log(_SHARPEST))
     return float(np.exp(minimize_scalar(loss, bounds=bounds, method="bounded").x) / typical)
