@@ -202,7 +202,8 @@ def calibrate(table: SignalTable) -> Calibrator:
         estimates = (replace(one, share=share).as_one(row) for row, one in folds)
         return np.array([estimate[:2] for estimate in estimates]).T
 
-    moves = placed(1)[0] - (by_line := placed(0)[0])
+    by_line = np.array([one.line.centre(row[0].value) for row, one in folds])
+    moves = placed(1)[0] - by_line
     pull = fit.weights * moves
     share = float(np.clip(pull @ (judged.human - by_line) / max(pull @ moves, 1e-9), 0, 1))
     apart = (one.pool and one.pool.disagreement(row) for row, one in folds)
@@ -242,7 +243,14 @@ def _fit(table: SignalTable, *, pooled: bool) -> Calibrator:
 def _held_out_fits(table: SignalTable, *, pooled: bool) -> list[tuple[Row, Calibrator]]:
     """Each judged model's row, and a fit without its family."""
     folds, judged = _dealt(table) if pooled else table.groups, np.flatnonzero(table.judged)
-    fits = {fold: _fit(table.only(folds != fold), pooled=pooled) for fold in set(folds[judged])}
+
+    def without(fold: int) -> Calibrator:
+        fit = _fit(table.only(folds != fold), pooled=pooled)
+        # It only places strangers, so thousands of folds need not each keep the others' rows.
+        line = replace(fit.line, kin={})
+        return Calibrator(table, line, line, fit.pool)
+
+    fits = {fold: without(fold) for fold in set(folds[judged])}
     return [(table.row(int(at)), fits[folds[at]]) for at in judged]
 
 

@@ -5,7 +5,7 @@ and the degrees of freedom by 1 + (m - 1) r^2.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,18 @@ from autoeval.rating import Floats, Integers
 
 _LEAST_KINSHIP = 0.3  # as on Arena's 2024 board. Few families hide what their members share.
 _KINSHIP_PRIOR = 2  # its weight, in degrees of freedom
+
+
+class Relatives(NamedTuple):
+    labels: list[str]
+    family: Integers  # each model's, among those
+
+    @classmethod
+    def of(cls, families: Sequence[str], size: int) -> Self:
+        """Without `families`, each model is alone."""
+        named = families or list(map(str, range(size)))
+        numbers = {label: number for number, label in enumerate(dict.fromkeys(named))}
+        return cls(list(numbers), np.fromiter(map(numbers.__getitem__, named), np.intp, size))
 
 
 class Noise(NamedTuple):
@@ -46,7 +58,7 @@ def noise_of(
 def _kinship(residuals: Floats, family: Integers, members: Integers) -> float:
     """The share of their variance that relatives have in common, by an analysis of variance."""
     size, groups = len(family), len(members)
-    if groups in (1, size) or np.allclose(residuals, 0):
+    if groups in (1, size) or np.abs(residuals).max() <= 1e-8:
         return _LEAST_KINSHIP
     means = np.bincount(family, residuals) / members
     within = np.sum((residuals - means[family]) ** 2) / (size - groups)

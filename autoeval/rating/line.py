@@ -25,13 +25,14 @@ same where the estimate would, without the pull, be near or below the weakest in
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from autoeval.rating import TAIL, Floats, Mask, Z
-from autoeval.rating.kinship import Noise, noise_of
+from autoeval.rating.kinship import Noise, Relatives, noise_of
 
 MIN_INCUMBENTS = 6
 AMPLE_VOTES = 300  # of a model, for a standard error of about 20 points
@@ -174,9 +175,11 @@ class Line:
 def no_judge(
     human: Floats, human_variances: Floats, families: Sequence[str] = (), well_known: float = np.inf
 ) -> Line:
+    relatives = Relatives.of(families, len(human))
+
     def fit(weights: Floats) -> Line:
-        left = human - np.average(human, weights=weights)
-        return _fitted(left, [], human, human_variances, families, weights, well_known)[0]
+        left = human - _mean(human, weights)
+        return _fitted(left, [], human, human_variances, relatives, weights, well_known)[0]
 
     return _reweighted(fit, human_variances)
 
@@ -196,17 +199,18 @@ def fit_line(
     `covariance` is that of a value's sampling error with the human score's. Where both come from
     the same battles it cancels in the residuals. A target's will not, so it is added.
     """
-    guess = no_judge(human, human_variances, families, well_known)
+    relatives = Relatives.of(families, len(human))
+    guess = cache(lambda: no_judge(human, human_variances, families, well_known))
 
     def fit(weights: Floats) -> Line:
-        mean = np.average(values, weights=weights)
-        x, y = values - mean, human - np.average(human, weights=weights)
+        mean = _mean(values, weights)
+        x, y = values - mean, human - _mean(human, weights)
         xx, xy, yy = (weights @ one for one in (x * x, x * y, y * y))
         if len(x) < 3 or min(xx, yy) < _NO_SPREAD:
-            return guess
+            return guess()
         slope = xy / xx
         left = y - slope * x
-        line, noise = _fitted(left, [x], human, human_variances, families, weights, well_known)
+        line, noise = _fitted(left, [x], human, human_variances, relatives, weights, well_known)
         t_value = slope * np.sqrt(xx / noise.effects[-1] / noise.variance)
         shrinkage = 1 - t_value**-2 if t_value > 1 else 0.0
         if shrinkage:
@@ -220,8 +224,8 @@ def fit_line(
             )
         seen = values[mostly_counted(weights)]
         return replace(
-            line if shrinkage else guess,
-            mean=float(mean),
+            line if shrinkage else guess(),
+            mean=mean,
             range=(float(seen.min()), float(seen.max())),
             sampling_variance=float(sampling_variance),
             correlation=float(xy / np.sqrt(xx * yy)),
@@ -233,6 +237,10 @@ def fit_line(
 def mostly_counted(weights: Floats) -> Mask:
     """The models that are known well enough to stretch the incumbents' range."""
     return np.asarray(weights >= weights.max() / 2)
+
+
+def _mean(values: Floats, weights: Floats) -> float:
+    return float(weights @ values / weights.sum())
 
 
 def _reweighted(fit: Callable[[Floats], Line], human_variances: Floats) -> Line:
@@ -250,23 +258,22 @@ def _fitted(
     regressors: list[Floats],
     human: Floats,
     human_variances: Floats,
-    families: Sequence[str],
+    relatives: Relatives,
     weights: Floats,
     well_known: float,
 ) -> tuple[Line, Noise]:
     """A level line with the noise that these regressors leave."""
     least = _LEAST_NOISE * np.minimum(human_variances, well_known).mean()
-    named = families or list(map(str, range(len(human))))
-    labels, family = np.unique(named, return_inverse=True)
+    labels, family = relatives
     noise = noise_of(residuals, [np.ones(len(human)), *regressors], weights, family, least)
     shares = np.bincount(family, weights) / weights.sum()
     line = Line(
         independent=float(weights.sum() / noise.effects[0]),
         freedom=noise.freedom,
-        human_mean=float(np.average(human, weights=weights)),
+        human_mean=_mean(human, weights),
         residual_variance=noise.variance,
         weakest=float(human[mostly_counted(weights)].min()),
         well_known=well_known,
-        kin=dict(zip(labels.tolist(), (noise.kinship * shares).tolist(), strict=True)),
+        kin=dict(zip(labels, (noise.kinship * shares).tolist(), strict=True)),
     )
     return line, noise

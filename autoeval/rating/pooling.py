@@ -10,7 +10,10 @@ With y drawn like the incumbents' scores, of variance s^2, weights w on the know
 and the weights are those, none negative, that make this least.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +31,7 @@ _EM_ROUNDS = 6
 _BENDS = np.linspace(-0.95, 0.95, 20)
 _BEND_PRIOR = 0.3  # its standard deviation
 _LEAST_ERROR = 1e-3  # of the human scores' variance
+_OVER_ROWS = partial(np.sum, axis=-2)
 
 
 class Curves(NamedTuple):
@@ -83,9 +87,11 @@ class Pool:
         weights = np.zeros(len(known))
         if known.any():
             total = self.spread + (self.errors + np.diag(excess))[known][:, known]
-            root = np.linalg.cholesky(total)
-            wanted = np.linalg.solve(root, np.full(len(root), self.spread))
-            weights[known] = nnls(root.T, wanted)[0]
+            found = np.linalg.solve(total, np.full(len(total), self.spread))
+            if found.min() < 0:
+                root = np.linalg.cholesky(total).T
+                found = nnls(root, root @ found)[0]
+            weights[known] = found
         return weights
 
     def variance(self, weights: Floats) -> float:
@@ -95,14 +101,14 @@ class Pool:
     def disagreement(self, row: Row, floor: float = -np.inf) -> Disagreement | None:
         """Of the two readings that are furthest apart for their errors."""
         readings = np.maximum(floor, self.readings(np.array([signal.value for signal in row])))
-        if np.count_nonzero(~np.isnan(readings)) < 2:
+        if len(known := readings[~np.isnan(readings)]) < 2:
             return None
         # Far from the incumbents, lines part by the errors of their slopes alone.
-        leverage = np.nanmedian(readings) ** 2 / self.squares
+        leverage = median(known) ** 2 / self.squares
         own = np.diag(self.errors) * (1 + leverage) + self.sampling(row)[1]
         variances = own[:, None] + own - 2 * self.errors + np.diag(own)
         gaps = (readings[:, None] - readings) / np.sqrt(variances)
-        higher, lower = np.unravel_index(np.nanargmax(gaps), gaps.shape)
+        higher, lower = np.unravel_index(np.fmax(gaps, -np.inf).argmax(), gaps.shape)
         return Disagreement(float(gaps[higher, lower]), *self.columns[[higher, lower]].tolist())
 
 
@@ -142,14 +148,16 @@ def fit_pool(table: SignalTable, first: Line) -> Pool | None:
     return Pool(columns, curves, intercepts, slopes, squares, errors, sampling, shared, spread)
 
 
-def _regression(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def _regression(
+    x: Floats, y: Floats, weights: Floats, total: Callable[[Floats], Floats] = _OVER_ROWS
+) -> tuple[Floats, Floats]:
     """Intercepts and slopes of y on x. Rows are the last axis but one, and a blank weighs 0."""
-    size = np.maximum(1e-9, weights.sum(axis=-2))
+    size = np.maximum(1e-9, total(weights))
     x, y = np.nan_to_num(x), np.nan_to_num(y)
     weighted = weights * x
-    mean_x, mean_y = weighted.sum(axis=-2) / size, (weights * y).sum(axis=-2) / size
-    squares = (weighted * x).sum(axis=-2) - size * mean_x**2
-    products = (weighted * y).sum(axis=-2) - size * mean_x * mean_y
+    mean_x, mean_y = total(weighted) / size, total(weights * y) / size
+    squares = total(weighted * x) - size * mean_x**2
+    products = total(weighted * y) - size * mean_x * mean_y
     slopes = np.divide(products, squares, out=np.zeros(squares.shape), where=squares > 1e-9)
     return mean_y - slopes * mean_x, slopes
 
@@ -170,8 +178,13 @@ def _curves(values: Floats, y: Floats, weights: Floats, may_bend: Mask) -> Curve
 
 def _skill(x: Floats, y: Floats, weights: Floats, groups: Integers) -> Floats:
     """How much better than their mean each column's line foretells held-out families' scores."""
-    others = weights * (groups != np.arange(groups.max() + 1)[:, None])[:, :, None]
-    fits = (_regression(one, y[:, None], others) for one in (x, np.zeros(x.shape)))
+
+    def of_others(values: Floats) -> Floats:
+        own = np.zeros((groups.max() + 1, values.shape[1]))
+        np.add.at(own, groups, values)
+        return np.asarray(own.sum(axis=0) - own)
+
+    fits = (_regression(one, y[:, None], weights, of_others) for one in (x, np.zeros(x.shape)))
     with_it, without = (
         np.nansum(weights * (y[:, None] - intercepts[groups] - slopes[groups] * x) ** 2, axis=0)
         for intercepts, slopes in fits

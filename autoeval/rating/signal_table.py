@@ -50,9 +50,11 @@ class SignalTable:
         return list(map(Signal, self.values[model].tolist(), self.variances[model].tolist()))
 
     def only(self, kept: Mask) -> "SignalTable":
+        if kept.all():
+            return self
         arrays = ("values", "variances", "covariances", "human", "human_variances")
         changed = {name: getattr(self, name)[kept] for name in arrays}
-        return replace(self, **changed, families=list(compress(self.families, kept)))
+        return replace(self, **changed, families=list(compress(self.families, kept.tolist())))
 
     @cached_property
     def groups(self) -> Integers:
