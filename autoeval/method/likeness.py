@@ -66,20 +66,21 @@ def variogram_of(reference: Reference) -> Variogram:
         return Variogram()
     models = reference.report.incumbents
     sure = {m: at for at, m in enumerate(models) if m in reference.incumbents.established}
-    place = peers.answers["model"].replace_strict(sure, default=-1, return_dtype=pl.Int64)
-    pairs = peers.among_themselves
-    one, other = place.to_numpy()[pairs.answer], place.to_numpy()[pairs.peer]
-    rated = (one >= 0) & (one < other)
-    if not (kept := rated & (pairs.similarity != 1)).any():
+    names, model = peers.models
+    place = np.array([sure.get(name, -1) for name in names])[model]
+    met, (shared, apart) = 0, np.zeros((2, len(models), len(models)))
+    for rows, similarity in peers.among_themselves:
+        own = place[rows]
+        first, second = np.nonzero((own[:, None] >= 0) & (own[:, None] < own))
+        pairs, alike = (own[first], own[second]), similarity[first, second]
+        met += len(alike)
+        shared[pairs] += alike != 1
+        apart[pairs] += 1 - alike
+    if not shared.any():
         return Variogram()
-    apart = 1 - pairs.similarity[kept]
-    codes, pair, shared = np.unique(
-        (one * len(models) + other)[kept], return_inverse=True, return_counts=True
-    )
-    known = shared >= _FEWEST_SHARED
-    one, other = np.divmod(codes[known], len(models))
+    one, other = known = np.nonzero(shared >= _FEWEST_SHARED)
     errors = reference.incumbents.human_scores(models)[0]
     errors = errors - [estimate.centre for estimate in calibrator.held_out]
-    distances = (np.bincount(pair, apart) / shared)[known]
-    unrelated = Variogram(float(kept.sum() / rated.sum()), float(apart.mean()))
+    distances = apart[known] / shared[known]
+    unrelated = Variogram(float(shared.sum() / met), float(apart.sum() / shared.sum()))
     return unrelated.fitted(distances, errors[one] - errors[other], len(sure))

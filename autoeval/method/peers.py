@@ -50,9 +50,17 @@ class Peers:
         return cls(_sketched(answers, _kept_sketches(answers, store))) if answers.height else None
 
     @cached_property
-    def among_themselves(self) -> Pairs:
+    def among_themselves(self) -> list[tuple[Integers, NDArray[np.float32]]]:
+        """The rows of each prompt that has several, and a square of their similarities."""
+        shared = (rows for rows in self._spans.values() if len(rows) > 1)
         with threadpool_limits(1, "blas"):  # for such small products, threads only wait
-            return self.pairs(self.answers)
+            return [(at, self._similarity(self._unit[at], self._hashes[at], at)) for at in shared]
+
+    @cached_property
+    def models(self) -> tuple[list[str], Integers]:
+        """Their names, and the number among those of each answer's."""
+        names, numbers = numbered(self.answers["model"])
+        return names.to_list(), numbers
 
     def sketches_of(self, battles: pl.DataFrame) -> pl.DataFrame:
         """Of the answers in seat A that have peers."""
@@ -65,16 +73,23 @@ class Peers:
         return known.sort("prompt_key", "answer")
 
     def pairs(self, answers: pl.DataFrame) -> Pairs:
-        ours, found = _unit(answers), []
+        ours, hashes, found = _unit(answers), answers["answer"].to_numpy(), []
         for prompt, rows in _spans(answers).items():
             peers = self._spans[prompt]
-            similarity = ours[rows] @ self._unit[peers].T
-            found.append(
-                (np.repeat(rows, len(peers)), np.tile(peers, len(rows)), similarity.ravel())
-            )
-        answer, peer, similarity = map(np.concatenate, zip(*found, strict=True))
-        hashes, theirs = (table["answer"].to_numpy() for table in (answers, self.answers))
-        return Pairs(answer, peer, np.where(hashes[answer] == theirs[peer], 1.0, similarity))
+            similarity = self._similarity(ours[rows], hashes[rows], peers)
+            found.append((rows.repeat(len(peers)), np.tile(peers, len(rows)), similarity.ravel()))
+        return Pairs(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _similarity(
+        self, units: NDArray[np.float32], hashes: Integers, peers: Integers
+    ) -> NDArray[np.float32]:
+        cosines = units @ self._unit[peers].T
+        cosines[hashes[:, None] == self._hashes[peers]] = 1
+        return cosines
+
+    @cached_property
+    def _hashes(self) -> Integers:
+        return self.answers["answer"].to_numpy()
 
     @cached_property
     def _unit(self) -> NDArray[np.float32]:
@@ -153,7 +168,8 @@ def _unit(answers: pl.DataFrame) -> NDArray[np.float32]:
 
 def _normalised(sketches: NDArray[np.float32]) -> NDArray[np.float32]:
     lengths = np.sqrt(np.einsum("ij,ij->i", sketches, sketches))
-    return np.asarray(sketches / np.maximum(1, lengths)[:, None])
+    sketches /= np.maximum(1, lengths)[:, None]
+    return sketches
 
 
 def _spans(answers: pl.DataFrame) -> dict[str, Integers]:

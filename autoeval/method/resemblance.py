@@ -16,7 +16,7 @@ import polars as pl
 
 from autoeval.boards.families import Families
 from autoeval.method.peers import Pairs, Peers
-from autoeval.rating import Floats, Integers, Mask
+from autoeval.rating import MEAN_SCORE, Floats, Integers
 from autoeval.rating.line import BLANK, MIN_INCUMBENTS, Estimate, Signal
 
 _FEWEST_PROMPTS = 10
@@ -62,18 +62,22 @@ class Resemblance:
 
     @classmethod
     def of(cls, peers: Peers, human: Mapping[str, float], families: Families) -> Self:
-        models, model = np.unique(peers.answers["model"].to_numpy(), return_inverse=True)
+        models, model = peers.models
         scores = np.array([human.get(name, np.nan) for name in models])[model]
         family = np.unique([families.of(name) for name in models], return_inverse=True)[1][model]
-        pairs = peers.among_themselves
-        strangers = (family[pairs.answer] != family[pairs.peer]) & ~np.isnan(scores[pairs.answer])
-        slopes = _with_slopes(peers.answers, pairs, scores, strangers)
+        known, powers = ~np.isnan(scores), _powers(scores)
+        plain, weighted, shared = np.zeros(powers.shape), np.zeros(powers.shape), 0
+        for rows, similarity in peers.among_themselves:
+            strangers = family[rows, None] != family[rows]
+            alike = similarity * strangers
+            plain[rows], weighted[rows] = strangers @ powers[rows], alike @ powers[rows]
+            shared += int(np.sum(known[rows] & (alike.max(axis=1) > _SAME_WORDS)))
+        slopes = _with_slopes(peers.answers, plain * known[:, None], weighted)
         slopes = slopes.with_columns(usual=pl.col("slope").mean().over("prompt_key"))
-        by_model = slopes.partition_by("model", as_dict=True)
-        readings = {name: _mean(own["slope"] - own["usual"]) for (name,), own in by_model.items()}
+        leads = slopes.group_by("model").agg(pl.col("slope") - pl.col("usual"))
+        readings = {name: _mean(own) for name, own in zip(*leads, strict=True)}
         usual = dict(slopes.select("prompt_key", "usual").unique().rows())
-        shared = np.unique(pairs.answer[strangers & (pairs.similarity > _SAME_WORDS)])
-        return cls(peers, scores, family, usual, readings, len(shared) > _OFTEN * len(scores))
+        return cls(peers, scores, family, usual, readings, shared > _OFTEN * len(scores))
 
     def read(self, battles: pl.DataFrame) -> Resembling:
         """Of the answers in seat A. Their model's name has no part in it."""
@@ -81,7 +85,11 @@ class Resemblance:
             return Resembling(BLANK, None, None)
         pairs = self.peers.pairs(answers)
         relatives = self._relatives(pairs)
-        slopes = _with_slopes(answers, pairs, self.scores, self.family[pairs.peer] != relatives)
+        powers = _powers(self.scores)[pairs.peer] * (self.family[pairs.peer] != relatives)[:, None]
+        plain, weighted = np.zeros((2, answers.height, powers.shape[1]))
+        np.add.at(plain, pairs.answer, powers)
+        np.add.at(weighted, pairs.answer, powers * pairs.similarity[:, None])
+        slopes = _with_slopes(answers, plain, weighted)
         usual = pl.Series([self.usual.get(key) for key in slopes["prompt_key"]], dtype=pl.Float64)
         signal = _mean((slopes["slope"] - usual).drop_nulls())
         return Resembling(signal, self._copying(answers, pairs), relatives)
@@ -120,19 +128,21 @@ class Resemblance:
         return Copying(share, copies["model"][0], score, min(1.0, (share - start) / (end - start)))
 
 
-def _with_slopes(answers: pl.DataFrame, pairs: Pairs, scores: Floats, used: Mask) -> pl.DataFrame:
-    """The answers that have enough peers for a slope."""
-    used = used & ~np.isnan(scores)[pairs.peer]
-    answer, similarity = pairs.answer[used], pairs.similarity[used]
-    y = scores[pairs.peer[used]] / _UNIT
+def _powers(scores: Floats) -> Floats:
+    """1, y and y^2 for each score y. An unknown one has zeros, and so adds to no sum."""
+    y = np.nan_to_num(scores - MEAN_SCORE) / _UNIT
+    return np.column_stack([~np.isnan(scores), y, y * y])
 
-    def total(values: Floats | None) -> Floats:
-        return np.bincount(answer, values, answers.height).astype(np.float64)
 
-    size = total(None)
-    y = y - (total(y) / np.maximum(size, 1))[answer]
-    squares = total(y * y)
-    slopes = total(y * similarity) / np.maximum(squares, 1e-12)
+def _with_slopes(answers: pl.DataFrame, plain: Floats, weighted: Floats) -> pl.DataFrame:
+    """Those that have enough peers for a slope.
+
+    Each has the sums of its peers' `_powers`: plain, and weighted by their similarity to it.
+    """
+    size, total, squares = plain.T
+    mean = total / np.maximum(size, 1)
+    squares = squares - mean * total
+    slopes = (weighted[:, 1] - mean * weighted[:, 0]) / np.maximum(squares, 1e-12)
     enough = (size >= MIN_INCUMBENTS) & (squares > 1e-12)
     return answers.select("prompt_key", "model", slope=pl.Series(slopes)).filter(enough)
 
