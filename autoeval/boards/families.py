@@ -1,7 +1,7 @@
 """Which models are relatives. A judge errs alike about them, so they are not separate evidence."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,8 +36,8 @@ class Families:
         if self.lists(model):
             return self._known[plain_name(model)][1]
         guess = _guess(model)
-        alike = {family for like, family in self._known.values() if like == guess}
-        return alike.pop() if len(alike) == 1 else guess
+        alike = self._by_guess.get(guess, set())
+        return min(alike) if len(alike) == 1 else guess
 
     def lists(self, model: str) -> bool:
         return plain_name(model) in self._known
@@ -47,6 +47,13 @@ class Families:
         """Each given model's guessed family, and its real one."""
         given = self.given.items()
         return {plain_name(name): (_guess(name), family.casefold()) for name, family in given}
+
+    @cached_property
+    def _by_guess(self) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for guess, family in self._known.values():
+            found[guess].add(family)
+        return found
 
 
 def dominant_family(labels: Sequence[str]) -> str | None:

@@ -36,7 +36,8 @@ class Incumbents:
 
     def human_scores(self, models: list[str]) -> tuple[Floats, Floats]:
         """Their scores and variances."""
-        rows = [self.ratings.models.index(model) for model in models]
+        row_of = {model: row for row, model in enumerate(self.ratings.models)}
+        rows = [row_of[model] for model in models]
         return self.ratings.scores[rows], self.ratings.variances[rows]
 
     def steady(self) -> list[str]:

@@ -12,6 +12,8 @@ def matched(
     """By alias, by name, or else by a name that differs only in case and separators."""
     names = {model: model for model in ours if model in theirs}
     names |= {model: name for model, name in aliases.items() if model in ours and name in theirs}
+    if len(names) == len(ours):
+        return names
     spellings, taken = defaultdict(list), set(names.values())
     for name in theirs:
         spellings[plain_name(name)].append(name)

@@ -1,5 +1,6 @@
 """The user's columns of signals, by the names of our models."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -95,10 +96,13 @@ class SignalFiles:
         for at, column in enumerate(self.columns):
             names = self._names(column, list(dict.fromkeys([*board, *models])))
             known = {model: column.values[names[model]] for model in board if model in names}
+            ordered = sorted(known.values())
             for row, model in enumerate(models):
                 if (name := names.get(model)) is None:
                     continue
-                others = [value for other, value in known.items() if other != model]
+                others = ordered.copy()
+                if model in known:
+                    del others[bisect_left(others, known[model])]
                 if fault := _off_scale(column, name, others):
                     faults.append(fault)
                 else:
@@ -131,8 +135,11 @@ class SignalFiles:
 
 
 def _off_scale(column: SignalColumn, name: str, others: list[float]) -> str | None:
-    """A fraction among percentages, or the reverse. A new record on one scale is neither."""
-    value, others = column.values[name], sorted(others)
+    """A fraction among percentages, or the reverse. A new record on one scale is neither.
+
+    The `others` are sorted.
+    """
+    value = column.values[name]
     if len(others) < _FEWEST_TO_SHOW_A_SCALE:
         return None
     # A few of the others may be wrong in the same way.

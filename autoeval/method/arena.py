@@ -53,6 +53,13 @@ class Arena:
         openings = _identified(openings, settings).select(self.pool.columns)
         return replace(self, pool=pl.concat([self.pool, openings]))
 
+    def coded(self) -> Self:
+        """With each model's name looked up once, for work that goes through the tables often."""
+        seats = pl.col("model_a", "model_b").cast(pl.Categorical)
+        return replace(
+            self, votes=self.votes.with_columns(seats), pool=self.pool.with_columns(seats)
+        )
+
     def without(self, models: Collection[str]) -> Self:
         """As if those models had never been released."""
         votes, pool = (table.filter(~involves(models)) for table in (self.votes, self.pool))

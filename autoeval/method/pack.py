@@ -35,6 +35,7 @@ class Pack:
     prompts: pl.Series  # the keys of all that the arena has, whether or not a target gets them
     evidence: Evidence
     published: Scores | None = None  # the board that the votes stand in for, if there are none
+    rated: Incumbents | None = None  # from some of the votes, if they were rated in its making
 
     @property
     def judges(self) -> list[Judge]:
@@ -44,12 +45,17 @@ class Pack:
     def board(self) -> Ratings:
         """Of all the human votes. Placements are shown on its scale."""
         rating = self.settings.rating.model_copy(update={"ci": "sandwich"})
+        is_plain = not (rating.anchor or self.published)
+        if is_plain and self.rated and self.rated.votes.equals(self.votes):
+            return self.rated.ratings
         return shown_board(self.votes, rating, self.published)
 
     def reference_for(self, *targets: str) -> Reference:
         """As it stood before the targets had any vote."""
         votes = self.votes.filter(~involves(targets))
-        incumbents, name = rate_incumbents(votes, self.settings), self.judge.name
+        incumbents, name = self.rated, self.judge.name
+        if incumbents is None or not incumbents.votes.equals(votes):
+            incumbents = rate_incumbents(votes, self.settings)
         return build_reference(incumbents, self.judge_scores, self.families, self.evidence, name)
 
     def early_votes(self, target: str, reference: Reference) -> pl.DataFrame:
@@ -117,5 +123,13 @@ def build_pack(
     prompts = pl.concat(keys).drop_nulls().unique()
     evidence = Evidence(surveyed[1:], peers, files, settings.resemblance)
     return Pack(
-        arena.votes, battles, *surveyed[0], settings, families, prompts, evidence, arena.published
+        arena.votes,
+        battles,
+        *surveyed[0],
+        settings,
+        families,
+        prompts,
+        evidence,
+        arena.published,
+        incumbents,
     )

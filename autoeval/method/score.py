@@ -256,9 +256,10 @@ def _offset(incumbents: Incumbents, board: Ratings) -> float:
 
 def _opponents_variance(incumbents: Incumbents, votes: pl.DataFrame) -> float:
     """Of the mean score of the opponents met, as measured from the incumbents' mean."""
-    models, steady = list(incumbents.board.scores), incumbents.steady()
+    models, steady = list(incumbents.board.scores), set(incumbents.steady())
     met = dict(votes.group_by("model_b").agg(pl.col("count").sum()).iter_rows())
-    weights = [met.get(m, 0) / sum(met.values()) - (m in steady) / len(steady) for m in models]
+    total = sum(met.values())
+    weights = [met.get(m, 0) / total - (m in steady) / len(steady) for m in models]
     return float(np.square(weights) @ incumbents.human_scores(models)[1])
 
 

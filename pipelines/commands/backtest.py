@@ -216,7 +216,7 @@ class _Job:
         warnings = [*inputs.warnings, *(splits[0].warnings if splits else []), *doubts]
         warnings += inputs.files.warnings(on_board)
         live = shown_board(arena.votes, settings.rating, arena.published)
-        return _Plan(arena, live, targets, splits, warnings)
+        return _Plan(arena.coded(), live, targets, splits, warnings)
 
 
 class _Plan(NamedTuple):

@@ -44,8 +44,9 @@ def held_out(
     targets: list[str], family_of: Callable[[str], str], arena: Arena, judges: Sequence[Refittable]
 ) -> Iterator[Release]:
     """Each family in turn, with all its members hidden, whether or not they are placed."""
+    families = {model: family_of(model) for model in models_in(arena.votes)}
     for family in dict.fromkeys(map(family_of, targets)):
-        hidden = frozenset(model for model in models_in(arena.votes) if family_of(model) == family)
+        hidden = frozenset(model for model in families if families[model] == family)
         blind = [_without(hidden, *one) for one in judges]
         left = list(filter(None, blind)) if all(blind) else []
         yield Release([model for model in targets if model in hidden], arena.without(hidden), left)

@@ -84,12 +84,15 @@ def accuracy_by_gap(view: View) -> Iterator[GapBin]:
     order = np.array([one.estimate.score for one in view.checks])
     if view.backtest and view.checks:  # as in the backtest's own figures
         order = np.where([one.informed for one in view.backtest.models], order, live.mean())
-    gap = np.subtract.outer(live, live)
-    right = (np.sign(np.subtract.outer(order, order).round(6)) + 1) / 2
-    for low, high in pairwise(_GAPS):
-        if (pairs := right[(low < gap) & (gap <= high)]).size:
+    pairs, right = np.zeros((2, len(_GAPS)))
+    for own, estimate in zip(live, order, strict=True):  # all pairs at once may be millions
+        bins = np.searchsorted(_GAPS, own - live)
+        pairs += np.bincount(bins, minlength=len(_GAPS))
+        right += np.bincount(bins, (np.sign((estimate - order).round(6)) + 1) / 2, len(_GAPS))
+    for (low, high), count, correct in zip(pairwise(_GAPS), pairs[1:], right[1:], strict=True):
+        if count:
             label = f"{low} to {high}" if high < inf else f"over {low}"
-            yield GapBin(label, pairs.size, float(pairs.mean()))
+            yield GapBin(label, int(count), float(correct / count))
 
 
 class Matrix(NamedTuple):
