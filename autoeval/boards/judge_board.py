@@ -12,7 +12,7 @@ from autoeval.boards.board import to_votes
 from autoeval.data.style import style_gaps
 from autoeval.rating import MEAN_SCORE, POINTS_PER_LOGIT, Floats, Integers
 from autoeval.rating.bradley_terry import NO_CLUSTER, Seats, Votes, fit, row_cells, sum_by
-from autoeval.rating.matrices import threads_for
+from autoeval.rating.matrices import one_blas_thread
 from autoeval.rating.ratings import Ratings, rate
 from autoeval.rating.target_votes import TargetVotes
 from autoeval.rating.unbounded import components
@@ -96,7 +96,7 @@ class JudgeBoard:
             ratings = rate(votes, self._settings)
             opponents = opponents_of(ratings, self._names[met], self._settings)
             return opponents, ratings.scores[len(self._names) : -1]
-        with threads_for(len(votes.models)):  # a whole rating spends most of its time on intervals
+        with one_blas_thread():  # a whole rating spends most of its time on intervals
             scores = MEAN_SCORE + POINTS_PER_LOGIT * fit(row_cells(votes))
         named = dict(zip(self._names[met], scores[met].tolist(), strict=True))
         return Opponents(scores=named), scores[len(self._names) : -1]

@@ -25,11 +25,15 @@ _COLUMNS = 64  # of an inverse at once, which stay in the cache
 _FILLED = 0.25  # past this share of its entries, a matrix multiplies faster whole
 _SMALLEST_PIVOT = 1e-11  # as a share of the diagonal; below it, rounding decides the answer
 _BLAS = ThreadpoolController().select(user_api="blas")  # finding it takes longer than a small fit
+_THREADS = max((library["num_threads"] for library in _BLAS.info()), default=1)
 
 
-def threads_for(size: int) -> AbstractContextManager[object]:
-    """On small or thin products, BLAS threads only wait on each other, at twice the time."""
-    limit: AbstractContextManager[object] = _BLAS.limit(limits=None if size > MANY_MODELS else 1)
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Its threads spin while they wait, which doubles the time of small or thin products.
+
+    On a busy machine it doubles that of a large inverse too.
+    """
+    limit: AbstractContextManager[object] = _BLAS.limit(limits=1)
     return limit
 
 
@@ -90,11 +94,10 @@ def dots(first: Floats, second: Floats) -> Floats:
 
 
 def each_block(work: Callable[[slice], Floats], size: int) -> Floats:
-    """Joins the work on blocks of models along its last axis, on as many threads as BLAS has."""
+    """Joins the work on blocks of models along its last axis, on as many threads as BLAS had."""
     if size <= MANY_MODELS:
         return work(slice(0, size))
-    threads = max((library["num_threads"] for library in _BLAS.info()), default=1)
-    with _BLAS.limit(limits=1), ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         return np.concatenate(list(pool.map(work, blocks(size, _COLUMNS))), axis=-1)
 
 

@@ -9,7 +9,7 @@ from autoeval.errors import InputError
 from autoeval.rating import MEAN_SCORE, POINTS_PER_LOGIT, Floats, Mask
 from autoeval.rating.bradley_terry import NO_CLUSTER, Votes, pair_cells
 from autoeval.rating.estimate import StyleEffect, estimate
-from autoeval.rating.matrices import threads_for
+from autoeval.rating.matrices import one_blas_thread
 from autoeval.rating.unbounded import Groups, find_groups, open_bounds, place
 from data_schemas.board import Anchor, RatingSettings
 
@@ -39,7 +39,7 @@ class Ratings:
 
 def rate(votes: Votes, settings: RatingSettings) -> Ratings:
     votes.check()
-    with threads_for(len(votes.models)):
+    with one_blas_thread():
         return _rate(_as_asked(votes, settings), settings)
 
 

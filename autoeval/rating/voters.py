@@ -17,7 +17,7 @@ from scipy.special import expit, log_expit, logsumexp, ndtri
 
 from autoeval.rating import Floats, Integers, Mask
 from autoeval.rating.bradley_terry import NO_CLUSTER, Cells, Seats, Votes, fit, sum_by
-from autoeval.rating.matrices import threads_for
+from autoeval.rating.matrices import one_blas_thread
 
 Pattern = Literal["backs", "opposes", "contrary"]
 
@@ -65,7 +65,7 @@ def far_voters(votes: Votes, voter: Integers) -> list[Leaning]:
     for _ in range(2):
         trusted = np.ones(len(cast), bool)
         trusted[[one.voter + 1 for one in found]] = False
-        with threads_for(len(votes.models)):
+        with one_blas_thread():
             weighed = list(_leanings(votes, voter, cast, tested, trusted))
         clearest = {one.voter: one for one in sorted(weighed, key=lambda one: one.log_evidence)}
         if not (found := [one for one in clearest.values() if one.log_evidence >= bar]):
