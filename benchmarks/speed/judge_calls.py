@@ -2,7 +2,7 @@
 
 Each judge is a function, and so counts as costly. It replays Skywork's or GPT-4's verdicts on real
 votes, or the light model's rewards of Arena-Hard's answers. The calls are those of `pack`. The
-intervals are a backtest's, against those from the release's 500 battles an incumbent.
+intervals are of a backtest by family, against those from the release's 500 battles an incumbent.
 """
 
 import json
@@ -58,7 +58,7 @@ def _cases(data: Path, folder: Path) -> Iterator[tuple[str, Path, dict[str, str]
 
 
 def _figures(votes: Path, out: Path, **settings: object) -> tuple[float, ...]:
-    settings |= {"judge": Replay(), "resemblance": False}
+    settings |= {"judge": Replay(), "resemblance": False, "split": "family"}
     found = pipelines.backtest([votes], BacktestSettings(samples=500, **settings), out).calibrated
     return found.half_width, found.mae, found.coverage
 
