@@ -3,8 +3,6 @@
 python -m benchmarks.memory [OPTIONS FOR TRAIN]
 """
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +10,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 from scipy.special import expit
+
+from benchmarks.speed.commands import run_command
 
 FILE_BATTLES = 50_000
 
@@ -38,13 +38,8 @@ def main(options: list[str]) -> None:
         with TemporaryDirectory() as folder:
             votes, out = Path(folder) / "votes", Path(folder) / "model"
             write_battles(votes, size)
-            command = [sys.executable, "-m", "pipelines", "train", votes, "--out", out, *options]
-            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
-                _, status, usage = os.wait4(run.pid, 0)
-        if status:
-            sys.exit("Training failed.")
-        seconds = usage.ru_utime + usage.ru_stime
-        print(f"{size:,} battles: {usage.ru_maxrss / 1024:.0f} MiB, {seconds:.0f} CPU seconds")
+            cost, _ = run_command("train", votes, "--out", out, *options)
+        print(f"{size:,} battles: {cost}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The shortlist of docs/results.md: five models are left out of a pack, and shortlisted from it.
 
+The README shows the first of them ranked alone, and the two of one lineage compared.
+
 python -m benchmarks.shortlist DATA_FOLDER
 """
 
@@ -49,8 +51,12 @@ def main(data: Path, folder: Path) -> None:
     print(f"The pack takes {size / 1e6:.1f} MB.\n", flush=True)
     targets = [f"--target=file:{model}.parquet" for model in five]
     anchor = f"--anchor={ANCHOR.model}={ANCHOR.score}"
-    autoeval("rank", "pack", targets[0], "--out", "one")
+    autoeval("rank", "pack", targets[0], anchor, "--out", "one")
     autoeval("rank", "pack", *targets, anchor, "--out", "five")
+    earlier, later = (
+        f"file:{model}.parquet" for model in sorted(five) if "gemini-1.5-pro" in model
+    )
+    autoeval("compare", "pack", "--baseline", earlier, "--target", later, "--out", "two")
     for row in pipelines.leaderboard([all_votes], RatingSettings(anchor=ANCHOR)).models:
         if row.model in five:
             print(f"live: {row.model} {row.score:.0f}")

@@ -6,6 +6,7 @@ their votes are drawn from the models' scores of 2024. Two models are kept out, 
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,9 +17,10 @@ from scipy.special import expit
 import pipelines
 from autoeval.rating import POINTS_PER_LOGIT
 from benchmarks.speed import ROOT, Row, require_agreement
-from benchmarks.speed.commands import RELEASE, Cost, run_command
+from benchmarks.speed.commands import RELEASE, Cost, run_command, run_python
 
 BATTLES, NEW_SHARE = 8000, 0.05
+MORE_BATTLES = 13_500  # in which most answers stand twice
 TARGETS = "qwen2-72b-instruct", "gemma-1.1-7b-it"
 TOLERANCE = 0.1  # points
 
@@ -31,14 +33,14 @@ name = "{TARGETS[0]}"
 """
 
 
-def write_inputs(data: Path, folder: Path) -> None:
+def write_inputs(data: Path, folder: Path, size: int) -> None:
     answers = pl.read_parquet(data / "answers/arena-hard-answers.parquet")
     answers = answers.filter(pl.col("response") != "$ERROR$")
     for name in TARGETS:
         answers.filter(model=name).drop("prompt_id").write_parquet(folder / f"{name}.parquet")
     answers = answers.filter(~pl.col("model").is_in(TARGETS))
     battles = pl.concat(_paired(answers, seed) for seed in range(2))
-    battles = battles.head(round(BATTLES * (1 + NEW_SHARE)))
+    battles = battles.head(round(size * (1 + NEW_SHARE)))
     board = pipelines.leaderboard([data / "votes/arena2024-counts.parquet"])
     scores = {row.model: row.score for row in board.models}
     a, b = (battles[f"model_{seat}"].replace_strict(scores).to_numpy() for seat in "ab")
@@ -46,8 +48,8 @@ def write_inputs(data: Path, folder: Path) -> None:
     decided = np.where(luck < expit((a - b) / POINTS_PER_LOGIT), "model_a", "model_b")
     battles = battles.with_columns(winner=np.where(tie < 0.3, "tie", decided))
     (folder / "votes").mkdir()
-    battles.head(BATTLES).write_parquet(folder / "votes/first.parquet")
-    battles.slice(BATTLES).write_parquet(folder / "later.parquet")
+    battles.head(size).write_parquet(folder / "votes/first.parquet")
+    battles.slice(size).write_parquet(folder / "later.parquet")
     (folder / "nightly.toml").write_text(_NIGHT)
 
 
@@ -61,10 +63,10 @@ def _paired(answers: pl.DataFrame, seed: int) -> pl.DataFrame:
     return pairs.rename({"model": "model_a", "response": "response_a"})
 
 
-def _runs(data: Path, tree: Path) -> Iterator[tuple[Cost, float]]:
+def _runs(data: Path, tree: Path, size: int) -> Iterator[tuple[Cost, float]]:
     """Two targets and two nights, each with the target's score by the published recipe."""
     with TemporaryDirectory() as scratch:
-        write_inputs(data, folder := Path(scratch))
+        write_inputs(data, folder := Path(scratch), size)
 
         def run(*command: str) -> tuple[Cost, float]:
             cost, output = run_command(*command, "--json", tree=tree, folder=folder)
@@ -78,19 +80,32 @@ def _runs(data: Path, tree: Path) -> Iterator[tuple[Cost, float]]:
         yield run("nightly", "nightly.toml")
 
 
-def rows(data: Path) -> Iterator[Row]:
+def _side_by_side(data: Path, size: int, runs: int) -> Iterator[tuple[Cost, ...]]:
     (ours, scores), (theirs, released) = (
-        zip(*_runs(data, tree), strict=True) for tree in (ROOT, RELEASE)
+        zip(*islice(_runs(data, tree, size), runs), strict=True) for tree in (ROOT, RELEASE)
     )
     require_agreement("the recipe's scores", np.abs(np.subtract(scores, released)).max(), TOLERANCE)
-    for cold, first, later in (
-        (0, f"default rank, cold, {BATTLES:,} battles", "a second target"),
-        (2, "nightly, cold", f"a night with {NEW_SHARE:.0%} new votes"),
-    ):
-        ratio = theirs[cold].seconds / ours[cold].seconds
-        reach, met = ("none", True) if cold else ("5x", ratio >= 5)
-        yield Row(first, str(ours[cold]), f"0.1.0: {theirs[cold]}", ratio, reach, met)
-        for whose, whole in (("its own", ours[cold]), ("0.1.0's", theirs[cold])):
-            share = ours[cold + 1].seconds / whole.seconds
-            work, peer = f"{later}, against {whose} cold run", f"0.1.0: {theirs[cold + 1]}"
-            yield Row(work, str(ours[cold + 1]), peer, share, "under 0.1", share < 0.1)
+    return zip(ours, theirs, strict=True)
+
+
+def _cold(work: str, ours: Cost, theirs: Cost) -> Row:
+    ratio = theirs.seconds / ours.seconds
+    return Row(work, str(ours), f"0.1.0: {theirs}", ratio, "5x", ratio >= 5)
+
+
+def _warm(work: str, warm: tuple[Cost, ...], cold: tuple[Cost, ...]) -> Iterator[Row]:
+    for whose, whole in zip(("its own", "0.1.0's"), cold, strict=True):
+        share, costs = warm[0].seconds / whole.seconds, (str(warm[0]), f"0.1.0: {warm[1]}")
+        yield Row(f"{work}, against {whose} cold run", *costs, share, "under 0.1", share < 0.1)
+
+
+def rows(data: Path) -> Iterator[Row]:
+    for tree in (ROOT, RELEASE):  # writes their bytecode
+        run_python("-c", "import pipelines; pipelines.rank, pipelines.nightly", tree=tree)
+    first, second, night, next_night = _side_by_side(data, BATTLES, 4)
+    yield _cold(f"default rank, cold, {BATTLES:,} battles", *first)
+    yield from _warm("a second target", second, first)
+    yield _cold("nightly, cold", *night)
+    yield from _warm(f"a night with {NEW_SHARE:.0%} new votes", next_night, night)
+    [first] = _side_by_side(data, MORE_BATTLES, 1)
+    yield _cold(f"default rank, cold, {MORE_BATTLES:,} battles", *first)
