@@ -135,8 +135,10 @@ memory: $(ENV)
 	touch $@
 
 # CASES="scoring training" runs only those. Without it, bench-vllm follows.
+EVERY_CASE := start first_placement judge_calls local_judges scoring training rating leaderboard \
+	many_models text_memory growth
 bench: $(ENV) .release/.installed .venv-arena-rank/.installed .venv-peers/.installed
-	$(BIN)/python -m benchmarks.speed "$(DATA)" $(or $(CASES),start rating leaderboard scoring training growth)
+	$(BIN)/python -m benchmarks.speed "$(DATA)" $(or $(CASES),$(EVERY_CASE))
 	$(if $(CASES),,$(MAKE) bench-vllm)
 
 bench-vllm: $(VLLM_ENV)

@@ -30,6 +30,7 @@ class Survey(Record):
     known: list[str]  # those that their judge had been trained on
     warnings: list[str]
     controls: list[Control] | None = None  # None in format 1
+    spared: float = 0.0  # the share of the readings' variances that more calls would have removed
 
 
 class PackedJudge(Record):

@@ -1,7 +1,7 @@
 """All that placing a target needs to know: the incumbents, and how each signal errs about them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +84,7 @@ def build_reference(
         further = _further(evidence, resemblance, incumbents, models, warnings)
         names, columns = zip(first, *further, strict=True)
         table = _table(columns, models, incumbents, families, len(evidence.files.columns))
+        table = replace(table, spared=judge_scores.spared)
         calibrator, known = calibrate(table), np.isfinite(table.values).sum(axis=0)
         signals = [
             SignalSkill(**dict(name), incumbents=size, earned=calibrator.earned(at))

@@ -9,18 +9,21 @@ from math import ceil
 
 import numpy as np
 import polars as pl
+from scipy.special import stdtrit
 
 from autoeval.boards.incumbents import Incumbents
 from autoeval.data.battles import draw
 from autoeval.judges.base import Judge
-from autoeval.rating import Floats
-from autoeval.rating.line import LITTLE_TO_GAIN, MIN_INCUMBENTS
+from autoeval.rating import TAIL, Floats
+from autoeval.rating.line import MIN_INCUMBENTS
 from autoeval.runtime.hashing import as_numbers, lottery
 from data_schemas.pack import Survey
 
 FIRST_SAMPLE, LARGEST_SAMPLE = 60, 500  # of each incumbent, unless the user sets a number
 
 _GROWTH = 1.2, 2.0  # of a sample from round to round: a small one says little of what is needed
+_MOST_WIDENING = 1.03
+_MOST_EXCESS = 0.2  # of the variance. Pooled with other signals, a judge's is not taken out
 
 
 def drawn(battles: pl.DataFrame, size: int, seed: int) -> pl.DataFrame:
@@ -50,13 +53,16 @@ def drawn_thriftily(battles: pl.DataFrame, judge: Judge, size: int, seed: int) -
 
 def size_needed(
     survey: Survey, incumbents: Incumbents, size: int, shown: pl.DataFrame, pool: pl.DataFrame
-) -> int:
-    """The next round's size; `size` itself if LARGEST_SAMPLE would narrow an interval by little."""
+) -> tuple[int, float]:
+    """The next round's size, which is `size` itself if more would narrow an interval by little.
+
+    Also the share of the judge scores' variance that LARGEST_SAMPLE would remove.
+    """
     models = [model for model in incumbents.established if model in survey.readings]
     held_out = [model for model in models if model not in survey.known]
     models = held_out if len(held_out) >= MIN_INCUMBENTS else models
     if len(models) < MIN_INCUMBENTS:
-        return LARGEST_SAMPLE
+        return LARGEST_SAMPLE, 0.0
     scores, variances, _ = np.transpose([survey.readings[model] for model in models])
     human = incumbents.human_scores(models)[0]
     seen, available = (_answers_of(models, battles) for battles in (shown, pool))
@@ -67,11 +73,17 @@ def size_needed(
     # The residual variance over the squared slope. It is capped, as noise may be hiding skill.
     (spread, shared), (_, human_spread) = np.cov(scores, human)
     error = spread * min(1.0, spread * human_spread / max(shared**2, 1e-9) - 1)
-    at_best = max(error - sampling(0), 0.0) + sampling(LARGEST_SAMPLE)
-    least, most = (min(ceil(size * growth), LARGEST_SAMPLE) for growth in _GROWTH)
-    sizes = [size, *range(least, most)]
-    enough = sampling(LARGEST_SAMPLE) + LITTLE_TO_GAIN * at_best
-    return next((one for one in sizes if sampling(one) <= enough), most)
+    now, least = sampling(size), sampling(LARGEST_SAMPLE)
+    at_best, freedom = max(error - now, 0.0) + least, (len(models) - 2) / 3  # many are relatives
+
+    def is_enough(size: int) -> bool:
+        """The line takes the excess out of its variance, at a cost in degrees of freedom."""
+        excess = (sampling(size) - least) / max(at_best, 1e-9)
+        wider, narrowest = stdtrit([freedom / (1 + excess) ** 2, freedom], 1 - TAIL)
+        return bool(excess <= _MOST_EXCESS and wider <= _MOST_WIDENING * narrowest)
+
+    first, last = (min(ceil(size * growth), LARGEST_SAMPLE) for growth in _GROWTH)
+    return next(filter(is_enough, [size, *range(first, last)]), last), 1 - least / now if now else 0
 
 
 def _answers_of(models: list[str], battles: pl.DataFrame) -> Floats:

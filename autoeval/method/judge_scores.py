@@ -79,8 +79,10 @@ def _survey_in_rounds(
             return None
         survey = _survey(incumbents, judge, [(judge, shown)], replace(run, dry_run=False), examined)
         assert survey
-        if size == (size := size_needed(survey, incumbents, size, shown, battles)):
-            return survey
+        needed, spared = size_needed(survey, incumbents, size, shown, battles)
+        if needed == size:
+            return survey.model_copy(update={"spared": spared})
+        size = needed
 
 
 def _survey(

@@ -19,7 +19,7 @@ from autoeval.method.signals import FurtherSignals
 from autoeval.rating import Z
 from autoeval.rating.calibrator import Calibrator
 from autoeval.rating.fusion import fuse
-from autoeval.rating.line import LITTLE_TO_GAIN, Estimate, Signal, mostly_counted
+from autoeval.rating.line import Estimate, Signal, mostly_counted
 from autoeval.rating.ratings import Ratings
 from autoeval.rating.signal_table import Row, SignalTable
 from autoeval.rating.target_votes import ScoreEstimate
@@ -32,6 +32,8 @@ from data_schemas.signals import SignalPart
 from data_schemas.tables import OUTCOME
 
 Source = Literal["autoeval", "mixed", "human"]
+
+_LITTLE_TO_GAIN = 0.1  # of the variance, which is 5% of the width
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Placement:
     @property
     def precise_enough(self) -> bool:
         """Whether more battles would hardly narrow the interval."""
-        return self.estimate.avoidable_share < LITTLE_TO_GAIN
+        return self.estimate.avoidable_share < _LITTLE_TO_GAIN
 
 
 def score(

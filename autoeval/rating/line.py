@@ -36,13 +36,13 @@ from autoeval.rating.kinship import Noise, Relatives, noise_of
 
 MIN_INCUMBENTS = 6
 AMPLE_VOTES = 300  # of a model, for a standard error of about 20 points
-LITTLE_TO_GAIN = 0.1  # of an estimate's variance, which is 5% of its interval's width
 
 _NEAR_THE_TOP = (0.9, 1.3)  # standard deviations of the estimates: from none of the pull, to all
 # In residual standard deviations. A small checkpoint may be far further below a board of strong
 # models than a release is above it.
 _MOST_BELOW, _MOST_ABOVE = 2.0, 0.8
 _LEAST_NOISE = 0.05  # share of the human scores' own variance below which no fit is believed
+_MOST_SPARED = 0.25  # of the residual variance
 _NO_SPREAD = 1e-9
 _MOST_REWEIGHTINGS, _SETTLED_WEIGHT = 10, 0.02
 
@@ -151,6 +151,26 @@ class Line:
     def side_beyond(self, value: float) -> Side | None:
         """Whether a value is above or below that of every incumbent."""
         return "above" if value > self.range[1] else "below" if value < self.range[0] else None
+
+    def without_sampling(self, share: float) -> "Line":
+        """As if the incumbents' signals lacked that share of their sampling variance.
+
+        A target that is sampled as fully does not have it. What is left of the residual variance
+        is known no better than the whole, so it has fewer degrees of freedom.
+        """
+        if not (spared := share * self.sampling_variance * self.slope**2):
+            return self
+        spared = min(spared, _MOST_SPARED * self.residual_variance)
+        left = 1 - spared / self.residual_variance
+        return replace(
+            self,
+            residual_variance=self.residual_variance - spared,
+            explained=self.explained + spared,
+            sampling_variance=self.sampling_variance - spared / self.slope**2,
+            freedom=max(1.0, self.freedom * left**2),
+            independent=self.independent * left,  # the mean and slope keep their errors
+            leverage=self.leverage / left,
+        )
 
     def _distance(self, value: float) -> float:
         return 0.0 if np.isnan(value) else float(value - self.mean)

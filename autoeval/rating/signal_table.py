@@ -27,6 +27,7 @@ class SignalTable:
         given: How many of the last columns are from the user's files. Those have any unit, so
             they may bend, or fall as the human score rises. The others are never reversed.
         well_known: The variance up to which a human score has the full weight.
+        spared: The share of the first judge's sampling variances that comes of saving calls.
     """
 
     values: Floats
@@ -37,6 +38,7 @@ class SignalTable:
     families: Sequence[str]
     given: int = 0
     well_known: float = np.inf
+    spared: float = 0.0
 
     @property
     def is_given(self) -> Mask:
@@ -70,7 +72,7 @@ class SignalTable:
         known = self.only(kept := ~np.isnan(self.values[:, column]))
         # The residual variance is that of a well-known incumbent, and holds such a one's sampling.
         typical = 1 / np.maximum(1.0, known.human_variances / self.well_known)
-        return fit_line(
+        line = fit_line(
             known.values[:, column] if values is None else values[kept],
             known.human,
             known.human_variances,
@@ -79,3 +81,4 @@ class SignalTable:
             covariance=np.average(known.covariances[:, column], weights=typical),
             well_known=self.well_known,
         )
+        return line if column or values is not None else line.without_sampling(self.spared)

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from scipy.special import expit
 
 import pipelines
+from autoeval.rating.line import Signal, fit_line
 from data_schemas import PackSettings
 from tests.support.text_arenas import reseated
 
@@ -94,3 +95,19 @@ def test_recorded_answers_are_judged_on_the_same_few_prompts(pack, tmp_path):
 def test_a_sample_too_small_to_calibrate_on_is_refused():
     with pytest.raises(ValidationError, match="20 or more, or 0"):
         PackSettings(calibration_samples=19)
+
+
+def test_a_fully_sampled_target_is_not_charged_for_the_incumbents_noise():
+    random, found = np.random.default_rng(0), []
+    for _ in range(600):
+        human = random.normal(0, 100, 41)
+        judged = human + random.normal(0, 40, 41) + random.normal(0, [20] * 40 + [5])
+        line = fit_line(judged[:40], human[:40], np.ones(40), sampling_variance=20**2)
+        before, after = (
+            one.predict(Signal(judged[40], 5**2))
+            for one in (line, line.without_sampling(1 - 5**2 / 20**2))
+        )
+        found.append((abs(after.centre - human[40]) < after.half_width, after.scale / before.scale))
+    coverage, scale = np.mean(found, axis=0)
+    assert 0.93 < coverage < 0.98
+    assert scale == pytest.approx(0.9, abs=0.03)
