@@ -1,10 +1,11 @@
 """Which votes are left out as they are loaded. Each filter's count is kept under its reason."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
 
+from autoeval.data.readers.table import Table
 from autoeval.data.readers.tags import Tagger
 
 
@@ -23,10 +24,13 @@ class RowFilter(NamedTuple):
 
 
 class TableFilter(NamedTuple):
-    """Compares votes, so it sees all at once, each with its `file`. It gives its own warnings."""
+    """Compares votes, so it sees all at once. It gives its own warnings.
+
+    A vote's `file` is its place among the tables that `drops` is given too.
+    """
 
     reason: str
-    drops: Callable[[pl.DataFrame], tuple[pl.Series, list[str]]]
+    drops: Callable[[pl.DataFrame, Sequence[Table]], tuple[pl.Series, list[str]]]
     tags: Mapping[str, Tagger] = {}
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
 
 import polars as pl
 
@@ -30,7 +29,7 @@ _OPTIONAL = {name: (DETAILS | TEXT)[name] for name in ("time", "visit_id", "key_
 _CONTENT = ("battle", "first_wins", "both_bad", "time", "visit_id", "voter", "count")
 
 
-def _repeats(battles: pl.DataFrame) -> tuple[pl.Series, list[str]]:
+def _repeats(battles: pl.DataFrame, _: Sequence[Table]) -> tuple[pl.Series, list[str]]:
     marks, warnings = _marks(battles), []
     if (clash := _reused_id(marks)) is not None:
         warnings.append(
@@ -75,17 +74,7 @@ def _repeats(battles: pl.DataFrame) -> tuple[pl.Series, list[str]]:
 REPEATS = TableFilter("repeat another", _repeats, {"vote_id": VOTE_ID, "voter": VOTER})
 
 
-def cast_again(tables: Sequence[Table]) -> TableFilter:
-    """`tables` are the files by their numbers, whose other columns are read for doubtful votes."""
-    tags = (person, battle_id, row_id, aspect, row_number)
-    return TableFilter(
-        "repeat a voter's vote on one battle",
-        partial(_cast_again, tables),
-        {tag.__name__: tag for tag in tags},
-    )
-
-
-def _cast_again(tables: Sequence[Table], battles: pl.DataFrame) -> tuple[pl.Series, list[str]]:
+def _cast_again(battles: pl.DataFrame, tables: Sequence[Table]) -> tuple[pl.Series, list[str]]:
     """All but a voter's first vote on a battle: an arena shows the names after that one."""
     again = pl.repeat(False, battles.height, eager=True)
     votes = _on_one_battle(battles, "battle_id", "row_id")
@@ -118,7 +107,11 @@ def _cast_again(tables: Sequence[Table], battles: pl.DataFrame) -> tuple[pl.Seri
     return again.scatter(votes.filter("again")["place"].sort(), True), []
 
 
-CAST_AGAIN = cast_again([])  # for its reason and its tags
+CAST_AGAIN = TableFilter(
+    "repeat a voter's vote on one battle",
+    _cast_again,
+    {tag.__name__: tag for tag in (person, battle_id, row_id, aspect, row_number)},
+)
 
 
 def _with_proof(table: Table, votes: pl.DataFrame) -> pl.DataFrame:

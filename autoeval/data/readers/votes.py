@@ -14,7 +14,6 @@ from autoeval.data.readers.battles import BattleFile
 from autoeval.data.readers.cleaning import CLEANING, cleaning_for
 from autoeval.data.readers.filters import FILTERS, NO_VOTE, Filter, RowFilter, TableFilter
 from autoeval.data.readers.reader import Reader
-from autoeval.data.readers.repeats import CAST_AGAIN, cast_again
 from autoeval.data.readers.sources import Sources
 from autoeval.data.readers.table import CHUNK_ROWS, Table
 from autoeval.data.readers.tags import Tagger, Tagging
@@ -90,8 +89,6 @@ def load_votes(
         sides = Transcripts(table) if searches and not text else None
         with suppress(*passed_over):
             files.append(opened(table, Tagging(sides.columns, sides.read) if sides else None))
-    again = cast_again([file.votes for file in files])
-    filters = [again if one is CAST_AGAIN else one for one in filters]
     return LoadedVotes(
         files, reader, filters, list(needed), keep, spool, passed_over, searches, measure, opened
     )
@@ -167,7 +164,7 @@ class LoadedVotes:
         if self._comparing and battles.height:
             battles, files = battles.with_row_index("at"), battles["file"]
             for number, one in enumerate(self._comparing):
-                drops, warnings = one.drops(battles)
+                drops, warnings = one.drops(battles, [file.votes for file in self.files])
                 self.warnings += warnings
                 if drops.any():
                     gone = battles.filter(drops).with_columns(filter=number)
