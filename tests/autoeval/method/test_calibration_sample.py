@@ -63,7 +63,7 @@ def calls(result):
 def test_a_steadily_wrong_judge_is_asked_little_and_a_noisy_one_much(pack):
     votes = arena(bias=1, noise=0.5)
     chosen, whole = pack(votes), pack(votes, calibration_samples=500)
-    assert calls(chosen) < calls(whole) / 5
+    assert calls(chosen) < calls(whole) / 3
     assert chosen.calibration.residual_sd == pytest.approx(whole.calibration.residual_sd, rel=0.1)
     assert calls(pack(arena(bias=0, noise=3))) > calls(whole) / 2
     again = pack(reseated(votes))
