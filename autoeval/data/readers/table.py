@@ -4,7 +4,6 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_args
 
@@ -18,6 +17,7 @@ from data_schemas.reading import PromptPart, ReadSettings
 T = TypeVar("T")
 
 CHUNK_ROWS = 5000  # for rows that hold text
+CHUNK_BYTES = 8 * 2**20  # such a chunk ends here, by all its columns, whichever are read
 _SHOWN_COLUMNS = 40
 _MOST_REASONS = 100
 _PARTS = get_args(PromptPart)
@@ -148,6 +148,7 @@ class Row(NamedTuple):
     line: int | None
     cells: Mapping[str, Any]
     fault: str = ""  # why it could not be split into cells
+    size: int = 0  # its characters
 
 
 class RowTable(Table):
@@ -161,12 +162,21 @@ class RowTable(Table):
 
     def unchecked_chunks(self, columns: Sequence[str], rows: int) -> Iterator[Chunk]:
         unread, first_row = self._rows(), 1
-        while batch := list(islice(unread, rows)):
+        while batch := list(_next_rows(unread, rows)):
             cells = {c: self._column(c, [row.cells.get(c) for row in batch]) for c in columns}
             broken = {at: row.fault for at, row in enumerate(batch) if row.fault}
             lines = [row.line for row in batch if row.line]
             yield Chunk(self.name, cells, first_row, lines, broken=broken)
             first_row += len(batch)
+
+
+def _next_rows(unread: Iterator[Row], rows: int) -> Iterator[Row]:
+    size = 0
+    for count, row in enumerate(unread, 1):
+        yield row
+        size += row.size
+        if count == rows or (rows == CHUNK_ROWS and size > CHUNK_BYTES):
+            return
 
 
 def plain(name: str) -> str:

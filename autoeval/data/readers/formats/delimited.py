@@ -86,7 +86,11 @@ class CsvTable(RowTable):
         width = len(self.columns)
         for line, cells in without_headers(self.name, self.columns, self._records()):
             if len(cells) == width or (len(cells) > width and not any(cells[width:])):
-                yield Row(line, dict(zip(self.columns, cells, strict=False)))
+                yield Row(
+                    line,
+                    dict(zip(self.columns, cells, strict=False)),
+                    size=len("".join(map(str, cells))),
+                )
             elif cells != ["```"]:  # which ends a table that was copied from a chat
                 fault = (
                     f"the row has {len(cells)} cells and the header has {width}. Complete the row, "

@@ -43,7 +43,7 @@ class JsonTable(RowTable):
         for number, line in enumerate(self._text.lines(), 1):
             if line := line.strip().removeprefix("\ufeff"):  # files that were joined keep marks
                 try:
-                    yield _row(number, parse_json(line))
+                    yield _row(number, parse_json(line), len(line))
                 except ValueError as error:
                     cause = str(error).replace("line 1 ", "")
                     yield Row(number, {}, f"it is not valid JSON ({cause}). Mend it, or remove it.")
@@ -68,9 +68,9 @@ def _has_several_lines(text: Text) -> bool:
     return bool(re.search(r"[\r\n]", start.strip()))
 
 
-def _row(line: int | None, value: object) -> Row:
+def _row(line: int | None, value: object, size: int = 0) -> Row:
     if isinstance(value, dict):
-        return Row(line, value)
+        return Row(line, value, size=size)
     fault = f"it is {shown(value)}. Each row must be a JSON object, with the column names as keys."
     return Row(line, {}, fault)
 

@@ -11,7 +11,7 @@ import polars as pl
 from autoeval.data.readers.chunk import Chunk, is_flat
 from autoeval.data.readers.decoding import File
 from autoeval.data.readers.limits import MIB, MOST_CHUNK, check_unpacked
-from autoeval.data.readers.table import CHUNK_ROWS, Table
+from autoeval.data.readers.table import CHUNK_BYTES, CHUNK_ROWS, Table
 from autoeval.errors import InputError, first_line
 from data_schemas.reading import ReadSettings
 
@@ -77,9 +77,11 @@ class ParquetTable(PolarsTable):
             return pl.scan_parquet(_source(file), glob=False, hive_partitioning=False)
 
         super().__init__(str(file.path), file.path.parent, "Parquet", scan, settings)
-        self._check_size()
+        self._row_bytes = self._checked_row_bytes()
 
     def _frames(self, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        if rows == CHUNK_ROWS:
+            rows = min(rows, CHUNK_BYTES // self._row_bytes + 1)
         # Batches decode a whole row group, which may be all of a file's text. Slices skip to their
         # own pages, but only in flat columns.
         if rows > CHUNK_ROWS or not all(map(self.is_flat, columns)):
@@ -88,7 +90,7 @@ class ParquetTable(PolarsTable):
         starts = range(0, scan.select(pl.len()).collect().item(), rows)
         return (scan.slice(start, rows).collect() for start in starts)
 
-    def _check_size(self) -> None:
+    def _checked_row_bytes(self) -> int:
         import pyarrow
         from pyarrow.parquet import read_metadata  # polars does not tell these sizes
 
@@ -101,6 +103,7 @@ class ParquetTable(PolarsTable):
         # A run of equal values takes no room even before compression, so each counts a byte.
         unpacked = sum(one.total_byte_size + one.num_rows * one.num_columns for one in groups)
         check_unpacked(self.name, self._file.path.stat().st_size, unpacked)
+        return int(unpacked // max(metadata.num_rows, 1)) + 1
 
 
 class ArrowTable(PolarsTable):
