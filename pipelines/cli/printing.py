@@ -1,6 +1,7 @@
 """Results on stdout, warnings on stderr."""
 
 import json
+import re
 import sys
 from contextlib import suppress
 
@@ -13,7 +14,8 @@ def show(result: Record, as_json: bool, *, full_board: bool = False) -> None:
     from pipelines.reports import by_domain, report  # late, to keep `--help` quick
 
     if as_json:  # escaped, as JSON must stay JSON in a locale that lacks a model's letters
-        _print(json.dumps(json.loads(result.model_dump_json()), indent=2))
+        text = result.model_dump_json(indent=2)
+        _print(re.sub(r"[^\0-~]+", lambda found: json.dumps(found[0])[1:-1], text))
     else:
         _print("\n".join(map(printable, report(result, full_board=full_board).split("\n"))))
     for part in by_domain(result):

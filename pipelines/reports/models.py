@@ -61,8 +61,8 @@ def signals_text(signals: Sequence[Signal]) -> str:
 
 
 def rewards_text(result: Rewards) -> Iterator[str]:
-    rows = [
+    rows = (
         [number, row.model or "", "-" if row.reward is None else f"{row.reward:.4f}"]
         for number, row in enumerate(result.rewards, start=1)
-    ]
+    )
     yield table(["row", "model", "reward"], rows, left=(1,))
