@@ -13,7 +13,7 @@ from data_schemas.finetune import FineTuneSettings
 from data_schemas.training import LIGHT, FeatureSettings, ModelCard, Source, TrainSettings
 from pipelines.run.config import honoured, merged, write_config
 from rm_training.index import index_battles, votes_digest, with_arena
-from rm_training.launcher import is_main_process
+from rm_training.launcher import is_main_process, meet_the_others
 
 
 def train(
@@ -30,6 +30,8 @@ def train(
     previous = TrainedJudge(Path(settings.update)) if settings.update else None
     if previous:
         settings = _inheriting(settings, previous)
+    if settings.backbone != LIGHT:
+        meet_the_others()
     check_settings(settings, len(votes))
     reader = Reader(settings.reading)
     if len(reader.open(votes)) < sum(len(reader.open(source)) for source in votes):

@@ -125,6 +125,17 @@ def test_a_killed_machine_stops_the_other_and_both_resume(root, survivor):
     assert weight_gap(root / "alone", root / "killed") < 1e-5
 
 
+def test_a_machine_without_the_votes_is_not_waited_for(root):
+    (root / "machine-0").mkdir(exist_ok=True)
+    saved(battles(200), root / "machine-0/own.parquet")
+    verb, _, *options = training(root, root / "lacking")
+    with ExitStack() as stack:
+        first, second = launch(stack, root, "pipelines", verb, "own.parquet", *options)
+        assert 0 not in (first.status, second.status)
+    assert "Error: Another training process has stopped" in first.output
+    assert "Error: own.parquet" in second.output
+
+
 if __name__ == "__main__":
     gc.freeze()  # as conftest does
     run_in_turn(Path(sys.argv[1]), int(os.environ["RANK"]))
