@@ -16,7 +16,7 @@ from autoeval.data.battles import draw
 from autoeval.judges.base import Judge
 from autoeval.rating import TAIL, Floats
 from autoeval.rating.line import MIN_INCUMBENTS
-from autoeval.runtime.hashing import as_numbers, lottery
+from autoeval.runtime.hashing import lottery
 from data_schemas.pack import Survey
 
 FIRST_SAMPLE, LARGEST_SAMPLE = 60, 500  # of each incumbent, unless the user sets a number
@@ -34,25 +34,26 @@ def drawn(battles: pl.DataFrame, size: int, seed: int) -> pl.DataFrame:
 
 def drawn_thriftily(battles: pl.DataFrame, judge: Judge, size: int, seed: int) -> pl.DataFrame:
     """As `drawn`, with every other battle that the same calls decide."""
-    pointwise, numbers, unit = "rewards" in judge.abilities, battles["battle"].to_numpy(), "battle"
-    if pointwise and "p_a" not in battles.columns:
-        # Recorded answers: on the same prompts for all, each reward serves many battles.
-        numbers, unit = as_numbers(battles["prompt_key"]), "key_a"
-    order = pl.Series(lottery(numbers, "calibration", seed))
+    order = pl.Series(lottery(battles["battle"].to_numpy(), "calibration", seed))
     paid = (
         battles.select("model_a", "battle", "key_a", "key_b")
-        .sort(order, "battle")
-        .unique(["model_a", unit], keep="first", maintain_order=True)
+        .sort(order)
+        .unique(["model_a", "battle"], keep="first", maintain_order=True)
         .filter(pl.int_range(pl.len()).over("model_a") < size)
     )
-    if not pointwise:
+    if "rewards" not in judge.abilities:
         return battles.join(paid, "battle", "semi", maintain_order="left")
     keys = pl.concat([paid["key_a"], paid["key_b"]]).implode()
     return battles.filter(pl.all_horizontal(pl.col("key_a", "key_b").is_in(keys)))
 
 
 def size_needed(
-    survey: Survey, incumbents: Incumbents, size: int, shown: pl.DataFrame, pool: pl.DataFrame
+    survey: Survey,
+    incumbents: Incumbents,
+    judge: Judge,
+    size: int,
+    shown: pl.DataFrame,
+    pool: pl.DataFrame,
 ) -> tuple[int, float]:
     """The next round's size, which is `size` itself if more would narrow an interval by little.
 
@@ -65,10 +66,10 @@ def size_needed(
         return LARGEST_SAMPLE, 0.0
     scores, variances, _ = np.transpose([survey.readings[model] for model in models])
     human = incumbents.human_scores(models)[0]
-    seen, available = (_answers_of(models, battles) for battles in (shown, pool))
+    seen, available = (_calls_about(models, judge, battles) for battles in (shown, pool))
 
-    def sampling(size: int) -> float:
-        return float(np.mean(variances * seen / np.minimum(available, np.maximum(seen, size))))
+    def sampling(larger: int) -> float:
+        return float(np.mean(variances * np.maximum(size / larger, seen / available)))
 
     # The residual variance over the squared slope. It is capped, as noise may be hiding skill.
     (spread, shared), (_, human_spread) = np.cov(scores, human)
@@ -86,6 +87,8 @@ def size_needed(
     return next(filter(is_enough, [size, *range(first, last)]), last), 1 - least / now if now else 0
 
 
-def _answers_of(models: list[str], battles: pl.DataFrame) -> Floats:
-    counts = dict(battles.group_by("model_a").agg(pl.col("key_a").n_unique()).iter_rows())
+def _calls_about(models: list[str], judge: Judge, battles: pl.DataFrame) -> Floats:
+    """A reward model errs anew about each answer, and a judge of pairs about each battle."""
+    asked = pl.col("key_a" if "rewards" in judge.abilities else "battle")
+    counts = dict(battles.group_by("model_a").agg(asked.n_unique()).iter_rows())
     return np.array([counts[model] for model in models])

@@ -79,7 +79,7 @@ def _survey_in_rounds(
             return None
         survey = _survey(incumbents, judge, [(judge, shown)], replace(run, dry_run=False), examined)
         assert survey
-        needed, spared = size_needed(survey, incumbents, size, shown, battles)
+        needed, spared = size_needed(survey, incumbents, judge, size, shown, battles)
         if needed == size:
             return survey.model_copy(update={"spared": spared})
         size = needed

@@ -63,15 +63,16 @@ def _paired(answers: pl.DataFrame, seed: int) -> pl.DataFrame:
     return pairs.rename({"model": "model_a", "response": "response_a"})
 
 
-def _runs(data: Path, tree: Path, size: int) -> Iterator[tuple[Cost, float]]:
-    """Two targets and two nights, each with the target's score by the published recipe."""
+def _runs(data: Path, tree: Path, size: int) -> Iterator[tuple[Cost, list[float]]]:
+    """Two targets and two nights. The score checks the judge, and the correlation its refits."""
     with TemporaryDirectory() as scratch:
         write_inputs(data, folder := Path(scratch), size)
 
-        def run(*command: str) -> tuple[Cost, float]:
+        def run(*command: str) -> tuple[Cost, list[float]]:
             cost, output = run_command(*command, "--json", tree=tree, folder=folder)
-            [row] = (row for row in json.loads(output)["models"] if row["model"] in TARGETS)
-            return cost, row["arena"]["score"]
+            result = json.loads(output)
+            [row] = (row for row in result["models"] if row["model"] in TARGETS)
+            return cost, [row["arena"]["score"], result["targets"][0]["calibration"]["correlation"]]
 
         for name in TARGETS:
             yield run("rank", "votes", "--target", f"file:{name}.parquet", "--min-votes", "100")
@@ -84,7 +85,9 @@ def _side_by_side(data: Path, size: int, runs: int) -> Iterator[tuple[Cost, ...]
     (ours, scores), (theirs, released) = (
         zip(*islice(_runs(data, tree, size), runs), strict=True) for tree in (ROOT, RELEASE)
     )
-    require_agreement("the recipe's scores", np.abs(np.subtract(scores, released)).max(), TOLERANCE)
+    points, correlation = np.abs(np.subtract(scores, released)).max(axis=0)
+    require_agreement("the recipe's scores", points, TOLERANCE)
+    require_agreement("the calibrations' correlations", correlation, 1e-3)
     return zip(ours, theirs, strict=True)
 
 

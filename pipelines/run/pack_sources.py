@@ -154,6 +154,11 @@ class SavedPack:
             self.warnings.append(f"The pack holds only {manifest.battles:,} battles to sample.")
         if asked.seed not in (0, manifest.settings.seed):
             self.warnings.append("A pack fixes its sample, so the seed did not change it.")
+        if asked.calibration_samples not in (0, settled.calibration_samples):
+            self.warnings.append(
+                "A pack fixes its calibration, so calibration_samples did not change it. Make a "
+                "new pack with that setting."
+            )
         judges = self._judges(folder, manifest, asked)
         if manifest.format_version < WITH_DOUBTS:
             self.warnings.append(
@@ -284,6 +289,7 @@ def _settled(asked: AskedT, packed: PackSettings) -> AskedT:
         )
     if asked.board:
         chosen.setdefault("anchor", None)  # the board sets the scale in its place
-    fixed = {name: getattr(packed, name) for name in names} | {"opponents": opponents}
+    fixed = {name: getattr(packed, name) for name in names | {"calibration_samples"}}
+    fixed["opponents"] = opponents
     fixed |= {"board": None} if packed.board else {}
     return asked.model_copy(update=fixed | {"rating": packed.rating.model_copy(update=chosen)})

@@ -9,7 +9,7 @@ import polars as pl
 
 from autoeval.data.readers.cells import decimals
 from autoeval.data.readers.chunk import Chunk, Derived
-from autoeval.data.readers.table import Table
+from autoeval.data.readers.table import CHUNK_ROWS, Table
 from autoeval.errors import InputError
 from data_schemas.tables import OUTCOME
 
@@ -137,8 +137,7 @@ def spellings_of(table: Table) -> Spellings:
 def _winners(table: Table, column: str, seats: Sequence[str]) -> Outcomes:
     """What kind of value a winner is. That is a fact about the file, not about one chunk."""
     spellings, columns, kind = spellings_of(table), [column, *seats], table.settings.winner_is
-    sample = next(table.scan(columns, lambda chunk: [chunk.text(one) for one in columns]), None)
-    winners, *names = sample or [pl.Series(dtype=pl.String)]
+    winners, *names = _first_texts(table, columns)
     if kind is None and names and _may_be_names(winners, names):
         kind = _seat_or_name(table, columns, spellings)
     if kind == "name":
@@ -152,6 +151,17 @@ def _winners(table: Table, column: str, seats: Sequence[str]) -> Outcomes:
     if kind != "probability":
         _check_soft(table, column, votes)
     return Outcomes([column], partial(_read_soft, column=column, spellings=spellings))
+
+
+def _first_texts(table: Table, columns: list[str]) -> list[pl.Series]:
+    """Those of CHUNK_ROWS rows, which are many chunks if the rows are long."""
+    chunks: list[list[pl.Series]] = []
+    for texts in table.scan(columns, lambda chunk: [chunk.text(one) for one in columns]):
+        chunks.append(texts)
+        if sum(len(winners) for winners, *_ in chunks) >= CHUNK_ROWS:
+            break
+    whole = [pl.concat(parts).head(CHUNK_ROWS) for parts in zip(*chunks, strict=True)]
+    return whole or [pl.Series(dtype=pl.String)]
 
 
 def _check_soft(table: Table, column: str, sample: pl.Series) -> None:

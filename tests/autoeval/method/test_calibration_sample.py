@@ -9,9 +9,19 @@ from pydantic import ValidationError
 from scipy.special import expit
 
 import pipelines
+from autoeval.boards.incumbents import rate_incumbents
+from autoeval.data.battles import exchange_texts
+from autoeval.data.readers import load_votes
+from autoeval.judges.base import Judge
+from autoeval.method.arena import Arena
+from autoeval.method.judge_scores import judge_incumbents
+from autoeval.method.run import Run
 from autoeval.rating.line import Signal, fit_line
-from data_schemas import PackSettings
-from tests.support.text_arenas import reseated
+from autoeval.runtime.hashing import lottery
+from autoeval.runtime.spend import Meter
+from autoeval.runtime.store import Store
+from data_schemas import PackSettings, RankSettings
+from tests.support.text_arenas import reseated, saved
 
 MODELS, VOTES = 10, 3000
 STRENGTHS = np.linspace(-1, 1, MODELS)
@@ -78,18 +88,39 @@ def test_a_dry_run_counts_the_most_and_then_nothing(pack, tmp_path):
     assert calls(pipelines.dry_run(votes, PackSettings(judge=Reads()), work)) == 0
 
 
-def test_recorded_answers_are_judged_on_the_same_few_prompts(pack, tmp_path):
-    models, prompts = np.divmod(np.arange(MODELS * 300), 300)
-    seen = (STRENGTHS + BIASES)[models] + np.random.default_rng(1).normal(0, 0.5, len(models))
-    answers = {
-        "model": [f"{chr(97 + model)}-model" for model in models],
-        "prompt": [f"Task {number}" for number in prompts],
-        "response": responses(seen),
-    }
-    pl.DataFrame(answers).write_parquet(file := tmp_path / "answers.parquet")
-    result = pack(arena(1, 1), answers=str(file))
-    controls = sum(control.battles for control in result.survey.controls)
-    assert MODELS * 60 <= calls(result) <= MODELS * 60 + 2 * controls
+class TossesCoins(Judge):
+    """Of pairs, and right on average. Each response is its model's strength."""
+
+    costly, asked = True, 0
+
+    def vote(self, battles, store, account=None):
+        a, b = (exchange_texts(battles[f"conversation_{seat}"])["response"] for seat in "ab")
+        gap = (a.cast(float) - b.cast(float)).to_numpy()
+        luck = lottery(battles["battle"].to_numpy())
+        self.asked = battles["battle"].n_unique()
+        return battles.with_columns(vote=(np.where(gap > 0, luck, 1 - luck) < expit(gap)) * 1.0)
+
+
+def test_a_noisy_judge_of_pairs_goes_on_after_it_has_seen_every_answer():
+    votes = arena(bias=0, noise=0).with_columns(prompt=pl.format("Q{}", pl.row_index() % 40))
+    settings, judge = PackSettings(), TossesCoins("coins", {})
+    voted = Arena.of(load_votes(votes).table(), settings.rating)
+    incumbents, asked = rate_incumbents(voted.votes, settings), []
+    for samples in (0, 500):
+        run = Run(Store(), Meter())
+        judge_incumbents(incumbents, voted.pool, judge, None, run, samples=samples, seed=0)
+        asked.append(judge.asked)
+    assert asked[0] > 0.7 * asked[1]
+
+
+def test_a_pack_says_that_it_fixes_the_calibration(pack, tmp_path):
+    pack(votes := arena(bias=1, noise=0.5).head(600))
+    answers = votes.select("prompt", response="response_a")
+    target = {"model": f"file:{saved(answers, tmp_path / 'new.parquet')}"}
+    settings = RankSettings(targets=[target], judge=Reads(), calibration_samples=500, samples=30)
+    ranking = pipelines.rank(tmp_path / "pack0", settings, tmp_path / "ranked")
+    assert ranking.settings.calibration_samples == 0
+    assert any("fixes its calibration" in warning for warning in ranking.warnings)
 
 
 def test_a_sample_too_small_to_calibrate_on_is_refused():
