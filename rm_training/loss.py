@@ -31,8 +31,9 @@ class Labels(NamedTuple):
 
 def labels_of(index: pl.DataFrame) -> Labels:
     """The labels of some rows of a training set's index."""
-    shares_n4, offered_n4 = map(torch.tensor, outcomes_of(index))
-    return Labels(shares_n4.float(), offered_n4, torch.tensor(index["weight"].to_numpy()).float())
+    shares_n4, offered_n4 = outcomes_of(index)
+    weight_n = index["weight"].cast(pl.Float32).to_numpy()
+    return Labels(*map(torch.tensor, (shares_n4.astype("f4"), offered_n4, weight_n)))
 
 
 def log_probabilities(

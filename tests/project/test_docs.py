@@ -40,7 +40,7 @@ NEW_JUDGE = "autoeval/judges/counts.py"  # the example's file
 MAKE_TARGETS = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
 NEEDS_MORE = re.compile(r"vllm:|hf://|--workers|--run-code|image-votes|-m pipelines")
 # Options of other programs, which the docs name too.
-FOREIGN_OPTIONS = {"--logdir", "--reasoning-parser", "--help"}
+FOREIGN_OPTIONS = {"--logdir", "--reasoning-parser", "--help", "--head", "--address", "--machine"}
 
 
 @cache

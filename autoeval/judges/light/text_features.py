@@ -23,7 +23,7 @@ BUCKETS = 2**18
 MEASURES = 35
 LONGEST_TEXT = 50_000  # characters read of one message
 
-_BATCH_CHARACTERS = 600_000  # whose arrays take some 30 MB in each thread
+_BATCH_CHARACTERS = 1_000_000  # whose arrays take some 50 MB in each thread
 _MOST_THREADS = 8  # past that, they wait for Python
 _LAYOUT = (
     r"\n\n",

@@ -255,7 +255,7 @@ def test_a_full_disk_is_one_error_and_changes_no_result(run, server, verb, name)
 def test_a_full_disk_under_the_store_keeps_what_it_held(run, server, tmp_path):
     whole = run("rank", out=tmp_path / "unbroken").json["models"]
     server.requests = []
-    with disk_full_at(250_000):
+    with disk_full_at(750_000):  # past the sketches, and among the answers
         error = run("rank").error
     assert "store.sqlite cannot be used" in error
     assert "room" in error

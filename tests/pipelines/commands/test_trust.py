@@ -213,7 +213,9 @@ class Reader:
 
 
 def test_controls_take_under_a_twentieth_of_the_calls_and_are_planned(votes, tmp_path):
-    settings = PackSettings(judge=(judge := Reader(votes)), min_votes=100, samples=1)
+    settings = PackSettings(
+        judge=(judge := Reader(votes)), min_votes=100, samples=1, calibration_samples=500
+    )
     planned = pipelines.dry_run([votes], settings, tmp_path / "work").usage["calibration"].requests
     manifest = pipelines.pack([votes], tmp_path / "pack", settings, tmp_path / "work")
     assert planned == manifest.usage["calibration"].requests

@@ -17,7 +17,7 @@ from data_schemas.messages import Conversation
 UNKNOWN = 0.5  # of a signal that is 1 for yes and 0 for no
 
 _SD = 0.15
-_PIECE = 500  # conversations
+_PIECE = 1000  # conversations
 
 _QUOTED = regex.compile(r"""([`'"])(?<!\w\w.)(.{0,200}?)\1""")
 _WORD = regex.compile(r"\w+")
