@@ -85,9 +85,10 @@ def _side_by_side(data: Path, size: int, runs: int) -> Iterator[tuple[Cost, ...]
     (ours, scores), (theirs, released) = (
         zip(*islice(_runs(data, tree, size), runs), strict=True) for tree in (ROOT, RELEASE)
     )
-    points, correlation = np.abs(np.subtract(scores, released)).max(axis=0)
-    require_agreement("the recipe's scores", points, TOLERANCE)
-    require_agreement("the calibrations' correlations", correlation, 1e-3)
+    points, correlations = np.abs(np.subtract(scores, released)).T
+    require_agreement("the recipe's scores", points.max(), TOLERANCE)
+    # On the second night the release's refits learn some of the new votes, and ours do not.
+    require_agreement("the calibrations' correlations", correlations[:3].max(), 1e-4)
     return zip(ours, theirs, strict=True)
 
 
