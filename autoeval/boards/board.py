@@ -11,7 +11,7 @@ from autoeval.data.battles import models_in
 from autoeval.data.style import style_gaps
 from autoeval.errors import InputError, listed
 from autoeval.rating import Floats, Integers, Mask
-from autoeval.rating.bradley_terry import Votes, sum_by
+from autoeval.rating.bradley_terry import Votes
 from autoeval.rating.ratings import Ratings, rate
 from autoeval.rating.unbounded import components
 from data_schemas.board import BoardRow, Interval, Leaderboard, PairRecord, RatingSettings
@@ -122,8 +122,9 @@ def leaderboard(battles: pl.DataFrame, settings: RatingSettings) -> Leaderboard:
     if ratings.style is not None:
         for index in np.flatnonzero(ratings.style.fitted):
             coefficients[settings.style_features[index]] = ratings.style.coefficients[index]
-    kinds = battles["outcome"].cast(OUTCOME).to_physical().to_numpy()
-    totals = sum_by(kinds, battles["count"].to_numpy(), len(OUTCOME.categories))
+    outcome, count = pl.col("outcome").cast(OUTCOME), pl.col("count")
+    each = (count.filter(outcome == kind).sum().alias(kind) for kind in OUTCOME.categories)
+    totals = battles.select(each).row(0)
     return Leaderboard(
         models=ranked(rows),
         outcomes={kind: round(n) for kind, n in zip(OUTCOME.categories, totals, strict=True) if n},
