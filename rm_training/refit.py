@@ -74,7 +74,8 @@ class LightRefit:
         judge = RewardJudge(LIGHT, scorer, identity, training_data_of(index))
         if not stored:
             # It is about to judge these battles, and their features are at hand.
-            for shard in self._shards.only(absent.to_numpy()):
+            unseen = ~np.isin(index["prompt"].to_numpy(), judge.training_data.prompts)
+            for shard in self._shards.only(absent.to_numpy() & unseen):
                 judge.remember(shard.key_names(), head.score(shard.features), self._store)
             namespace.put({"head": head.to_bytes()})
         return judge

@@ -22,7 +22,7 @@ from data_schemas.pack import Survey
 FIRST_SAMPLE, LARGEST_SAMPLE = 60, 500  # of each incumbent, unless the user sets a number
 
 _GROWTH = 1.2, 2.0  # of a sample from round to round: a small one says little of what is needed
-_MOST_WIDENING = 1.03
+_MOST_WIDENING = 1.04
 _MOST_EXCESS = 0.2  # of the variance. Pooled with other signals, a judge's is not taken out
 
 
