@@ -38,18 +38,13 @@ _SETTLED = 1e-10  # the share of the loss that a further step would gain
 
 
 def fit_head(
-    shards: Shards,
-    index: pl.DataFrame,
-    start: LightHead | None = None,
-    memory: float = 1.0,
-    near: LightHead | None = None,
+    shards: Shards, index: pl.DataFrame, start: LightHead | None = None, memory: float = 1.0
 ) -> LightHead:
     """The head that best explains the index's training votes.
 
     Args:
         start: A head to update. The prior is centred on it, as firmly as its votes fixed it.
         memory: The share of that firmness to keep.
-        near: A head of much the same votes. The search begins there, and ends where it would have.
     """
     wanted = index.select(LEARNED).to_series().to_numpy()
     weights = index["weight"].to_numpy()
@@ -58,7 +53,7 @@ def fit_head(
     # Each thread takes whole shards: their products are too small to share.
     with threadpool_limits(1), threads() as pool:
         problem = _Problem(learned, index, prior, shards.prior_sd, pool)
-        head = problem.head(_newton(problem, _point_of(near or prior)))
+        head = problem.head(_newton(problem, _point_of(prior)))
     # Through bytes, so that the head gives the same rewards before and after it is saved.
     return LightHead.from_bytes(head.to_bytes())
 

@@ -39,7 +39,6 @@ class LightRefit:
         self._featurizer = Featurizer(self._settings)
         models = sorted(models_in(data.index.filter(LEARNED)), key=digest)
         self._groups = [frozenset(models[start::_GROUPS]) for start in range(_GROUPS)]
-        self._whole: LightHead | None = None  # with no model left out
         self._judges: dict[frozenset[str], Judge | None] = {}
 
     def __call__(self, models: frozenset[str]) -> Judge | None:
@@ -69,7 +68,6 @@ class LightRefit:
         namespace = self._store.namespace({"head_of": identity}, bytes)
         stored = namespace.get(["head"])
         head = LightHead.from_bytes(stored["head"]) if stored else self._fit(index, left_out)
-        self._whole = self._whole if left_out else head
         scorer = LightScorer(head, self._featurizer)
         judge = RewardJudge(LIGHT, scorer, identity, training_data_of(index))
         if not stored:
@@ -84,4 +82,4 @@ class LightRefit:
         shards = self._shards
         without = f" without {', '.join(sorted(left_out))}" if left_out else ""
         note(f"Fitting the light reward model{without}.")
-        return fit_head(shards, with_weights(index, self._settings), near=self._whole)
+        return fit_head(shards, with_weights(index, self._settings))

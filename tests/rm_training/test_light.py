@@ -63,14 +63,11 @@ def test_the_head_is_where_torchs_loss_and_the_prior_balance(data):
     assert min(abs(head.offsets)) > 0.1
 
 
-def test_neither_the_start_nor_the_disk_changes_the_head(data, monkeypatch):
+def test_shards_on_disk_give_the_same_head(data, monkeypatch):
     held = shards_of(data)
     expected = rewards(fit_head(held, data.index), held)
     monkeypatch.setattr(shards_module, "_HELD_BYTES", 0)
-    other = training_set(battles(100, seed=1))
-    near = fit_head(shards_of(other), other.index)
-    found = fit_head(shards_of(data), data.index, near=near)
-    assert rewards(found, held) == pytest.approx(expected, abs=2e-4)
+    assert np.array_equal(rewards(fit_head(shards_of(data), data.index), held), expected)
 
 
 def test_votes_of_huge_counts_converge():
