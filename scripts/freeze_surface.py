@@ -1,10 +1,11 @@
-"""Adds today's public surface to tests/released/surface.txt, and never removes from it.
+"""Saves what is new in the public surface as tests/released/surface-VERSION.txt.
 
 Each line is a name, a parameter, an option or a field, then the promises made about it.
 """
 
 import inspect
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -15,10 +16,11 @@ import typer.main
 from pydantic import BaseModel
 
 import data_schemas
+from autoeval import VERSION
 from pipelines.cli import app
 from pipelines.commands.schema import CONFIGS, RECORDS
 
-FROZEN = Path(__file__).parents[1] / "tests" / "released" / "surface.txt"
+RELEASED = Path(__file__).parents[1] / "tests" / "released"
 PACKAGES = ("autoeval", "autoeval.lens", "data_schemas", "pipelines", "rm_training")
 # Those that docs/reference.md lists. These classes' other members are private.
 METHODS = {
@@ -52,7 +54,11 @@ def current() -> Surface:
 
 
 def frozen() -> Surface:
-    lines = (line.partition(":") for line in FROZEN.read_text().splitlines())
+    """The first release's file has no version. A later release's line replaces an earlier one."""
+    files = sorted(
+        RELEASED.glob("surface*.txt"), key=lambda f: [*map(int, re.findall(r"\d+", f.name))]
+    )
+    lines = (line.partition(":") for file in files for line in file.read_text().splitlines())
     return {name: set(filter(None, facts.strip().split(" | "))) for name, _, facts in lines}
 
 
@@ -138,11 +144,15 @@ def _model(name: str, kind: type[BaseModel]) -> list[tuple[str, list[str]]]:
 
 
 def main() -> None:
-    surface = current()
-    if FROZEN.exists() and (faults := list(broken(frozen(), surface))):
+    surface, released, file = current(), frozen(), RELEASED / f"surface-{VERSION}.txt"
+    if faults := list(broken(released, surface)):
         raise SystemExit("\n".join(faults))
-    lines = (f"{name}: {' | '.join(sorted(surface[name]))}".rstrip() for name in sorted(surface))
-    FROZEN.write_text("\n".join(lines) + "\n")
+    new = sorted(name for name in surface if surface[name] != released.get(name))
+    if new and file.exists():
+        raise SystemExit(f"{VERSION} already has its surface. Raise the version to add to it.")
+    if new:
+        lines = (f"{name}: {' | '.join(sorted(surface[name]))}".rstrip() for name in new)
+        file.write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":
