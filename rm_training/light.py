@@ -53,13 +53,14 @@ def fit_head(
     # Each thread takes whole shards: their products are too small to share.
     with threadpool_limits(1), threads() as pool:
         problem = _Problem(learned, index, prior, shards.prior_sd, pool)
-        head = problem.head(_newton(problem, _point_of(prior)))
+        head = problem.head(_newton(problem))
     # Through bytes, so that the head gives the same rewards before and after it is saved.
     return LightHead.from_bytes(head.to_bytes())
 
 
-def _newton(problem: "_Problem", point: Floats) -> Floats:
+def _newton(problem: "_Problem") -> Floats:
     """Truncated Newton: conjugate gradients find each step, more exactly as the steps shrink."""
+    point = problem.origin
     here, shape = problem.at(point), (len(point), len(point))
     inverse = LinearOperator(shape, problem.rough_step, dtype=float)
     for _ in range(_MOST_STEPS):
@@ -78,10 +79,6 @@ def _newton(problem: "_Problem", point: Floats) -> Floats:
         f"The light reward model did not converge in {_MOST_STEPS} steps. Check the `count` "
         "column and the weights for extreme values."
     )
-
-
-def _point_of(head: LightHead) -> Floats:
-    return np.concatenate([head.gram_weights, head.dense_weights, head.offsets])
 
 
 def _as_inputs(shard: Shard, head: LightHead) -> Shard:
@@ -136,7 +133,7 @@ class _Problem:
         self._shards, self._prior, self._pool = shards, prior, pool
         self._shares, self._offered = outcomes_of(index)
         self._weights = index["weight"].to_numpy()[:, None]
-        self._origin = _point_of(prior)
+        self.origin = np.concatenate([prior.gram_weights, prior.dense_weights, prior.offsets])
         self._gram_precision = _GRAM_SD**-2 + prior.gram_evidence
         bend_sd = np.full(MEASURES * len(BENDS), _BEND_SD)
         self._precision = np.diag(np.r_[dense_sd, bend_sd, _OFFSET_SD, _OFFSET_SD] ** -2)
@@ -147,9 +144,9 @@ class _Problem:
         self._gram_evidence, gaps, levels = self._summed(self._typical_curvature)
         self._dense_evidence = gaps[_COMMON_GRAMS:-2, _COMMON_GRAMS:-2]
         precision = block_diag(np.diag(self._gram_precision[self._common]), self._precision)
-        self._block = np.r_[self._common, BUCKETS : len(self._origin)]
+        self._block = np.r_[self._common, BUCKETS : len(self.origin)]
         self._factor = cho_factor(precision + gaps + levels)
-        self._diagonal = np.ones_like(self._origin)
+        self._diagonal = np.ones_like(self.origin)
         self._diagonal[:BUCKETS] = self._gram_precision + self._gram_evidence
 
     def head(self, point: Floats) -> LightHead:
@@ -183,10 +180,10 @@ class _Problem:
         def curvature(move: Floats) -> Floats:
             return self._pull(move) + self._through_votes(move, bends)
 
-        pull = self._pull(point - self._origin)
+        pull = self._pull(point - self.origin)
         gradient = pull + self._through_votes(point, slopes)
         likelihood = np.sum(weights * self._shares * np.where(self._offered, logs, 0))
-        return _Point(pull @ (point - self._origin) / 2 - likelihood, gradient, curvature)
+        return _Point(pull @ (point - self.origin) / 2 - likelihood, gradient, curvature)
 
     def _pull(self, move: Floats) -> Floats:
         """The prior's slope."""

@@ -48,7 +48,11 @@ def fit_board(battles: pl.DataFrame, settings: RatingSettings) -> Ratings:
 
 def connected_components(battles: pl.DataFrame) -> list[list[str]]:
     """The sets of models that a chain of battles joins, the largest first."""
-    models, a, b = _numbered(_coded(battles))
+    return islands(*_numbered(_coded(battles)))
+
+
+def islands(models: Sequence[str], a: Integers, b: Integers) -> list[list[str]]:
+    """As `connected_components`, from the numbers of the models in each seat."""
     labels = components(np.concatenate([a, b]), np.concatenate([b, a]), len(models))
     groups = [[models[at] for at in np.flatnonzero(labels == label)] for label in set(labels)]
     return sorted(groups, key=lambda group: (-len(group), group))

@@ -8,14 +8,13 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from autoeval.boards.board import to_votes
+from autoeval.boards.board import islands, to_votes
 from autoeval.data.style import style_gaps
 from autoeval.rating import MEAN_SCORE, POINTS_PER_LOGIT, Floats, Integers
 from autoeval.rating.bradley_terry import NO_CLUSTER, Seats, Votes, fit, row_cells, sum_by
 from autoeval.rating.matrices import one_blas_thread
 from autoeval.rating.ratings import Ratings, rate
 from autoeval.rating.target_votes import TargetVotes
-from autoeval.rating.unbounded import components
 from data_schemas.board import RatingSettings
 from data_schemas.pack import Opponents
 
@@ -48,10 +47,8 @@ class JudgeBoard:
 
     def disconnected(self) -> list[str]:
         """The models that no chain of battles joins to the most others."""
-        a, b = self._totals.a, self._totals.b
-        island = components(np.append(a, b), np.append(b, a), len(self._names))
-        main = island[np.bincount(island)[island].argmax()]
-        return list(self._names[island != main])
+        _, *others = islands(self._totals.models, self._totals.a, self._totals.b)
+        return sorted(model for island in others for model in island)
 
     @property
     def opponents(self) -> Opponents:

@@ -5,9 +5,8 @@ here and `from_series` take both kinds, and read only the rows that they are giv
 """
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, count
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from itertools import count
 from tempfile import TemporaryFile, gettempdir
 from threading import Lock
 from typing import TypeVar
@@ -15,7 +14,6 @@ from typing import TypeVar
 import polars as pl
 
 from autoeval.errors import RunError
-from autoeval.runtime.files import TABLE_FORMAT_VERSION, replacing
 from data_schemas.tables import CONVERSATION, SPOOLED
 
 T = TypeVar("T", pl.Series, pl.DataFrame)
@@ -105,22 +103,6 @@ def slices(table: pl.DataFrame) -> Iterator[pl.DataFrame]:
 def measured(conversations: pl.Series, measure: Callable[[pl.Series], T]) -> T:
     """What `measure` says of each conversation, read a slice at a time."""
     return pl.concat(measure(loaded(rows.to_series())) for rows in slices(conversations.to_frame()))
-
-
-def write_slices(parts: Iterable[pl.DataFrame], path: Path, provenance: str) -> None:
-    """The file of `write_table`, from one or more slices that are never in memory together."""
-    from pyarrow.parquet import ParquetWriter  # polars cannot add to a file
-
-    metadata = {"format_version": str(TABLE_FORMAT_VERSION), "provenance": provenance}
-    tables = (rows.to_arrow() for rows in parts)
-    schema = (first := next(tables)).schema.with_metadata(metadata)
-    with (
-        replacing(path) as scratch,
-        scratch.open("wb") as file,
-        ParquetWriter(file, schema, compression="zstd", write_statistics=False) as writer,
-    ):
-        for table in chain([first], tables):
-            writer.write_table(table)
 
 
 def response_lengths(conversations: pl.Series) -> pl.Series:

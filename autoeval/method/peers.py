@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from autoeval.checks.words import WORD, numbered
 from autoeval.data.battles import both_ways, has_text, single_turn
-from autoeval.data.spool import SLICE_ROWS, loaded
+from autoeval.data.spool import loaded, slices
 from autoeval.rating import Floats, Integers
+from autoeval.rating.matrices import one_blas_thread
 from autoeval.runtime.hashing import as_numbers, digest, lottery
 from autoeval.runtime.store import Store
 
@@ -53,7 +53,7 @@ class Peers:
     def among_themselves(self) -> list[tuple[Integers, NDArray[np.float32]]]:
         """The rows of each prompt that has several, and a square of their similarities."""
         shared = (rows for rows in self._spans.values() if len(rows) > 1)
-        with threadpool_limits(1, "blas"):  # for such small products, threads only wait
+        with one_blas_thread():
             return [(at, self._similarity(self._unit[at], self._hashes[at], at)) for at in shared]
 
     @cached_property
@@ -135,14 +135,14 @@ def _kept_sketches(answers: pl.DataFrame, store: Store) -> NDArray[np.int8]:
 
 def _sketches(prompt_keys: pl.Series, conversations: pl.Series) -> NDArray[np.int8]:
     """Each word adds its weight to one place of the sketch, or takes it away, by its hash."""
-    salts, hash_of, found = as_numbers(prompt_keys), cache(_word_hash), []
-    for at in range(0, max(len(salts), 1), SLICE_ROWS):
-        words = _words(loaded(conversations.slice(at, SLICE_ROWS)))
+    hash_of, found = cache(_word_hash), []
+    for part in slices(pl.DataFrame({"salt": as_numbers(prompt_keys), "text": conversations})):
+        words, salts = _words(loaded(part["text"])), part["salt"].to_numpy()
         rows = np.repeat(np.arange(len(words)), words.list.len().to_numpy())
         distinct, word = numbered(words.explode(empty_as_null=False))
         hashes = np.fromiter(map(hash_of, distinct.to_list()), np.uint64)
         # Words that share a place under one prompt do not under the next.
-        draws = (2 * _SIZE * lottery(hashes[word] + salts[at + rows], "sketch")).astype(np.int64)
+        draws = (2 * _SIZE * lottery(hashes[word] + salts[rows], "sketch")).astype(np.int64)
         letters = distinct.str.len_chars().clip(0, _LONGEST_WORD).to_numpy()[word]
         signed = np.bincount(rows * 2 * _SIZE + draws, letters, len(words) * 2 * _SIZE)
         sums = (signed[1::2] - signed[::2]).reshape(-1, _SIZE)

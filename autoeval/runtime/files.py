@@ -4,8 +4,9 @@ import io
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -127,10 +128,28 @@ def write_record(record: Stored, path: Path) -> None:
 
 
 def write_table(table: pl.DataFrame, path: Path, provenance: str) -> None:
-    metadata = {"format_version": str(TABLE_FORMAT_VERSION), "provenance": provenance}
     # By way of memory, as polars may call a full disk a malformed file.
-    table.write_parquet(content := io.BytesIO(), metadata=metadata)
+    table.write_parquet(content := io.BytesIO(), metadata=_metadata(provenance))
     write_bytes(content.getvalue(), path)
+
+
+def write_slices(parts: Iterable[pl.DataFrame], path: Path, provenance: str) -> None:
+    """The file of `write_table`, from one or more slices that are never in memory together."""
+    from pyarrow.parquet import ParquetWriter  # polars cannot add to a file
+
+    tables = (rows.to_arrow() for rows in parts)
+    schema = (first := next(tables)).schema.with_metadata(_metadata(provenance))
+    with (
+        replacing(path) as scratch,
+        scratch.open("wb") as file,
+        ParquetWriter(file, schema, compression="zstd", write_statistics=False) as writer,
+    ):
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _metadata(provenance: str) -> dict[str, str]:
+    return {"format_version": str(TABLE_FORMAT_VERSION), "provenance": provenance}
 
 
 def read_table(path: Path) -> pl.DataFrame:

@@ -23,14 +23,14 @@ from autoeval.data.arena_kinds import kinds_of
 from autoeval.data.battles import draw, exchange_texts, has_text, with_ids, without_text
 from autoeval.data.readers import Reader, Sources, load_votes, read_verdicts, source_names
 from autoeval.data.readers.benchmarks import read_benchmark
-from autoeval.data.spool import Spool, response_lengths, slices, with_text, write_slices
+from autoeval.data.spool import Spool, response_lengths, slices, with_text
 from autoeval.errors import InputError
 from autoeval.judges.base import Judge, warnings_about
 from autoeval.judges.baselines import ColumnJudge
 from autoeval.judges.opening import open_judges
 from autoeval.method.first_try import try_judge
 from autoeval.method.run import Run
-from autoeval.runtime.files import replacing_together, write_record
+from autoeval.runtime.files import replacing_together, write_record, write_slices
 from autoeval.runtime.hashing import as_numbers, digest, lottery
 from autoeval.runtime.spend import Meter
 from autoeval.version import VERSION

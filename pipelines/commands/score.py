@@ -13,11 +13,11 @@ from autoeval.data.conversations import exchange
 from autoeval.data.readers import Reader, Sources, as_sources
 from autoeval.data.readers.answers import answers_table, open_answers
 from autoeval.data.readers.table import Table
-from autoeval.data.spool import Spool, measured, slices, write_slices
+from autoeval.data.spool import Spool, measured, slices
 from autoeval.judges.opening import open_judge
 from autoeval.judges.reward import RewardJudge
 from autoeval.judges.trained import TrainedJudge
-from autoeval.runtime.files import replacing_together, write_record
+from autoeval.runtime.files import replacing_together, write_record, write_slices
 from data_schemas.judges import JudgeSettings
 from data_schemas.reading import ReadSettings
 from data_schemas.rewards import Reward, Rewards

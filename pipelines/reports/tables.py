@@ -111,7 +111,7 @@ def usage_text(usage: Mapping[Purpose, Usage]) -> str:
 def dry_run_text(plan: DryRun) -> Iterator[str]:
     yield from (usage_text(plan.usage), "No model was called. Tokens are estimates.")
     if plan.usage["calibration"].requests:
-        yield "Without --calibration-samples, the calibration may stop well short of that."
+        yield "The calibration may stop well short of that, unless --calibration-samples is given."
 
 
 def any_used(usage: Mapping[Purpose, Usage]) -> list[str]:
