@@ -51,7 +51,7 @@ def connected_components(battles: pl.DataFrame) -> list[list[str]]:
     return islands(*_numbered(_coded(battles)))
 
 
-def islands(models: Sequence[str], a: Integers, b: Integers) -> list[list[str]]:
+def islands(models: tuple[str, ...], a: Integers, b: Integers) -> list[list[str]]:
     """As `connected_components`, from the numbers of the models in each seat."""
     labels = components(np.concatenate([a, b]), np.concatenate([b, a]), len(models))
     groups = [[models[at] for at in np.flatnonzero(labels == label)] for label in set(labels)]

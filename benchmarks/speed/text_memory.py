@@ -19,8 +19,20 @@ from benchmarks.speed.commands import RELEASE, Cost, run_python
 TIMES, MOST_GROWTH = 10, 1.5
 
 _TEXTS = pl.col("^(prompt|response(_.)?|chosen|rejected)$")
+
+
+def write_messages(votes: pl.DataFrame, file: Path) -> None:
+    """As Parquet in the layout of Arena's releases, where each side is a list of messages."""
+    prompt = pl.struct(role=pl.lit("user"), content="prompt")
+    for side in "ab":
+        response = pl.struct(role=pl.lit("assistant"), content=f"response_{side}")
+        votes = votes.with_columns(pl.concat_list(prompt, response).alias(f"conversation_{side}"))
+    votes.drop("prompt", "response_a", "response_b").write_parquet(file)
+
+
 _WRITERS = {
     "parquet": pl.DataFrame.write_parquet,
+    "messages.parquet": write_messages,
     "jsonl": pl.DataFrame.write_ndjson,
     "csv": pl.DataFrame.write_csv,
 }
@@ -87,6 +99,7 @@ CASES = [
     ("bench on votes", "parquet", longer_texts),
     ("style control", "csv", more_rows),
     ("style control", "jsonl", longer_texts),
+    ("style control", "messages.parquet", more_rows),
 ]
 
 

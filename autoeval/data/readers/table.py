@@ -17,7 +17,8 @@ from data_schemas.reading import PromptPart, ReadSettings
 T = TypeVar("T")
 
 CHUNK_ROWS = 5000  # for rows that hold text
-CHUNK_BYTES = 8 * 2**20  # such a chunk ends here, by all its columns, whichever are read
+# A chunk that is asked for with exactly that size ends here, by all columns, whichever are read.
+CHUNK_BYTES = 8 * 2**20
 _SHOWN_COLUMNS = 40
 _MOST_REASONS = 100
 _PARTS = get_args(PromptPart)

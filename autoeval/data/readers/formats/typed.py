@@ -1,5 +1,6 @@
 """Tables whose columns have types: Parquet, Arrow, and polars' or pandas' own."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -82,13 +83,26 @@ class ParquetTable(PolarsTable):
     def _frames(self, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
         if rows == CHUNK_ROWS:
             rows = min(rows, CHUNK_BYTES // self._row_bytes + 1)
-        # Batches decode a whole row group, which may be all of a file's text. Slices skip to their
-        # own pages, but only in flat columns.
-        if rows > CHUNK_ROWS or not all(map(self.is_flat, columns)):
+        if rows > CHUNK_ROWS:
             return super()._frames(columns, rows)
-        scan = self._scan.select(pl.selectors.by_name(columns))
-        starts = range(0, scan.select(pl.len()).collect().item(), rows)
-        return (scan.slice(start, rows).collect() for start in starts)
+        return _evenly(self._by_pages(columns, rows), rows)
+
+    def _by_pages(self, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        """For text, as polars decodes a whole row group, which may be all of a file."""
+        import pyarrow
+        from pyarrow.parquet import ParquetFile
+
+        schema, file = pl.Schema({name: self._schema[name] for name in columns}), self._file
+        with io.BytesIO(file.read()) if file.is_gzip else file.path.open("rb") as content:
+            try:
+                pages = ParquetFile(
+                    content, buffer_size=MIB, pre_buffer=False, arrow_extensions_enabled=False
+                )
+                for batch in pages.iter_batches(rows, columns=list(columns), use_threads=False):
+                    batch.validate(full=True)  # polars takes it on trust that the text is UTF-8
+                    yield pl.DataFrame(batch).select(pl.selectors.by_name(columns)).cast(schema)
+            except pyarrow.ArrowException as error:
+                raise self._damaged(error) from error
 
     def _checked_row_bytes(self) -> int:
         import pyarrow
@@ -157,6 +171,16 @@ def _declared_size(file: File) -> int:
             sizes = words[:-1][np.isin(words[1:].astype(np.uint32), _FRAME_MARKS)]
             total, before = total + int(sizes[sizes < 2**48].sum()), block[-8:]
     return total
+
+
+def _evenly(frames: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    """In chunks that end at the same rows for any columns: a categorical's end with a row group."""
+    held = pl.DataFrame()
+    for frame in frames:
+        if held.vstack(frame, in_place=True).height >= rows:
+            yield held.head(rows).rechunk()
+            held = held.slice(rows)
+    yield held.rechunk()
 
 
 def _source(file: File) -> Path | bytes:
